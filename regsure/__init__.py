@@ -1,0 +1,36 @@
+"""RegSure: image registration that chooses its own method and says how far the result can be trusted.
+
+Importing this package is cheap. Each public name loads its own dependencies when it is first used.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from regsure.errors import Cancelled, InputError
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "register": "regsure.selection.register",
+    "rank": "regsure.selection.ranking",
+    "align_sequence": "regsure.sequence.align",
+    "fit_landmarks": "regsure.landmarks.fit",
+}
+__all__ = ["Cancelled", "InputError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'regsure' has no attribute {name!r}")
+    try:
+        return getattr(import_module(_HOMES[name]), name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"regsure.{name} needs the package {error.name}, which this Python lacks. In Slicer, use the module's "
+            "logic class, which runs it in the worker; elsewhere, install RegSure with pip.",
+            name=error.name,
+        ) from error
+
+
+def __dir__() -> list[str]:
+    return __all__

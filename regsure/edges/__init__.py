@@ -1,0 +1,1 @@
+"""Structured decision forests and the probabilistic edge maps they draw."""

@@ -1,0 +1,1 @@
+"""Reading, writing, geometry, pyramids and resampling."""

@@ -1,0 +1,1 @@
+"""Fiducial registration and its error ellipsoids."""

@@ -1,0 +1,1 @@
+"""Choosing a strategy for a pair, ranking the results and judging them."""

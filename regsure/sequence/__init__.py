@@ -1,0 +1,1 @@
+"""Alignment of long sequences along a minimum spanning tree."""

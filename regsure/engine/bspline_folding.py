@@ -1,0 +1,125 @@
+"""Making a B-spline one-to-one everywhere, with proof. Needs only numpy and scipy."""
+
+from dataclasses import replace
+from functools import cache, reduce
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage, special
+
+from regsure.engine.bspline import BSpline, along_axes, lattice_jacobians
+
+LEAST_JACOBIAN = 0.05
+_STEEPEST_FADE = 0.6  # mm of displacement lost for each mm outside the image.
+_STILL_LAYERS = 3  # A cubic B-spline and its slope vanish where three layers of nodes do.
+_CELLS_AT_ONCE = 256
+
+
+def sealed(spline: BSpline) -> BSpline:
+    """The spline as it may be handed out: it folds nowhere, and fades to no displacement outside the image.
+
+    ITK drops the displacement abruptly at the lattice's edge, while Slicer lets it decay. With still nodes all
+    around, the two agree and the mapping is continuous; as its Jacobian is positive too, it is one-to-one.
+    """
+    if not np.isfinite(spline.coefficients).all():
+        raise ValueError("The B-spline's coefficients are not finite.")
+    if spline.coefficients[~_inside_still_layers(spline)].any():
+        spline = _faded(spline)
+    return unfolded(spline, _inside_still_layers(spline))
+
+
+def unfolded(spline: BSpline, movable: np.ndarray | bool = True) -> BSpline:
+    """Smooth the `movable` nodes around every fold until the Jacobian is proved to exceed LEAST_JACOBIAN."""
+    flat = spline.dimension == 2
+    changed = None
+    passes = 0
+    while (folds := folded_cells(spline, changed)).any():
+        # Smoothing a few nodes cannot undo a fold that their neighbours force, so the patch widens with time.
+        reach = passes // 4
+        nodes = np.pad(folds, [(0, 0) if flat else (1, 2), (1, 2), (1, 2)])
+        nodes = ndimage.maximum_filter(nodes, 4 + 2 * reach, mode="constant") & movable
+        smooth = ndimage.uniform_filter(spline.coefficients, (3 + 2 * (reach // 2),) * 3 + (1,), mode="nearest")
+        spline = spline.with_coefficients(spline.coefficients + nodes[..., None] * (smooth - spline.coefficients) / 2)
+        changed = _over_windows(np.maximum, nodes, (1 if flat else 4, 4, 4))
+        passes += 1
+    return spline
+
+
+def folded_cells(spline: BSpline, among: np.ndarray | None = None) -> np.ndarray:
+    """The (z, y, x) lattice cells in which the Jacobian cannot be proved to stay above LEAST_JACOBIAN."""
+    displacements = spline.in_lattice_units()
+    support = (1 if spline.dimension == 2 else 4, 4, 4)
+    doubtful = _quick_bounds(displacements[: spline.dimension], support) < LEAST_JACOBIAN
+    if among is not None:
+        doubtful &= among
+    cells = np.argwhere(doubtful)
+    windows = sliding_window_view(displacements, support, axis=(1, 2, 3))
+    for start in range(0, len(cells), _CELLS_AT_ONCE):
+        z, y, x = cells[start : start + _CELLS_AT_ONCE].T
+        doubtful[z, y, x] = _tight_bounds(windows[:, z, y, x], spline.dimension) < LEAST_JACOBIAN
+    return doubtful
+
+
+def _quick_bounds(displacements: np.ndarray, support: tuple[int, ...]) -> np.ndarray:
+    """A lower bound for each cell, as each slope lies between the differences of neighbouring nodes."""
+    dimension = len(displacements)
+    least, ratios = [], []
+    for axis in range(dimension):
+        steps = np.diff(displacements, axis=3 - axis)
+        window = tuple(3 if index == 2 - axis else size for index, size in enumerate(support))
+        least.append(np.maximum(1 + _over_windows(np.minimum, steps[axis], window), 1e-6))
+        ratios.append(_over_windows(np.maximum, np.abs(steps), window) / least[-1])
+    crossed = ratios[0][1] * ratios[1][0]
+    if dimension == 3:
+        crossed += ratios[0][2] * ratios[2][0] + ratios[1][2] * ratios[2][1]
+        crossed += ratios[0][1] * ratios[1][2] * ratios[2][0] + ratios[0][2] * ratios[2][1] * ratios[1][0]
+    return np.prod(least, axis=0) * (1 - crossed)
+
+
+def _tight_bounds(supports: np.ndarray, dimension: int) -> np.ndarray:
+    """In one cell the Jacobian is a polynomial, and never falls below the least of its Bernstein coefficients."""
+    samples, to_bernstein = _bernstein_fit(3 * dimension - 1)
+    positions, fits = [1 + samples] * 3, [to_bernstein] * 3
+    if dimension == 2:
+        positions[2], fits[2] = np.zeros(1), np.eye(1)
+    return along_axes(fits, lattice_jacobians(supports, positions)).min(axis=(1, 2, 3))
+
+
+@cache
+def _bernstein_fit(degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions from 0 to 1, and the matrix from a polynomial's values there to its Bernstein coefficients."""
+    orders = np.arange(degree + 1)
+    t = (1 - np.cos(np.pi * orders / degree))[:, None] / 2
+    return t[:, 0], np.linalg.inv(special.comb(degree, orders) * t**orders * (1 - t) ** (degree - orders))
+
+
+def _over_windows(combine: np.ufunc, values: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
+    """The minimum or maximum in every window that fits into the last three axes."""
+    for axis, size in enumerate(window, values.ndim - 3):
+        count = values.shape[axis] - size + 1
+        values = reduce(combine, (values[(slice(None),) * axis + (slice(at, at + count),)] for at in range(size)))
+    return values
+
+
+def _inside_still_layers(spline: BSpline) -> np.ndarray:
+    inside = np.zeros(spline.coefficients.shape[:3], bool)
+    inside[(..., *[slice(_STILL_LAYERS, -_STILL_LAYERS)] * spline.dimension)] = True
+    return inside
+
+
+def _faded(spline: BSpline) -> BSpline:
+    """Add layers of nodes over which the displacement falls to zero, gently enough not to fold."""
+    # A fit leaves the outermost nodes nearly free, and their folds should not be copied outwards.
+    spline = unfolded(spline)
+    coefficients, to_old = spline.coefficients, np.eye(4)
+    for axis in range(spline.dimension):
+        layers = np.moveaxis(coefficients, 2 - axis, 0)
+        added = []
+        for face, outwards in (layers[0], -1), (layers[-1], 1):
+            # Fading squeezes space only where the displacement points outwards; elsewhere it stretches it.
+            across = outwards * face @ spline.to_lattice[axis, :3]
+            steps = int(np.ceil(max(across.max() / _STEEPEST_FADE, np.abs(face).max() / spline.spacing[axis], 1)))
+            added.append(np.maximum(1 - np.arange(1, steps + _STILL_LAYERS) / steps, 0)[:, None, None, None] * face)
+        coefficients = np.moveaxis(np.concatenate([added[0][::-1], layers, added[1]]), 0, 2 - axis)
+        to_old[axis, 3] = -len(added[0])
+    return replace(spline, coefficients=np.ascontiguousarray(coefficients), to_world=spline.to_world @ to_old)

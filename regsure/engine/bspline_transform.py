@@ -1,0 +1,40 @@
+"""B-splines to and from SimpleITK transforms. Needs only what Slicer bundles."""
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.engine.bspline import BSpline
+from regsure.engine.bspline_folding import sealed
+from regsure.errors import InputError
+
+
+def spline_to_transform(spline: BSpline) -> sitk.CompositeTransform:
+    """`sealed(spline)` as an affine and a B-spline transform, which Slicer loads and inverts."""
+    spline = sealed(spline)
+    d = spline.dimension
+    directions = spline.to_world[:d, :d] / spline.spacing[:d]
+    bend = sitk.BSplineTransform(d)
+    lattice = [spline.counts[:d], spline.to_world[:d, 3], spline.spacing[:d], directions.ravel()]
+    bend.SetFixedParameters(np.concatenate(lattice).tolist())
+    bend.SetParameters(np.moveaxis(spline.coefficients, -1, 0)[:d].ravel().tolist())
+    linear = sitk.AffineTransform(spline.linear[:d, :d].ravel().tolist(), spline.linear[:d, 3].tolist())
+    return sitk.CompositeTransform([linear, bend])
+
+
+def transform_to_spline(transform: sitk.Transform) -> BSpline:
+    """The reverse of `spline_to_transform`."""
+    whole = transform.Downcast()
+    count = whole.GetNumberOfTransforms() if isinstance(whole, sitk.CompositeTransform) else 0
+    parts = [whole.GetNthTransform(index).Downcast() for index in range(count)]
+    if [type(part) for part in parts] != [sitk.AffineTransform, sitk.BSplineTransform] or parts[1].GetOrder() != 3:
+        raise InputError("This is not an affine transform with a cubic B-spline. Use a transform that RegSure saved.")
+    affine, bend = parts
+    d = whole.GetDimension()
+    counts, origin, spacing, directions = np.split(np.array(bend.GetFixedParameters()), [d, 2 * d, 3 * d])
+    to_world, linear = np.eye(4), np.eye(4)
+    to_world[:d, :d], to_world[:d, 3] = directions.reshape(d, d) * spacing, origin
+    linear[:d, :d], linear[:d, 3] = np.reshape(affine.GetMatrix(), (d, d)), affine.TransformPoint([0.0] * d)
+    components = np.reshape(bend.GetParameters(), (d, -1, int(counts[1]), int(counts[0])))
+    coefficients = np.zeros((*components.shape[1:], 3))
+    coefficients[..., :d] = np.moveaxis(components, 0, -1)
+    return BSpline(coefficients, to_world, linear)

@@ -1,0 +1,22 @@
+"""The largest images that RegSure takes. Sizes are checked from the header, before any voxel is read."""
+
+import math
+from collections.abc import Sequence
+
+from regsure.errors import InputError
+
+MAX_VALUES = 2**31  # Voxels times channels: more than 1024 x 1024 x 2000.
+MAX_SIDE = 2**16
+
+
+def require_size(what: object, size: Sequence[int], channels: int = 1) -> None:
+    """Refuse an image, or one frame of a sequence, that is empty or past the limits."""
+    shape = " x ".join(map(str, size))
+    values = math.prod(map(int, size)) * channels
+    if values <= 0:
+        raise InputError(f"{what} is empty ({shape} voxels). Choose an image with content.")
+    if values > MAX_VALUES or max(size) > MAX_SIDE:
+        raise InputError(
+            f"{what} claims {shape} voxels, past the limit of {MAX_VALUES:,} values and {MAX_SIDE:,} along a side. "
+            "If the file is not damaged, crop or downsample it."
+        )

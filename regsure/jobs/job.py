@@ -1,0 +1,96 @@
+"""What every job is. Needs only the standard library; a job imports its heavy packages inside `run`."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from regsure.errors import InputError, require_choice
+from regsure.jobs.settings import settings_of
+from regsure.outputs import AnyPath, staged_folder
+from regsure.progress import Progress, portion
+from regsure.report.record import Record, new_record, plain, write_record
+
+# The job "train-edges" is the class TrainEdgesJob in regsure/jobs/train_edges.py.
+JOB_NAMES = ("register", "rank", "accept", "sequence", "landmarks", "train-selector", "train-edges")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(ABC):
+    """A frozen dataclass whose fields give its command, its manifest columns and its worker request.
+
+    The docstring of a subclass is the command's help. Fields annotated `Path` are its inputs.
+    """
+
+    name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for setting in settings_of(type(self)).values():
+            object.__setattr__(self, setting.name, setting.convert(getattr(self, setting.name)))
+
+    @abstractmethod
+    def run(self, folder: Path, progress: Progress) -> Record:
+        """Write the results and report.html into the empty `folder`, and return `self.record(...)`."""
+
+    @classmethod
+    def sample(cls, folder: Path) -> Self:
+        """Write generated inputs into `folder` and return the job on them, for the demo."""
+        raise InputError(f"The job {cls.name} has no sample data.")
+
+    def inputs(self) -> list[Path]:
+        """The files and folders that the job reads."""
+        paths = []
+        for setting in settings_of(type(self)).values():
+            value = getattr(self, setting.name)
+            for item in value if isinstance(value, tuple) else (value,):
+                if isinstance(item, Path) or (setting.or_file and item and item not in setting.choices):
+                    paths.append(Path(item))
+        return paths
+
+    def check(self) -> None:
+        """Refuse what can be seen to be wrong without reading the inputs."""
+        for path in self.inputs():
+            if not os.path.exists(path):  # noqa: PTH110 (Path's raises on an overlong or forbidden path)
+                raise InputError(f"There is no file or folder {path}. Check the path.")
+
+    def request(self) -> dict[str, Any]:
+        """The job as JSON values, which `job_from_request` turns back into it."""
+        return {"job": self.name} | {name: plain(getattr(self, name)) for name in settings_of(type(self))}
+
+    def public_settings(self) -> dict[str, Any]:
+        """The settings that a report may show."""
+        settings = settings_of(type(self)).values()
+        return {setting.name: plain(getattr(self, setting.name)) for setting in settings if not setting.secret}
+
+    def record(self, **results: Any) -> Record:
+        """The content of report.json. A batch shows `verdict`, `reasons`, `error_mm` and `strategy` if given."""
+        return new_record(self.name, self.public_settings(), results)
+
+
+def job_class(name: str) -> type[Job]:
+    require_choice("job", name, JOB_NAMES)
+    module = import_module(f"regsure.jobs.{name.replace('-', '_')}")
+    found: type[Job] = getattr(module, name.title().replace("-", "") + "Job")
+    return found
+
+
+def job_from_request(request: Mapping[str, Any], folder: Path = Path()) -> Job:
+    """The job that `request` describes with text or JSON values. Paths are relative to `folder`."""
+    values = dict(request)
+    kind = job_class(values.pop("job"))
+    settings = settings_of(kind)
+    if unknown := sorted(values.keys() - settings.keys()):
+        raise InputError(f"The job {kind.name} has no option '{unknown[0]}'. It takes: {', '.join(settings)}.")
+    return kind(**{name: setting.convert(values.get(name), folder) for name, setting in settings.items()})
+
+
+def run_job(job: Job, output: AnyPath, progress: Progress | None = None, **notes: Any) -> Record:
+    """Run a job into the folder `output`, which appears whole or not at all. `notes` join its report.json."""
+    job.check()
+    with staged_folder(output, inputs=job.inputs()) as folder:
+        record = job.run(folder, portion(progress)) | notes
+        write_record(folder, record)
+    return record

@@ -1,0 +1,83 @@
+"""report.html: one self-contained page, made from a template that extends templates/report.html."""
+
+import base64
+import io
+from functools import cache
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from regsure.report.record import Record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PAGE = "report.html"
+THUMBNAIL = "thumbnail.jpg"
+
+
+def _data_uri(content: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode('ascii')}"
+
+
+def figure_uri(figure: "Figure") -> str:
+    """A matplotlib figure as the source of an <img>. SVG with live text is sharp, small and quick to draw."""
+    import matplotlib
+
+    content = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "regsure"}):
+        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    return _data_uri(content, "svg+xml")
+
+
+def picture_uri(pixels: NDArray[np.uint8]) -> str:
+    """A grey (y, x) or RGB (y, x, 3) picture as the source of an <img>."""
+    content = io.BytesIO()
+    Image.fromarray(pixels).save(content, format="JPEG", quality=88, subsampling=0)
+    return _data_uri(content, "jpeg")
+
+
+def write_thumbnail(folder: Path, pixels: NDArray[np.uint8]) -> None:
+    """The small picture that stands for this result in a batch summary."""
+    picture = Image.fromarray(pixels).convert("RGB")
+    picture.thumbnail((192, 192))
+    picture.save(folder / THUMBNAIL, quality=85)
+
+
+def _number(value: float | None, digits: int = 2) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:z.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def _setting(value: Any) -> str:
+    """A setting as text. A page gets passed around, so it names files without their folders."""
+    if isinstance(value, list):
+        return ", ".join(map(_setting, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return PurePath(value).name if isinstance(value, str) and PurePath(value).is_absolute() else str(value)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("regsure.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(figure=figure_uri, picture=picture_uri, number=_number, setting=_setting)
+    return templates
+
+
+def render(template: str, **context: Any) -> str:
+    return _templates().get_template(template).render(context)
+
+
+def write_page(folder: Path, template: str, record: Record, **context: Any) -> None:
+    """Write report.html. The template sees `record`, `context` and the filters figure, picture and number."""
+    (folder / PAGE).write_text(render(template, record=record, **context), encoding="utf-8", errors="replace")

@@ -1,0 +1,71 @@
+"""report.json. Needs only the standard library."""
+
+import dataclasses
+import json
+import math
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from regsure.errors import InputError
+from regsure.outputs import RECORD, AnyPath
+
+SCHEMA_VERSION = 1
+Record = dict[str, Any]
+
+_PACKAGES = ("regsure", "numpy", "scipy", "SimpleITK", "numba", "sklearn", "networkx", "tifffile")
+
+
+def plain(value: Any) -> Any:
+    """JSON values from arrays, paths, tuples and dataclasses. A number that is not finite becomes None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def new_record(job: str, settings: Mapping[str, Any], results: Mapping[str, Any]) -> Record:
+    """A job's results between the fields that every report has."""
+    loaded = {name: sys.modules[name].__version__ for name in _PACKAGES if name in sys.modules}
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "job": job,
+        **plain(results),
+        "settings": dict(settings),
+        "versions": loaded | {"python": platform.python_version()},
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+def write_record(folder: Path, record: Record) -> None:
+    (folder / RECORD).write_text(json.dumps(plain(record), indent=1) + "\n", encoding="utf-8")
+
+
+def require_schema(record: Any, source: object = "The report") -> Record:
+    """The record itself, if this release can read it."""
+    if not isinstance(record, dict) or not isinstance(record.get("schema_version"), int) or "job" not in record:
+        raise InputError(f"{source} is not a RegSure report. Choose the folder that a job wrote.")
+    if record["schema_version"] > SCHEMA_VERSION:
+        raise InputError(f"{source} was written by a newer RegSure. Update RegSure to read it.")
+    return record
+
+
+def read_record(folder: AnyPath) -> Record:
+    """The report.json of a result folder."""
+    path = Path(folder) / RECORD
+    try:
+        record = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} ({error}). Choose the folder that a job wrote.") from error
+    return require_schema(record, path)

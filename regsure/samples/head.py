@@ -15,7 +15,7 @@ def paint_head(spacing: float, dimension: int, random: np.random.Generator) -> A
     depth = canvas.depth((0, 2, 4), radii) + np.float32(0.0002) * canvas.y * np.abs(canvas.x) ** np.float32(1.4)
     canvas.fill(Tissue.MUSCLE, depth > 0)
     _paint_face(canvas, radii)
-    canvas.fill(Tissue.FAT, (depth > 2) & (depth < 7))
+    canvas.fill(Tissue.FAT, (depth > 2) & (depth < 7) & (canvas.z > -36))
     # The floor of the skull rises towards the face.
     depth = np.minimum(depth, canvas.z + 50 + np.float32(0.3) * np.minimum(canvas.y, 20))
     canvas.fill(Tissue.BONE, depth > 6)

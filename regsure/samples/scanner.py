@@ -80,21 +80,23 @@ def render(
     noise: float = 1.0,
     contrast: float = 0.0,
     seed: int = 0,
+    frame: int = 0,
 ) -> Scan:
     """Scan a subject.
 
     `to_rest` maps the image's points to the anatomy's. `noise` scales the usual noise. `contrast` is the relative
-    spread of each tissue's brightness around its usual value. CT is int16, ultrasound uint8, the rest float32.
+    spread of each tissue's brightness around its usual value. Another `frame` has new noise and nothing else new.
+    CT is int16, ultrasound uint8, the rest float32.
     """
     require_choice("sample modality", modality, MODALITIES)
-    random = np.random.default_rng([seed, MODALITIES.index(modality)])
+    look, random = (np.random.default_rng([seed, MODALITIES.index(modality), part]) for part in (0, frame + 1))
     grid = _field_of_view(anatomy, modality, spacing, anatomy.probe if probe is None else probe)
     to_rest = to_rest or sitk.Transform(grid.GetDimension(), sitk.sitkIdentity)
     steps = np.array(grid.GetSpacing())[::-1]
 
     def show(column: str, texture: float = 0.0, blur_mm: float = 0.0) -> np.ndarray:
         table = np.array([_PROPERTIES[tissue][_COLUMNS.index(column)] for tissue in Tissue], np.float32)
-        table[1:] *= np.exp(random.normal(0, contrast * (column != "impedance"), len(table) - 1))
+        table[1:] *= np.exp(look.normal(0, contrast * (column != "impedance"), len(table) - 1))
         air = float(table[0])
         values = table.take(sitk.GetArrayViewFromImage(anatomy.labels))
         if texture:
@@ -119,7 +121,7 @@ def render(
         voxels = np.rint(sweep(*tissue, steps, random, speckle=noise)).astype(np.uint8)
     else:
         axes = [np.arange(count) * step for count, step in zip(grid.GetSize()[::-1], steps, strict=True)]
-        coil_bias = np.exp(np.float32(0.07) * smooth_noise(axes, 110, random))
+        coil_bias = np.exp(np.float32(0.07) * smooth_noise(axes, 110, look))
         voxels = np.hypot(show(modality, texture=0.035) * coil_bias + grain(14), grain(14))
     image = sitk.GetImageFromArray(voxels)
     image.CopyInformation(grid)

@@ -64,7 +64,7 @@ def make_sequence(
         if bends:
             to_rest.AddTransform(motions.bend(anatomy, np.sin(phase) * bends[0] + 0.5 * np.cos(phase) * bends[1]))
         to_rest.AddTransform(linear.GetInverse())
-        scan = render(anatomy, modality, spacing, to_rest=to_rest, noise=noise, seed=seed * count + index)
+        scan = render(anatomy, modality, spacing, to_rest=to_rest, noise=noise, seed=seed, frame=index)
         if rest_points is None:
             rest_points = motions.move(to_rest, motions.points_in_view(scan, 40, random))
         unbent = motions.move_back(to_rest.GetNthTransform(0), rest_points) if bends else rest_points

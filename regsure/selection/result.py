@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import SimpleITK as sitk
 
-from regsure.imaging.resampling import Grid, ImageSource, resample
+from regsure.imaging.files import ImageSource
+from regsure.imaging.resampling import Grid, resample
 
 
 @dataclass

@@ -1,0 +1,88 @@
+"""Telling an image's content from its padding, its missing values and the surround of an ultrasound fan."""
+
+from math import prod
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.compiled import compiled
+from regsure.errors import InputError
+from regsure.imaging.volume import Volume
+
+_BELOW_AIR_HU = -1100
+_FEWEST_VALUES = 16
+
+
+@compiled
+def _mark_border_runs(voxels: np.ndarray, low: float, high: float, padding: np.ndarray) -> None:
+    """Along the middle axis, mark the runs of values within [low, high] that reach an end, and the rim behind them."""
+    outer, length, inner = voxels.shape
+    running = np.empty(inner, np.bool_)
+    for line in range(outer):
+        for first, step in ((0, 1), (length - 1, -1)):
+            if inner == 1:
+                count = 0
+                while count < length and low <= voxels[line, first + step * count, 0] <= high:
+                    count += 1
+                for position in range(min(count + 1, length) if count > 1 else 0):
+                    padding[line, first + step * position, 0] = True
+                continue
+            for k in range(inner):
+                running[k] = (low <= voxels[line, first, k] <= high) and (low <= voxels[line, first + step, k] <= high)
+            for position in range(length):
+                values, marks, alive = voxels[line, first + step * position], padding[line, first + step * position], 0
+                for k in range(inner):
+                    marks[k] |= running[k]
+                    running[k] &= (low <= values[k]) & (values[k] <= high)
+                    alive += running[k]
+                if alive == 0:
+                    break
+
+
+def sample_values(voxels: np.ndarray, count: int = 20_000) -> np.ndarray:
+    """About `count` of the finite values, spread over the array."""
+    flat = voxels.reshape(-1)
+    if len(flat) > count:
+        # Golden-ratio steps never fall in time with the rows.
+        flat = flat[(np.arange(count) * 0.6180339887498949 % 1 * len(flat)).astype(np.intp)]
+    return flat[np.isfinite(flat)]
+
+
+def _padding_range(values: np.ndarray) -> tuple[float, float] | None:
+    """The values that pad this image, if any can."""
+    if len(np.unique(values)) < _FEWEST_VALUES:
+        return None  # A mask or a label map: its outline is all that it has.
+    lowest = float(values.min())
+    if lowest < _BELOW_AIR_HU and np.mean((values > lowest) & (values < _BELOW_AIR_HU)) < 0.02:
+        return -np.inf, _BELOW_AIR_HU
+    if -1100 <= lowest <= -990:
+        # Air is content, since it shows the skin; but CT that was resampled carelessly is padded with 0.
+        return (0.0, 0.0) if np.mean(values == 0) > 0.03 else None
+    return (lowest, lowest) if np.mean(values == lowest) > 0.002 else None
+
+
+def blank_padding(volume: Volume) -> Volume:
+    """Write NaN over infinite values and over padding, in place: one value that reaches in from the border."""
+    voxels = volume.voxels
+    for plane in voxels:
+        plane[np.isinf(plane)] = np.nan
+    values = sample_values(voxels)
+    if bounds := _padding_range(values):
+        padding = np.zeros(voxels.shape, np.bool_)
+        for axis in np.flatnonzero(np.array(voxels.shape) > 2):
+            shape = prod(voxels.shape[:axis]), voxels.shape[axis], -1
+            _mark_border_runs(voxels.reshape(shape), *map(np.float32, bounds), padding.reshape(shape))
+        # Sparse spots on an empty ground would be left with nothing around them.
+        if np.count_nonzero(padding) < 0.97 * padding.size:
+            np.putmask(voxels, padding, np.float32(np.nan))
+    return volume.with_voxels(voxels)
+
+
+def keep_inside(volume: Volume, mask: sitk.Image, name: str) -> Volume:
+    """The volume without what lies outside the mask's non-zero voxels. The mask may have any grid."""
+    inside = Volume.from_image(mask)
+    inside = inside.with_voxels(np.nan_to_num(inside.voxels) != 0).resampled(volume.voxels.shape, volume.to_world)
+    kept = volume.with_voxels(np.where(inside.voxels >= 0.5, volume.voxels, np.nan))
+    if np.count_nonzero(kept.mask) < 64:
+        raise InputError(f"The {name} mask covers next to nothing of the {name} image. Draw it on that image.")
+    return kept

@@ -1,0 +1,113 @@
+"""The engine's image: float32 voxels with their place in the world, in 2D and 3D alike."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.imaging.interpolation import interpolate
+from regsure.threads import split_rows
+
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def apply_matrix(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Send points (..., 3) through a 4x4 matrix."""
+    return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """`voxels` is float32 (z, y, x), with NaN where there is no content. A 2D image is one slice at z = 0."""
+
+    voxels: np.ndarray
+    to_world: np.ndarray  # 4x4, from the voxel index (x, y, z) to LPS millimetres
+
+    @classmethod
+    def from_array(cls, array: np.ndarray, spacing: tuple[float, ...]) -> "Volume":
+        """An array ([z,] y, x) with its origin at 0 and spacing (x, y[, z])."""
+        voxels = np.require(array, np.float32, ["C", "W"]).reshape(-1, *array.shape[-2:])
+        return cls(voxels, np.diag([*spacing, *[1.0] * (4 - len(spacing))]).astype(float))
+
+    @classmethod
+    def from_image(cls, image: sitk.Image) -> "Volume":
+        """A copy of a 2D or 3D image. Colour becomes brightness, and other channels are averaged."""
+        array, dimension = sitk.GetArrayViewFromImage(image), image.GetDimension()
+        if array.ndim > dimension:
+            array = array[..., :3] @ _LUMINANCE if array.shape[-1] in (3, 4) else array.mean(-1, np.float32)
+        to_world = np.eye(4)
+        to_world[:dimension, :dimension] = np.reshape(image.GetDirection(), (dimension, -1)) * image.GetSpacing()
+        to_world[:dimension, 3] = image.GetOrigin()
+        return cls(np.array(array, np.float32, order="C").reshape(-1, *array.shape[-2:]), to_world)
+
+    def to_image(self, background: float = 0.0) -> sitk.Image:
+        d = self.dimension
+        image = sitk.GetImageFromArray(np.nan_to_num(self.voxels[0] if d == 2 else self.voxels, nan=background))
+        image.SetOrigin(self.to_world[:d, 3].tolist())
+        image.SetSpacing(self.spacing[:d].tolist())
+        image.SetDirection((self.to_world[:d, :d] / self.spacing[:d]).ravel().tolist())
+        return image
+
+    def with_voxels(self, voxels: np.ndarray) -> "Volume":
+        return replace(self, voxels=np.ascontiguousarray(voxels, np.float32))
+
+    @property
+    def dimension(self) -> int:
+        return 2 if len(self.voxels) == 1 else 3
+
+    @property
+    def size(self) -> np.ndarray:
+        return np.array(self.voxels.shape[::-1])
+
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.to_world[:3, :3], axis=0)
+
+    @cached_property
+    def to_index(self) -> np.ndarray:
+        return np.linalg.inv(self.to_world)
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """True where there is content."""
+        return ~np.isnan(self.voxels)
+
+    @cached_property
+    def content_extent(self) -> float:
+        """The edge in millimetres of a cube, or in 2D a square, as large as the content."""
+        d = self.dimension
+        return float(np.count_nonzero(self.mask) * abs(np.linalg.det(self.to_world[:d, :d]))) ** (1 / d)
+
+    @property
+    def corners(self) -> np.ndarray:
+        """The world positions of the eight corner voxels."""
+        return apply_matrix(self.to_world, np.array(list(product((0, 1), repeat=3))) * (self.size - 1))
+
+    def at(self, points: np.ndarray, matrix: np.ndarray | None = None) -> np.ndarray:
+        """The values at world points (..., 3), first sent through `matrix` if given; NaN outside the content."""
+        to_index = (self.to_index if matrix is None else self.to_index @ matrix).astype(np.float32)
+        flat = np.require(points, np.float32, ["C", "W"]).reshape(-1, 3)
+        values = np.empty(len(flat), np.float32)
+        split_rows(interpolate, len(flat), self.voxels, to_index, flat, values, grain=30_000)
+        return values.reshape(points.shape[:-1])
+
+    def resampled(self, shape: tuple[int, ...], to_world: np.ndarray, matrix: np.ndarray | None = None) -> "Volume":
+        """This volume on another grid (z, y, x), where `matrix` maps the grid's world points into this one's."""
+        indices = np.empty((*shape, 3), np.float32)
+        indices[..., 2], indices[..., 1], indices[..., 0] = np.indices(shape, sparse=True)
+        return Volume(self.at(indices, to_world if matrix is None else matrix @ to_world), to_world)
+
+    def random_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """World points (count, 3), float32, spread evenly over the content, in the order of its voxels in memory."""
+        content = self._content_indices
+        picks = content[((np.arange(count) + rng.random(count)) * (len(content) / count)).astype(np.intp)]
+        indices = np.stack(np.unravel_index(picks, self.voxels.shape)[::-1], axis=1)
+        # Points off the grid keep interpolation from favouring whole-voxel shifts.
+        jitter = (rng.random((count, 3)) - 0.5) * (self.size > 1)
+        return apply_matrix(self.to_world, indices + jitter).astype(np.float32)
+
+    @cached_property
+    def _content_indices(self) -> np.ndarray:
+        return np.flatnonzero(self.mask)

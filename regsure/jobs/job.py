@@ -15,7 +15,7 @@ from regsure.progress import Progress, portion
 from regsure.report.record import Record, new_record, plain, write_record
 
 # The job "train-edges" is the class TrainEdgesJob in regsure/jobs/train_edges.py.
-JOB_NAMES = ("register", "rank", "accept", "sequence", "landmarks", "train-selector", "train-edges")
+JOB_NAMES = ("register", "rank", "accept", "sequence", "landmarks", "edge-map", "train-selector", "train-edges")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class Job(ABC):
     def public_settings(self) -> dict[str, Any]:
         """The settings that a report may show."""
         settings = settings_of(type(self)).values()
-        return {setting.name: plain(getattr(self, setting.name)) for setting in settings if not setting.secret}
+        return {setting.name: plain(getattr(self, setting.name)) for setting in settings if not setting.database}
 
     def record(self, **results: Any) -> Record:
         """The content of report.json. A batch shows `verdict`, `reasons`, `error_mm` and `strategy` if given."""
@@ -91,6 +91,9 @@ def run_job(job: Job, output: AnyPath, progress: Progress | None = None, **notes
     """Run a job into the folder `output`, which appears whole or not at all. `notes` join its report.json."""
     job.check()
     with staged_folder(output, inputs=job.inputs()) as folder:
-        record = job.run(folder, portion(progress)) | notes
+        try:
+            record = job.run(folder, portion(progress)) | notes
+        except MemoryError as error:
+            raise InputError("There is not enough memory for these inputs. Crop or downsample them.") from error
         write_record(folder, record)
     return record

@@ -28,11 +28,18 @@ def option(
     *,
     choices: tuple[str, ...] = (),
     or_file: bool = False,
-    secret: bool = False,
+    database: bool = False,
 ) -> Any:
-    """A field with a default. `or_file` lets a file stand in for a choice; a `secret` stays out of reports."""
-    metadata = {"help": help, "choices": choices, "or_file": or_file, "secret": secret}
+    """A field with a default. `or_file` lets a file stand in for a choice.
+
+    A `database` is a file, a URL or "off". It may hold a password, so it stays out of reports.
+    """
+    metadata = {"help": help, "choices": choices, "or_file": or_file, "database": database}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def _path(value: str | os.PathLike[str], folder: Path) -> Path:
+    return (folder / os.path.expanduser(value)).absolute()  # noqa: PTH111 (Path's raises on "~draft.nrrd")
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Setting:
     help: str
     choices: tuple[str, ...] = ()
     or_file: bool = False
-    secret: bool = False
+    database: bool = False
 
     def convert(self, value: Any, folder: Path = Path()) -> Any:
         """The typed value. Text holds several values between semicolons; paths are relative to `folder`."""
@@ -77,7 +84,7 @@ class Setting:
 
     def _convert_one(self, value: Any, folder: Path) -> Any:
         if self.kind is Path:
-            return (folder / os.path.expanduser(value)).absolute()  # noqa: PTH111 (Path's raises on "~draft.nrrd")
+            return _path(value, folder)
         if self.kind is bool:
             if (truth := _TRUTH.get(str(value).casefold())) is None:
                 raise InputError(f"'{self.name}' must be yes or no, not {value!r}.")
@@ -88,10 +95,14 @@ class Setting:
                 raise InputError(f"'{self.name}' must be a {'whole ' * (self.kind is int)}number, not {value!r}.")
             return self.kind(number)
         text = str(value)
+        if self.database and "://" not in text:
+            if text.casefold() in _TRUTH:
+                return None if _TRUTH[text.casefold()] else "off"
+            return str(_path(text, folder))
         for choice in self.choices:
             if choice.casefold() == text.casefold():
                 return choice
-        if self.or_file and os.path.isfile(folder / text):  # noqa: PTH113 (Path's raises on an overlong name)
+        if self.or_file and (os.path.isabs(text) or os.path.isfile(folder / text)):  # noqa: PTH (Path's raises on an overlong name)
             return str((folder / text).absolute())
         if self.choices:
             allowed = ", ".join(self.choices) + ", or a file" * self.or_file
@@ -101,10 +112,10 @@ class Setting:
 
 @cache
 def settings_of(job_class: type) -> dict[str, Setting]:
-    """The settings of a job by name: its own first, then those that it inherits."""
+    """The settings of a job, by name."""
     hints = typing.get_type_hints(job_class)
     settings = {}
-    for field in sorted(dataclasses.fields(job_class), key=lambda field: field.name not in job_class.__annotations__):
+    for field in dataclasses.fields(job_class):
         kind, count = hints[field.name], typing.cast(int | None, 1)
         if isinstance(kind, UnionType):
             kind = next(member for member in typing.get_args(kind) if member is not NoneType)

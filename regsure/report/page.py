@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from functools import cache
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -71,6 +72,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(figure=figure_uri, picture=picture_uri, number=_number, setting=_setting)
+    templates.filters["norm"] = lambda vector: math.hypot(*vector)
     return templates
 
 

@@ -4,8 +4,6 @@ import dataclasses
 import json
 import math
 import os
-import platform
-import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,11 +11,10 @@ from typing import Any
 
 from regsure.errors import InputError
 from regsure.outputs import RECORD, AnyPath
+from regsure.versions import package_versions
 
 SCHEMA_VERSION = 1
 Record = dict[str, Any]
-
-_PACKAGES = ("regsure", "numpy", "scipy", "SimpleITK", "numba", "sklearn", "networkx", "tifffile")
 
 
 def plain(value: Any) -> Any:
@@ -37,13 +34,12 @@ def plain(value: Any) -> Any:
 
 def new_record(job: str, settings: Mapping[str, Any], results: Mapping[str, Any]) -> Record:
     """A job's results between the fields that every report has."""
-    loaded = {name: sys.modules[name].__version__ for name in _PACKAGES if name in sys.modules}
     return {
         "schema_version": SCHEMA_VERSION,
         "job": job,
         **plain(results),
         "settings": dict(settings),
-        "versions": loaded | {"python": platform.python_version()},
+        "versions": package_versions(),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
 

@@ -1,0 +1,42 @@
+"""`regsure history`."""
+
+from collections import Counter, defaultdict
+from statistics import median
+
+import click
+
+_MOST_WINNERS = 3
+
+
+@click.command("history")
+@click.option("--history", metavar="TEXT", help="The run database: a file or a URL. By default the one in use.")
+def command(history: str | None) -> None:
+    """Show which strategies win for which kind of pair.
+
+    A strategy wins a run when its result is kept and the verdict is not 'failed'.
+    """
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from regsure.selection.database import read_runs
+
+    kinds = defaultdict(list)
+    for run in read_runs(history):
+        kinds[f"{run.moving_modality} onto {run.fixed_modality}, {run.dimension}D {run.model}"].append(run)
+    if not kinds:
+        click.echo("No runs are logged yet. Each 'regsure register' adds one.")
+        return
+    numbers = (Column(heading, justify="right") for heading in ("Runs", "Reliable", "Median s"))
+    table = Table("Kind of pair", *numbers, Column("Wins, of the runs it was in", no_wrap=True), box=box.SIMPLE_HEAD)
+    for kind, runs in sorted(kinds.items(), key=lambda item: -len(item[1])):
+        wins = Counter(run.strategy for run in runs if run.verdict != "failed")
+        tries = Counter(name for run in runs for name in {run.strategy, *(one.strategy for one in run.candidates)})
+        table.add_row(
+            kind,
+            str(len(runs)),
+            f"{sum(run.verdict == 'reliable' for run in runs) / len(runs):.0%}",
+            f"{median(run.seconds for run in runs):.2f}",
+            "\n".join(f"{name}  {count} of {tries[name]}" for name, count in wins.most_common(_MOST_WINNERS)),
+        )
+    Console(markup=False, highlight=False).print(table)

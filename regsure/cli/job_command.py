@@ -1,0 +1,65 @@
+"""A job's description as a command."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import click
+
+from regsure.cli.terminal import exit_status, progress_bar, show_result
+from regsure.jobs.job import Job, run_job
+from regsure.jobs.settings import Setting, settings_of
+
+_MOST_CHOICES_INLINE = 5
+
+
+def _option(setting: Setting) -> click.Option:
+    flag = setting.name.replace("_", "-")
+    if setting.kind is bool:
+        flags = f"--{flag}/--no-{flag}" if setting.default is not False else f"--{flag}"
+        return click.Option(
+            [flags], is_flag=True, default=setting.default, help=setting.help, show_default=bool(setting.default)
+        )
+    help = setting.help
+    metavar = {Path: "PATH", int: "N", float: "NUMBER"}.get(setting.kind, "TEXT")
+    if len(setting.choices) > _MOST_CHOICES_INLINE or (setting.choices and setting.count != 1):
+        help, metavar = f"{help} One of: {', '.join(setting.choices)}.", "NAME"
+    elif setting.choices:
+        metavar = f"[{'|'.join(setting.choices + ('FILE',) * setting.or_file)}]"
+    if setting.count is None:
+        help += " May be repeated." if setting.kind is Path else " Repeat it, or put commas between the values."
+    if setting.default not in (None, ()):
+        help += f"  [default: {setting.default}]"
+    count = setting.count or 1
+    return click.Option(
+        [f"--{flag}"], nargs=count, multiple=setting.count is None, metavar=" ".join([metavar] * count), help=help
+    )
+
+
+def _value(setting: Setting, given: Any) -> Any:
+    """What the job takes. The job converts and checks it, so every interface gives the same messages."""
+    if setting.count is None and setting.kind is not Path and len(given) == 1:
+        return given[0]
+    return given
+
+
+def job_command(kind: type[Job]) -> click.Command:
+    settings = settings_of(kind)
+    required = [setting for setting in settings.values() if setting.required]
+
+    def run(output: str, quiet: bool, **given: Any) -> int:
+        job = kind(**{name: _value(settings[name], value) for name, value in given.items()})
+        with progress_bar(quiet) as progress:
+            record = run_job(job, output, progress)
+        if not quiet:
+            show_result(record, Path(output))
+        return exit_status([record])
+
+    parameters: list[click.Parameter] = [
+        *(click.Argument([setting.name], nargs=setting.count or -1, required=True) for setting in required),
+        click.Option(["-o", "--output"], required=True, metavar="DIR", help="The folder for the results."),
+        *(_option(setting) for setting in settings.values() if not setting.required),
+        click.Option(["-q", "--quiet"], is_flag=True, help="Print nothing but errors."),
+    ]
+    arguments = "".join(f"\n\n{setting.name.upper()}: {setting.help}" for setting in required)
+    return click.Command(kind.name, callback=run, params=parameters, help=f"{inspect.getdoc(kind)}{arguments}")

@@ -1,0 +1,60 @@
+"""The entry point: finds the command and turns its end into an exit status."""
+
+import gc
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+import regsure
+from regsure.cli.job_command import job_command
+from regsure.errors import Cancelled, InputError
+from regsure.jobs.job import JOB_NAMES, job_class
+
+BAD_INPUT, INTERRUPTED = 2, 130
+# Commands that are not one job. Each is the `command` of its own module.
+_OTHERS = ("demo", "batch", "history")
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [_OTHERS[0], *JOB_NAMES, *_OTHERS[1:]]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _OTHERS:
+            command: click.Command = import_module(f"regsure.cli.{cmd_name}").command
+            return command
+        return job_command(job_class(cmd_name)) if cmd_name in JOB_NAMES else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(regsure.__version__, prog_name="RegSure")
+def commands() -> None:
+    """Image registration that chooses its own method and says how far the result can be trusted.
+
+    Start with 'regsure demo'. Exit status: 0 done, 2 bad input, 3 done but the verdict is 'failed'.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
+    try:
+        return int(commands.main(arguments, prog_name="regsure", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+    except InputError as error:
+        click.echo(f"Error: {error}", err=True)
+    except (click.Abort, Cancelled):
+        click.echo("Stopped.", err=True)
+        return INTERRUPTED
+    return BAD_INPUT
+
+
+def launch() -> None:
+    """Run as a program."""
+    status = main()
+    gc.freeze()  # Spares the interpreter a last search through the compiler's many objects.
+    sys.exit(status)

@@ -1,0 +1,49 @@
+"""Overruling the choice among a registration's candidates."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from regsure.errors import InputError
+from regsure.jobs.job import Job, job_from_request
+from regsure.jobs.register import RegisterJob
+from regsure.jobs.settings import argument, settings_of
+from regsure.progress import Progress
+from regsure.report.record import Record, read_record
+
+
+@dataclass(frozen=True, kw_only=True)
+class AcceptJob(Job):
+    """Make another candidate of a registration its result.
+
+    Writes what 'register' writes, into a new folder, without registering again.
+    """
+
+    name: ClassVar[str] = "accept"
+
+    result: Path = argument("The folder that 'register' wrote. Its images must still be where they were.")
+    candidate: str = argument("The candidate's number in the report's table, or its name.")
+
+    def original(self) -> RegisterJob:
+        record = read_record(self.result)
+        if record["job"] != RegisterJob.name:
+            raise InputError(f"{self.result} holds the result of '{record['job']}'. Choose one of 'register'.")
+        settings = {name: value for name, value in record["settings"].items() if name in settings_of(RegisterJob)}
+        job = job_from_request(settings | {"job": RegisterJob.name, "transform_only": False})
+        assert isinstance(job, RegisterJob)
+        return job
+
+    def inputs(self) -> list[Path]:
+        job = self.original()
+        return [self.result, job.fixed, job.moving]
+
+    def run(self, folder: Path, progress: Progress) -> Record:
+        from regsure.report.pair_record import accept, load_registration
+
+        result = load_registration(self.result)
+        names = [candidate.name for candidate in result.candidates]
+        matches = [index for index, name in enumerate(names) if self.candidate.casefold() in (name, str(index + 1))]
+        if len(matches) != 1:
+            listing = ", ".join(f"{index + 1} ({name})" for index, name in enumerate(names))
+            raise InputError(f"{self.candidate!r} does not name one candidate. Give a number from: {listing}.")
+        return self.original().write(accept(result, matches[0]), folder, progress)

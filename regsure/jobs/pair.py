@@ -1,0 +1,31 @@
+"""What the jobs on an image pair share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from regsure.jobs.job import Job
+from regsure.jobs.settings import argument, option
+from regsure.progress import Progress, portion
+from regsure.threads import map_threads
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+Images = tuple["sitk.Image", "sitk.Image"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairJob(Job):
+    fixed: Path = argument("The image that stays: NRRD, NIfTI, MetaImage, TIFF, PNG, JPEG or a DICOM folder.")
+    moving: Path = argument("The image to align with it.")
+    fixed_series: str | None = option(None, "Which series of a fixed DICOM folder: number, modality or description.")
+    moving_series: str | None = option(None, "Which series of a moving DICOM folder.")
+
+    def read(self, progress: Progress | None = None) -> Images:
+        from regsure.imaging.files import read_image
+
+        portion(progress)(0.0, "Reading the images")
+        sources = (self.fixed, self.fixed_series), (self.moving, self.moving_series)
+        fixed, moving = map_threads(lambda source: read_image(source[0], series=source[1]), sources)
+        return fixed, moving

@@ -1,0 +1,73 @@
+"""Ranking the transforms that other tools found for a pair."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import regsure
+from regsure.errors import InputError
+from regsure.jobs.pair import Images, PairJob
+from regsure.jobs.settings import argument, option
+from regsure.progress import Progress, portion
+from regsure.report.record import Record
+
+if TYPE_CHECKING:
+    from regsure.selection.result import Ranking
+
+
+def distinct_names(paths: tuple[Path, ...]) -> list[str]:
+    """The ends of the paths, just long enough to tell them apart."""
+    for depth in range(1, max(len(path.parts) for path in paths) + 1):
+        names = ["/".join(path.parts[-depth:]) for path in paths]
+        if len(set(names)) == len(set(paths)):
+            break
+    return names
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankJob(PairJob):
+    """Rank transforms from any tool by how well they align a pair.
+
+    Writes report.json and report.html.
+    """
+
+    name: ClassVar[str] = "rank"
+
+    transforms: tuple[Path, ...] = argument(
+        "ITK transforms (.h5, .tfm, .mat), elastix parameter files or displacement fields, from fixed to moving."
+    )
+    names: tuple[str, ...] | None = option(None, "What the report calls the transforms. By default their file names.")
+
+    def check(self) -> None:
+        super().check()
+        if self.names and len(self.names) != len(self.transforms):
+            raise InputError(f"There are {len(self.transforms)} transforms but {len(self.names)} names. Name each.")
+
+    def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Ranking":
+        """Rank, and write nothing."""
+        from regsure.imaging.transform_files import read_transform
+
+        transforms = [read_transform(path) for path in self.transforms]
+        fixed, moving = images or self.read(progress)
+        ranking: Ranking = regsure.rank(fixed, moving, transforms, progress=progress)
+        for candidate, name in zip(ranking.candidates, self.names or distinct_names(self.transforms), strict=True):
+            candidate.name = name
+        return ranking
+
+    def write(
+        self, ranking: "Ranking", folder: Path, progress: Progress | None = None, images: Images | None = None
+    ) -> Record:
+        """Write report.html, and return the content of report.json."""
+        from regsure.report.pair_page import write_ranking_page
+        from regsure.report.pair_record import ranking_values
+
+        record = self.record(**ranking_values(ranking))
+        fixed, moving = images or self.read(progress)
+        portion(progress)(0.2, "Writing the report")
+        write_ranking_page(folder, record, ranking, fixed, moving)
+        return record
+
+    def run(self, folder: Path, progress: Progress) -> Record:
+        images = self.read(progress)
+        ranking = self.compute(portion(progress, 0.1, 0.8), images)
+        return self.write(ranking, folder, portion(progress, 0.8, 1.0), images)

@@ -1,0 +1,99 @@
+"""Registering a pair of images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import regsure
+from regsure.errors import InputError
+from regsure.jobs.pair import Images, PairJob
+from regsure.jobs.settings import option
+from regsure.progress import Progress, portion
+from regsure.report.record import Record
+from regsure.selection.options import EFFORTS, MODALITIES, MODELS, SELECTORS, STRATEGIES
+
+if TYPE_CHECKING:
+    from regsure.selection.result import Registration
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegisterJob(PairJob):
+    """Align a moving image with a fixed one, and judge the result.
+
+    Writes transform.h5 (fixed points to moving points, as ITK and Slicer read it), registered.nrrd, each candidate's
+    transform, report.json and report.html.
+    """
+
+    name: ClassVar[str] = "register"
+
+    model: str = option("rigid", "The kind of motion.", choices=MODELS)
+    effort: str = option("standard", "Run one strategy, race a few, or run them all.", choices=EFFORTS)
+    strategy: str | None = option(None, "Use this measure and optimizer, and choose none.", choices=STRATEGIES)
+    initial: Path | None = option(None, "A transform to start from. The result includes it.")
+    fixed_mask: Path | None = option(None, "An image that is not zero where the fixed image counts.")
+    moving_mask: Path | None = option(None, "An image that is not zero where the moving image counts.")
+    modalities: tuple[str, str] | None = option(None, "Of fixed and moving; guessed if not given.", choices=MODALITIES)
+    tolerance_mm: float | None = option(
+        None, "The largest error that counts as reliable. By default the largest voxel side, and at least 2 mm."
+    )
+    seed: int = option(0, "The same inputs and seed give the same result.")
+    labels: Path | None = option(None, "A label map of the moving image, to carry along as labels.nrrd.")
+    transform_only: bool = option(False, "Write the transforms and report.json, but no images and no page.")
+    selector: str | None = option(None, "What chooses the strategy.", choices=SELECTORS, or_file=True)
+    edge_model: tuple[Path, ...] | None = option(None, "A forest from train-edges, or one for each image.")
+    history: str | None = option(None, "The run database: a file, a URL, or 'off'.", database=True)
+
+    def check(self) -> None:
+        super().check()
+        if self.tolerance_mm is not None and self.tolerance_mm <= 0:
+            raise InputError(f"'tolerance_mm' must be more than 0, not {self.tolerance_mm:g}.")
+        if self.seed < 0:
+            raise InputError(f"'seed' must be 0 or more, not {self.seed}.")
+
+    def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Registration":
+        """Register, and write nothing."""
+        names = "effort strategy initial fixed_mask moving_mask modalities tolerance_mm seed selector history"
+        options: dict[str, Any] = {name: getattr(self, name) for name in names.split()}
+        options["edge_model"] = self.edge_model[0] if self.edge_model and len(self.edge_model) == 1 else self.edge_model
+        given = {name: value for name, value in options.items() if value is not None}
+        fixed, moving = images or self.read(progress)
+        result: Registration = regsure.register(fixed, moving, self.model, progress=progress, **given)
+        return result
+
+    def write(
+        self, result: "Registration", folder: Path, progress: Progress | None = None, images: Images | None = None
+    ) -> Record:
+        """Write everything but report.json, whose content is returned."""
+        from regsure.imaging.files import read_image, write_image
+        from regsure.report.pair_record import registration_values, write_transforms
+
+        record = self.record(**registration_values(result))
+        write_transforms(result, folder)
+        if self.transform_only:
+            return record
+        from regsure.report.pair_page import write_registration_page
+
+        report = portion(progress)
+        fixed, moving = images or self.read(progress)
+        report(0.1, "Resampling")
+        write_image(result.resample(moving), folder / "registered.nrrd")
+        if self.labels:
+            write_image(result.resample(read_image(self.labels), labels=True), folder / "labels.nrrd", compress=True)
+        report(0.5, "Writing the report")
+        write_registration_page(folder, record, result, fixed, moving)
+        return record
+
+    def run(self, folder: Path, progress: Progress) -> Record:
+        images = self.read(progress)
+        result = self.compute(portion(progress, 0.1, 0.8), images)
+        return self.write(result, folder, portion(progress, 0.8, 1.0), images)
+
+    @classmethod
+    def sample(cls, folder: Path) -> Self:
+        from regsure.imaging.files import write_image
+        from regsure.samples import make_pair
+
+        pair = make_pair("head", ("CT", "T1"), spacing=2.0, degrees=14, shift_mm=12)
+        for name, image in ("fixed", pair.fixed), ("moving", pair.moving), ("labels", pair.moving_labels):
+            write_image(image, folder / f"{name}.nrrd")
+        return cls(fixed=folder / "fixed.nrrd", moving=folder / "moving.nrrd", history="off")

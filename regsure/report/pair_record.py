@@ -1,0 +1,117 @@
+"""A Registration or a Ranking as JSON values and transform files, and back. Needs only what Slicer bundles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from regsure.errors import InputError
+from regsure.imaging.resampling import Grid
+from regsure.imaging.transform_files import read_transform, write_transform
+from regsure.outputs import AnyPath
+from regsure.report.motion import describe_motion
+from regsure.report.record import plain, read_record
+from regsure.selection.result import Candidate, Deformation, Ranking, Registration
+
+TRANSFORM = "transform.h5"
+
+
+def _values(result: Any) -> dict[str, Any]:
+    """The fields of a result that are not transforms and hold none."""
+    names = (field.name for field in fields(result) if field.name not in ("transform", "candidates"))
+    return {name: plain(getattr(result, name)) for name in names}
+
+
+def _known(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: values[field.name] for field in fields(kind) if field.name in values}
+
+
+def _numbers(values: Mapping[str, float | None]) -> dict[str, float]:
+    return {name: float("nan") if value is None else value for name, value in values.items()}
+
+
+def _candidates(values: Mapping[str, Any], transforms: Sequence[sitk.Transform]) -> list[Candidate]:
+    candidates = []
+    for entry, transform in zip(values["candidates"], transforms, strict=True):
+        restored = {
+            "transform": transform,
+            "scores": _numbers(entry["scores"]),
+            "components": tuple(entry["components"]),
+        }
+        candidates.append(Candidate(**_known(Candidate, entry) | restored))
+    return candidates
+
+
+def registration_values(result: Registration) -> dict[str, Any]:
+    return _values(result) | {
+        "motion": plain(describe_motion(result.transform, result.fixed_grid)),
+        "candidates": [_values(candidate) for candidate in result.candidates],
+    }
+
+
+def registration_from(
+    values: Mapping[str, Any], transform: sitk.Transform, candidate_transforms: Sequence[sitk.Transform]
+) -> Registration:
+    deformation = values["deformation"]
+    if deformation:
+        deformation = Deformation(**deformation | {"jacobian_range": tuple(deformation["jacobian_range"])})
+    restored = {
+        "transform": transform,
+        "candidates": _candidates(values, candidate_transforms),
+        "modalities": tuple(values["modalities"]),
+        "features": _numbers(values["features"]),
+        "fixed_grid": Grid(**{name: tuple(value) for name, value in values["fixed_grid"].items()}),
+        "deformation": deformation,
+    }
+    return Registration(**_known(Registration, values) | restored)
+
+
+def ranking_values(ranking: Ranking) -> dict[str, Any]:
+    best = ranking.candidates[ranking.order[0]]
+    return _values(ranking) | {
+        "reasons": [f"{best.name} ranks first of {len(ranking.candidates)}."],
+        "order": ranking.order,
+        "candidates": [_values(candidate) for candidate in ranking.candidates],
+    }
+
+
+def ranking_from(values: Mapping[str, Any], candidate_transforms: Sequence[sitk.Transform]) -> Ranking:
+    return Ranking(**_known(Ranking, values) | {"candidates": _candidates(values, candidate_transforms)})
+
+
+def accept(result: Registration, index: int) -> Registration:
+    """The registration with the user's choice of candidate. The evidence for the automatic choice does not carry."""
+    candidate = result.candidates[index]
+    if candidate.name == result.strategy:
+        return result
+    return replace(
+        result,
+        transform=candidate.transform,
+        strategy=candidate.name,
+        verdict="check",
+        error_mm=None,
+        reasons=[f"The user chose {candidate.name} over {result.strategy}. Its error has not been estimated."],
+        deformation=None,
+    )
+
+
+def _candidate_file(folder: Path, index: int) -> Path:
+    return folder / "candidates" / f"{index + 1}.h5"
+
+
+def write_transforms(result: Registration, folder: Path) -> None:
+    write_transform(result.transform, folder / TRANSFORM)
+    for index, candidate in enumerate(result.candidates):
+        write_transform(candidate.transform, _candidate_file(folder, index))
+
+
+def load_registration(folder: AnyPath) -> Registration:
+    """The Registration in a folder that `regsure register` wrote."""
+    record = read_record(folder)
+    try:
+        files = [_candidate_file(Path(folder), index) for index in range(len(record["candidates"]))]
+        return registration_from(record, read_transform(Path(folder, TRANSFORM)), list(map(read_transform, files)))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder} does not hold a registration. Choose a folder that 'register' wrote.") from error

@@ -1,0 +1,12 @@
+"""The values that the options of `align_sequence` take. Needs only the standard library."""
+
+MODELS = ("translation", "rigid", "affine", "deformable")
+METHODS = ("robust", "two-stage", "one-stage", "sequential", "template")
+CANVASES = ("auto", "anchor", "common", "all")
+INTERPOLATIONS = ("linear", "nearest")
+GRAPH_WIDTH = 6
+
+MOST_GRAPH_WIDTH = 64
+MOST_FRAMES = 1_000_000
+MOST_FRAME_VALUES = 2**28  # In one frame, over all its channels; a canvas has the same limit.
+LEAST_SIDE = 8  # Pixels along x and y.

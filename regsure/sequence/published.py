@@ -1,0 +1,195 @@
+"""The two-stage method of Saha, Ray, McArdle and Ley, and the three baselines that they compare it with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from regsure.imaging.volume import apply_matrix
+from regsure.progress import Progress, portion
+from regsure.sequence.clusters import cut_tree, members_of
+from regsure.sequence.estimate import Estimate, Request
+from regsure.sequence.fitting import Fitter, Reference
+from regsure.sequence.graph import Tree, near_pairs
+from regsure.sequence.motion import Pose, linear_part
+from regsure.sequence.robust import Survey
+from regsure.sequence.spectra import Spectra
+from regsure.sequence.store import Store
+from regsure.sequence.tasks import batches, run_tasks
+from regsure.sequence.warp import seen_through, shifted
+
+_LEAST_OVERLAP = 0.25
+_MESSAGE = "Fitting the frames"
+
+
+@dataclass
+class _Route:
+    poses: list[Pose]
+    anchor: int
+    parents: np.ndarray
+    groups: np.ndarray | None = None
+    local_anchors: list[int] | None = None
+
+
+def published_estimate(spectra: Spectra, found: Survey, request: Request, progress: Progress) -> Estimate:
+    """Align by the method that `request` names. The survey lends its edges and its quality scores, and no more."""
+    count = len(spectra.view)
+    with Store(count, spectra.shape, np.float32) as thumbnails:
+        method = _Published(spectra, found, request, thumbnails)
+        ways = {"template": method.to_template, "sequential": method.in_sequence, "one-stage": method.in_one_stage}
+        route = ways.get(request.method, method.in_two_stages)(progress)
+    placement = found.placement
+    groups = np.zeros(count, int) if route.groups is None else route.groups
+    anchors = route.local_anchors or [route.anchor]
+    estimate = Estimate(route.poses, route.anchor, anchors, groups, route.parents, placement.quality, placement.good)
+    if astray := _astray(route.poses, found, method.fitter):
+        estimate.doubts.append(
+            f"The method '{request.method}' puts {astray} good frames far from where they match the frames around "
+            "them. The method 'robust' is less easily led astray."
+        )
+    return estimate
+
+
+def _astray(poses: list[Pose], found: Survey, fitter: Fitter) -> int:
+    """How many good frames lie far from where the survey found them."""
+    good, view = found.placement.good, fitter.view
+    if not good.any():
+        return 0
+    places = np.array([apply_matrix(np.linalg.inv(linear_part(pose)), fitter.centre) for pose in poses])
+    misses = (places[:, ::-1] / view.spacing + found.placement.positions)[good]
+    allowed = 2 if fitter.model == "translation" else 2 + 0.03 * max(view.shape)
+    return int(np.sum(np.linalg.norm(misses - np.median(misses, axis=0), axis=1) > allowed))
+
+
+class _Published:
+    def __init__(self, spectra: Spectra, found: Survey, request: Request, thumbnails: Store) -> None:
+        self.spectra, self.request, self.thumbnails = spectra, request, thumbnails
+        self.fitter = Fitter(spectra.view, request.model, np.zeros(3), request.node_spacing)
+        self.frames = np.arange(len(spectra.view))
+        self.pairs = near_pairs(self.frames, request.width)
+        self.shifts = found.links.matches.shifts[: len(self.pairs)]
+        self.entropies = np.zeros(len(self.frames))
+
+    def to_template(self, progress: Progress) -> _Route:
+        """Every frame on one frame, by default the first."""
+        anchor = self.request.anchor or 0
+        pairs = np.c_[np.full_like(self.frames, anchor), self.frames]
+        starts = self.fitter.shift(self.spectra.match_frames(pairs, portion(progress, 0, 0.1)).shifts)
+        poses = self._fit_all(anchor, self.frames, list(starts), portion(progress, 0.1, 1))
+        return _Route(poses, anchor, np.where(self.frames == anchor, -1, anchor))
+
+    def in_sequence(self, progress: Progress) -> _Route:
+        """Every frame on the one before it, as StackReg does."""
+        anchor = self.request.anchor or 0
+        tree = Tree.of_edges(len(self.frames), self.pairs, np.flatnonzero(np.diff(self.pairs) == 1), anchor)
+        return _Route(self._along(tree, self.request.model, progress), anchor, tree.parents)
+
+    def in_one_stage(self, progress: Progress) -> _Route:
+        """Every frame on its neighbour in the minimum spanning tree, as MISTICA does."""
+        tree, _ = self._spanning_tree(portion(progress, 0, 0.1))
+        anchor = self.request.anchor
+        if anchor is None:
+            anchor = self._choose_anchor(self.frames, self.fitter.shift(tree.positions(self.pairs, self.shifts)))
+        tree = tree.hung_from(anchor, self.pairs)
+        return _Route(self._along(tree, self.request.model, portion(progress, 0.1, 1)), anchor, tree.parents)
+
+    def in_two_stages(self, progress: Progress) -> _Route:
+        """Every frame on its group's anchor, and from there on the final anchor."""
+        fitter, request = self.fitter, self.request
+        tree, residuals = self._spanning_tree(portion(progress, 0, 0.1))
+        own = np.append(residuals, 0)[tree.edges]
+        likeness = np.exp(-((own / max(2 * np.median(own), 1e-30)) ** 2))
+        drift = tree.positions(self.pairs, self.shifts) / self.spectra.view.shape
+        groups = cut_tree(tree, likeness, drift, np.ones(len(own), bool), request.groups)
+        members = members_of(groups)
+        rough = "translation" if request.model == "translation" else "rigid"
+        rigid = np.array(self._along(tree, rough, portion(progress, 0.1, 0.4)))
+        anchors = [self._choose_anchor(frames, rigid) for frames in members]
+        anchor = self._choose_anchor(np.array(anchors), rigid) if request.anchor is None else request.anchor
+        anchors[groups[anchor]] = anchor
+        starts: list[Pose] = list(rigid[anchors] @ np.linalg.inv(rigid[anchor]))
+        placed = self._fit_all(anchor, np.array(anchors), starts, portion(progress, 0.4, 0.4))
+        poses: dict[int, Pose] = {}
+        for frames, local, place in zip(members, anchors, placed, strict=True):
+            report = portion(progress, *(0.4 + 0.3 * (len(poses) + np.array([0, len(frames)])) / len(own)))
+            fitted = self._fit_all(local, frames, list(rigid[frames] @ np.linalg.inv(rigid[local])), report)
+            poses |= {frame: fitter.joined(pose, place) for frame, pose in zip(frames.tolist(), fitted, strict=True)}
+        final = self._fit_all(anchor, self.frames, [poses[frame] for frame in self.frames], portion(progress, 0.7, 1))
+        return _Route(final, anchor, tree.hung_from(anchor, self.pairs).parents, groups, anchors)
+
+    def _spanning_tree(self, progress: Progress) -> tuple[Tree, np.ndarray]:
+        """The tree of least residuals after a translation, and every edge's residual."""
+        spectra, view = self.spectra, self.spectra.view
+        sample = view.read(view.sample(16), spectra.factors)
+        known = sample[~np.isnan(sample)]
+        span = (known.min(), known.max() + 1e-3) if known.size else (0, 1)
+
+        def shrink(frames: np.ndarray) -> None:
+            self.thumbnails[frames] = images = view.read(frames, spectra.factors)
+            counts = [np.histogram(np.clip(image[~np.isnan(image)], *span), 256, span)[0] for image in images]
+            shares = counts / np.maximum(np.sum(counts, axis=1, keepdims=True), 1)
+            self.entropies[frames] = special.entr(shares).sum(axis=1)
+
+        def compare(edges: np.ndarray) -> np.ndarray:
+            first, second = (self.thumbnails[ends] for ends in self.pairs[edges].T)
+            return np.sqrt(_mean_squares(first - shifted(second, self.shifts[edges] / spectra.factors, spectra.shape)))
+
+        run_tasks(shrink, batches(self.frames, view.size), portion(progress, 0, 0.5), "Reading the frames")
+        pieces = batches(np.arange(len(self.pairs)), spectra.size)
+        residuals = np.concatenate([[], *run_tasks(compare, pieces, portion(progress, 0.5, 1), "Linking frames")])
+        return Tree.minimal(len(self.frames), self.pairs, residuals), residuals
+
+    def _choose_anchor(self, frames: np.ndarray, matrices: np.ndarray) -> int:
+        """The frame of highest entropy; or the frame closest to it, if the MSE is lower in the other direction."""
+        placed = self.fitter.placement(self.spectra.factors)
+
+        def error(fixed: int, moving: int) -> float:
+            pose = matrices[moving] @ np.linalg.inv(matrices[fixed])
+            first, second = self.thumbnails[np.array([fixed, moving])]
+            return float(_mean_squares((first - seen_through(pose, second, placed, first.shape, placed))[None])[0])
+
+        richest = int(frames[self.entropies[frames].argmax()])
+        errors = {frame: error(richest, frame) for frame in frames.tolist() if frame != richest}
+        closest = min(errors, key=errors.__getitem__, default=None)
+        return closest if closest is not None and error(closest, richest) < errors[closest] else richest
+
+    def _along(self, tree: Tree, model: str, progress: Progress) -> list[Pose]:
+        """Fit each frame to its parent, and join the poses from the root outwards."""
+        fitter, children = self.fitter, tree.order[1:].tolist()
+        positions = tree.positions(self.pairs, self.shifts)
+
+        def fit(frame: int) -> Pose:
+            parent = tree.parents[frame]
+            reference = Reference(fitter, fitter.pyramid(fitter.read(parent)))
+            start = fitter.shift(positions[frame] - positions[parent])
+            return reference.fit(fitter.pyramid(fitter.read(frame)), start, model).pose
+
+        poses: list[Pose] = [np.eye(4)] * len(self.frames)
+        for frame, step in zip(children, run_tasks(fit, children, progress, _MESSAGE), strict=True):
+            progress(1, _MESSAGE)
+            above = poses[tree.parents[frame]]
+            poses[frame] = (
+                fitter.joined(step, above) if model == "deformable" else linear_part(step) @ linear_part(above)
+            )
+        return poses
+
+    def _fit_all(self, fixed: int, frames: np.ndarray, starts: Sequence[Pose], progress: Progress) -> list[Pose]:
+        """Fit the frames to frame `fixed`. One that hardly overlaps it keeps its start."""
+        fitter = self.fitter
+        reference = Reference(fitter, fitter.pyramid(fitter.read(fixed)))
+
+        def fit(place: int) -> Pose:
+            if frames[place] == fixed:
+                return np.eye(4)
+            if fitter.overlap(linear_part(starts[place])) < _LEAST_OVERLAP:
+                return starts[place]
+            return reference.fit(fitter.pyramid(fitter.read(frames[place])), starts[place]).pose
+
+        return run_tasks(fit, range(len(frames)), progress, _MESSAGE)
+
+
+def _mean_squares(differences: np.ndarray) -> np.ndarray:
+    """Of each image, without its NaN; infinite where that leaves next to nothing."""
+    seen = np.count_nonzero(~np.isnan(differences), axis=(1, 2, 3))
+    return np.where(seen >= 16, np.nansum(differences**2, axis=(1, 2, 3)) / np.maximum(seen, 1), 1e30)

@@ -1,0 +1,30 @@
+"""Telling poor frames from good ones, by comparing each frame's scores with what is usual around it."""
+
+import numpy as np
+from scipy import ndimage
+
+_NEIGHBOURHOOD = 61  # Frames.
+
+
+def usual_level(scores: np.ndarray) -> np.ndarray:
+    """What a good frame scores at each time. It follows a slow fading, but spans a dip of any length.
+
+    It never exceeds the median of the scores above 0: that some frames shine does not make the others poor.
+    """
+    median = np.median(scores[scores > 0]) if (scores > 0).any() else 0.0
+    if len(scores) < 9:
+        return np.full(len(scores), median)
+    steady = ndimage.median_filter(scores, 9, mode="mirror")
+    spanning = np.minimum(np.maximum.accumulate(steady), np.maximum.accumulate(steady[::-1])[::-1])
+    nearby = ndimage.percentile_filter(scores, 75, min(_NEIGHBOURHOOD, len(scores)), mode="mirror")
+    return np.clip(np.maximum(spanning, nearby), 0.5 * median, median)
+
+
+def relative(scores: np.ndarray) -> np.ndarray:
+    """Scores as parts of the usual level."""
+    return scores / np.maximum(usual_level(scores), 1e-30)
+
+
+def sharpness(detail: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """From 0 to 1. A blurred frame has lost detail both outright and for its contrast; a dimmed one has not."""
+    return np.minimum(np.maximum(relative(detail), relative(detail / np.maximum(contrast, 1e-30))), 1)

@@ -1,0 +1,150 @@
+"""What `align_sequence` returns, and its file. Needs only what Slicer bundles, except to resample."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.errors import InputError
+from regsure.progress import Progress
+from regsure.sequence.canvas import Canvas, choose_canvas
+from regsure.sequence.motion import Motion
+from regsure.sequence.options import MOST_FRAMES
+
+FORMAT_VERSION = 1
+_MOST_STORED_BYTES = 2**33
+_FACTS = ("model", "method", "anchor", "local_anchors", "poor_frames", "verdict", "reasons")
+_PER_FRAME = ("quality", "parents", "groups")
+
+
+@dataclass(eq=False)
+class Alignment:
+    """An aligned sequence: a transform and a quality score for each frame, and the tree that tied them together."""
+
+    motion: Motion
+    model: str
+    method: str
+    anchor: int
+    local_anchors: list[int]  # One for each group.
+    poor_frames: list[int]
+    quality: np.ndarray  # From 0 to 1: how well each frame's detail matches that of the frames around it.
+    parents: np.ndarray  # Each frame's neighbour on the way to the anchor; -1 for the anchor.
+    groups: np.ndarray  # Each frame's group, numbered in order of time.
+    verdict: str = "reliable"  # Or "check", or "failed".
+    reasons: list[str] = field(default_factory=list)
+    index_to_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # The input's voxels in LPS.
+
+    def __len__(self) -> int:
+        return len(self.motion)
+
+    @property
+    def poor(self) -> np.ndarray:
+        """`poor_frames` as one flag for each frame."""
+        return np.isin(np.arange(len(self)), self.poor_frames)
+
+    @property
+    def shifts(self) -> np.ndarray:
+        """Where the anchor's centre has moved to in each frame: (frames, 2 or 3), in the units of the spacing."""
+        return self.motion.shifts[:, : self.motion.dimension]
+
+    def transform(self, index: int) -> sitk.Transform:
+        """From the anchor's points to those of frame `index`, for frames with origin 0 and unrotated axes."""
+        return self.motion.transform(index)
+
+    def world_transform(self, index: int, index_to_lps: np.ndarray | None = None) -> sitk.Transform:
+        """`transform` in 3D, for frames placed by a 4x4 matrix: by default, where their file placed them."""
+        placement = self.index_to_world if index_to_lps is None else np.asarray(index_to_lps, float)
+        return self.motion.placed_transform(index, placement)
+
+    def canvas(self, canvas: str = "auto") -> Canvas:
+        """The box of the anchor's voxel grid that `apply` fills."""
+        return choose_canvas(self.motion, ~self.poor, canvas)
+
+    def apply(
+        self,
+        frames: Any,
+        canvas: str = "auto",
+        *,
+        axes: str | None = None,
+        interpolation: str = "linear",
+        drop_poor: bool = False,
+        fill: float | None = None,
+        progress: Progress | None = None,
+    ) -> np.ndarray:
+        """Resample these frames, or others of the same shape and number, keeping their type and axes.
+
+        canvas: "anchor" (the input's shape), "common" (what every good frame covers), "all" (what any covers),
+            or "auto", which is "anchor" unless a good frame would lose half of itself, and then "all".
+        axes: as for `align_sequence`. One channel axis, after time or last, is recognised without it.
+        interpolation: "linear", or "nearest" for label maps.
+        fill: the value outside a frame. By default 0, or air for CT.
+        """
+        from regsure.sequence.apply import aligned_movie
+        from regsure.sequence.sources import open_movie
+
+        with open_movie(frames, axes=axes, frame_shape=self.motion.shape) as movie:
+            aligned = aligned_movie(self, movie, canvas, interpolation=interpolation, drop_poor=drop_poor, fill=fill)
+            return aligned.to_array(progress)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the alignment as plain arrays, in NumPy's .npz format."""
+        facts = {name: getattr(self, name) for name in _FACTS} | {"version": FORMAT_VERSION}
+        arrays = {name: getattr(self, name) for name in (*_PER_FRAME, "index_to_world")}
+        arrays |= {name: value for name, value in vars(self.motion).items() if value is not None}
+        with Path(path).open("wb") as file:
+            np.savez(file, facts=json.dumps(facts), **arrays)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read what `save` wrote."""
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > _MOST_STORED_BYTES:
+                    raise ValueError("it is too large")
+            with np.load(path, allow_pickle=False) as stored:
+                return cls._from_arrays(stored, path)
+        except InputError:
+            raise
+        except _DAMAGE as error:
+            raise InputError(
+                f"{path} cannot be read as an alignment ({error}). Give the transforms.npz of an earlier run."
+            ) from error
+
+    @classmethod
+    def _from_arrays(cls, stored: Any, path: str | PathLike[str]) -> Self:
+        facts = json.loads(str(stored["facts"]))
+        if facts["version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer RegSure. Update RegSure to read it.")
+        shape = tuple(int(side) for side in stored["shape"])
+        motion = Motion(shape, stored["spacing"], stored["matrices"], stored.get("bends"), stored.get("lattices"))
+        arrays = {name: stored[name] for name in (*_PER_FRAME, "index_to_world")}
+        alignment = cls(motion, **{name: facts[name] for name in _FACTS}, **arrays)
+        if not alignment._is_whole():
+            raise ValueError("its arrays do not fit together")
+        return alignment
+
+    def _is_whole(self) -> bool:
+        motion, count = self.motion, len(self)
+        expected = [(motion.matrices, (count, 4, 4)), (motion.spacing, (3,)), (self.index_to_world, (4, 4))]
+        expected += [(getattr(self, name), (count,)) for name in _PER_FRAME]
+        if motion.bends is not None:
+            expected += [(motion.bends, (count, *motion.bends.shape[1:4], 3)), (motion.lattices, (count, 4, 4))]
+        return (
+            0 < count <= MOST_FRAMES
+            and all(np.shape(array) == shape and np.isfinite(array).all() for array, shape in expected)
+            and len(motion.shape) == 3
+            and min(*motion.shape, *motion.spacing, *np.linalg.det(motion.matrices)) > 0
+            and all(index in range(count) for index in (self.anchor, *self.local_anchors, *self.poor_frames))
+        )
+
+
+_DAMAGE = (
+    *(OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError),
+    *(ValueError, KeyError, TypeError, MemoryError, SyntaxError),
+)

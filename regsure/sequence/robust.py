@@ -1,0 +1,73 @@
+"""The default method: the published two stages, with poor frames set aside and averages in place of single frames."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regsure.progress import Progress, portion
+from regsure.sequence.clusters import cut_tree, members_of
+from regsure.sequence.estimate import Estimate, Request
+from regsure.sequence.linking import Links, link_frames
+from regsure.sequence.motion import Pose, translations
+from regsure.sequence.search import Placement, search_averages
+from regsure.sequence.spectra import Spectra
+from regsure.sequence.subpixel import refine_shifts
+
+
+@dataclass
+class Survey:
+    """All that the spectra tell."""
+
+    links: Links
+    members: list[np.ndarray]
+    placement: Placement
+
+
+def survey(spectra: Spectra, request: Request, progress: Progress) -> Survey:
+    links = link_frames(spectra, request.width, portion(progress, 0, 0.7))
+    likeness = np.append(links.matches.scores, 0)[links.tree.edges]
+    groups = cut_tree(links.tree, likeness, links.positions / spectra.view.shape, links.trusted, request.groups)
+    members = members_of(groups)
+    return Survey(links, members, search_averages(spectra, links, groups, members, portion(progress, 0.7, 1)))
+
+
+def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress: Progress) -> Estimate:
+    view, placement, members = spectra.view, found.placement, found.members
+    anchors = [_most_typical(frames, placement, found.links, spectra) for frames in members]
+    anchor = _final_anchor(anchors, placement, view.shape) if request.anchor is None else request.anchor
+    if placement.good[anchor]:
+        anchors[placement.groups[anchor]] = anchor
+    poses: np.ndarray | list[Pose]
+    if request.model == "translation":
+        if placement.good.any():
+            refine_shifts(view, placement, members, spectra.factors, progress)
+        positions = placement.positions
+        poses = translations(((positions - positions[anchor]) * view.spacing)[:, ::-1])
+    else:
+        from regsure.sequence.fitting import Fitter  # The engine takes a while to load, and shifts do without it.
+        from regsure.sequence.refinement import Refinement
+
+        reach = np.quantile(np.abs(placement.offsets[placement.good | found.links.trusted]), 0.95, axis=0)
+        margin = np.minimum(reach, np.divide(view.shape, 4)) * (request.model == "deformable")
+        fitter = Fitter(view, request.model, margin, request.node_spacing)
+        poses = Refinement(fitter, spectra, found.links, placement).run(members, anchors, anchor, progress)
+    parents = found.links.tree.hung_from(anchor, found.links.pairs).parents
+    return Estimate(poses, anchor, anchors, placement.groups, parents, placement.quality, placement.good)
+
+
+def _most_typical(frames: np.ndarray, placement: Placement, links: Links, spectra: Spectra) -> int:
+    """The frame that differs least from its group's average, with a preference for the middle of the field.
+
+    The published rule starts from the highest entropy, which is where a frame of pure noise lies.
+    """
+    distance = np.linalg.norm(placement.offsets[frames] / spectra.view.shape, axis=1)
+    merit = placement.quality[frames] * (1 - distance) + 2 * placement.good[frames] + links.trusted[frames]
+    return int(frames[merit.argmax()])
+
+
+def _final_anchor(anchors: list[int], placement: Placement, shape: tuple[int, ...]) -> int:
+    """The local anchor nearest the middle of the drift, so that the frames keep most of themselves on its canvas."""
+    positions = placement.positions / shape
+    seen = positions[placement.good] if placement.good.any() else positions
+    distance = np.linalg.norm(positions[anchors] - (seen.min(axis=0) + seen.max(axis=0)) / 2, axis=1)
+    return anchors[np.argmax(0.1 * placement.quality[anchors] - distance + 1e3 * placement.good[anchors])]

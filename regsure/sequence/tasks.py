@@ -1,0 +1,49 @@
+"""Sharing frames out among the threads, with progress."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from regsure.progress import Progress, portion
+from regsure.threads import map_threads, thread_count
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_BATCH_VALUES = 2**18  # About what a core's cache holds.
+_SMALL_GROUP_VALUES = 2**23
+
+
+def batches(items: np.ndarray, values_each: int) -> list[np.ndarray]:
+    """`items` cut into runs that are large enough to be worth a task, and the same for any thread count."""
+    size = max(1, _BATCH_VALUES // values_each)
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def run_tasks(
+    task: Callable[[Item], Outcome], items: Sequence[Item], progress: Progress | None, message: str
+) -> list[Outcome]:
+    """`map_threads` with progress, which is reported from the caller's thread alone."""
+    caller = threading.current_thread()
+
+    def run(position: int) -> Outcome:
+        if progress is not None and threading.current_thread() is caller:
+            progress(position / len(items), message)
+        return task(items[position])
+
+    return map_threads(run, range(len(items)))
+
+
+def over_groups(
+    task: Callable[[int, Progress | None], Outcome], work: Sequence[int], progress: Progress | None, message: str
+) -> list[Outcome]:
+    """`task(group, progress)` for groups that hold `work` values each.
+
+    Small groups run side by side. Large ones run in turn with the threads inside them, so that they can be cancelled.
+    """
+    if max(work) <= _SMALL_GROUP_VALUES and len(work) >= 2 * thread_count():
+        return run_tasks(lambda group: task(group, None), range(len(work)), progress, message)
+    ends = np.cumsum([0, *work]) / max(sum(work), 1)
+    return [task(group, portion(progress, *ends[group : group + 2].tolist())) for group in range(len(work))]

@@ -108,3 +108,19 @@ def optimize_poses(
 def to_transform(matrix: np.ndarray, dimension: int) -> sitk.AffineTransform:
     d = dimension
     return sitk.AffineTransform(matrix[:d, :d].ravel().tolist(), matrix[:d, 3].tolist())
+
+
+def to_matrix(transform: sitk.Transform) -> np.ndarray:
+    """The 4x4 matrix of a linear transform of any class."""
+    d = transform.GetDimension()
+    origin, *ends = np.array([transform.TransformPoint(point) for point in np.eye(d + 1, d, -1).tolist()])
+    matrix = np.eye(4)
+    matrix[:d, :d], matrix[:d, 3] = np.transpose(ends - origin), origin
+    return matrix
+
+
+def distances(first: np.ndarray, second: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """How far apart two matrices, or stacks of them, put the points on average."""
+    difference = first - second
+    moves = difference[..., :3, :3] @ points.T + difference[..., :3, 3:]
+    return np.sqrt(np.sum(moves**2, axis=-2)).mean(axis=-1)

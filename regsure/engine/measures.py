@@ -1,13 +1,13 @@
 """The similarity measures by name: which points each samples, and what it reads there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
 from regsure.engine import scoring
-from regsure.engine.descriptors import self_similarity
+from regsure.engine.descriptors import descriptors_at, self_similarity
 from regsure.engine.scoring import Measure
 from regsure.imaging.masks import sample_values
 from regsure.imaging.pyramid import Pyramid, gradient_magnitude
@@ -186,15 +186,12 @@ def _ssc(sampling: Sampling) -> Measure:
     to_world = to_world.copy()
     to_world[:3, 3] = apply_matrix(to_world, corners.min(axis=0))
     turned = fixed.resampled(tuple(np.round(np.ptp(corners, axis=0)[::-1]).astype(int) + 1), to_world)
-    values = self_similarity(turned).reshape(-1, descriptors.shape[-1])
-    content = np.flatnonzero(~np.isnan(values[:, 0]))
-    if len(content) > (count := sampling.count // 2):  # A descriptor says more than a value, and costs more.
-        content = content[((np.arange(count) + sampling.rng.random(count)) * (len(content) / count)).astype(np.intp)]
-    points = apply_matrix(to_world, np.stack(np.unravel_index(content, turned.voxels.shape)[::-1], axis=1))
+    points = fixed.random_points(sampling.count // 2, sampling.rng)  # A descriptor says more than a value.
+    values = descriptors_at(self_similarity(turned), turned.to_index, points)
+    points, values = points[~np.isnan(values[:, 0])], values[~np.isnan(values[:, 0])]
     others = descriptors.reshape(-1, values.shape[1])[:: max(1, moving.voxels.size // 2000) | 1]
-    chance = _by_chance(values[content[::8]], others[~np.isnan(others[:, 0])])
-    measure = _measure(scoring.DESCRIPTORS, chance, points[:, None], values[content, None], moving)
-    return Measure(**{**vars(measure), "moving": descriptors})
+    chance = _by_chance(values[::8], others[~np.isnan(others[:, 0])])
+    return replace(_measure(scoring.DESCRIPTORS, chance, points[:, None], values[:, None], moving), moving=descriptors)
 
 
 MEASURES: dict[str, Callable[[Sampling], Measure]] = {

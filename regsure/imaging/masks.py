@@ -14,29 +14,39 @@ _FEWEST_VALUES = 16
 
 
 @compiled
-def _mark_border_runs(voxels: np.ndarray, low: float, high: float, padding: np.ndarray) -> None:
-    """Along the middle axis, mark the runs of values within [low, high] that reach an end, and the rim behind them."""
+def _mark_border_runs(voxels: np.ndarray, low: float, high: float, bright: float, padding: np.ndarray) -> None:
+    """Along the middle axis, mark each run of values within [low, high] that reaches an end, and the rim behind it.
+
+    A run that fades into voxels darker than `bright` is the air around a body. It shows the outline, so it stays.
+    """
     outer, length, inner = voxels.shape
-    running = np.empty(inner, np.bool_)
+    counts = np.empty(inner, np.int32)
     for line in range(outer):
         for first, step in ((0, 1), (length - 1, -1)):
+            longest = 0
             if inner == 1:
-                count = 0
-                while count < length and low <= voxels[line, first + step * count, 0] <= high:
-                    count += 1
-                for position in range(min(count + 1, length) if count > 1 else 0):
-                    padding[line, first + step * position, 0] = True
-                continue
+                while longest < length and low <= voxels[line, first + step * longest, 0] <= high:
+                    longest += 1
+                counts[0] = longest
+            else:
+                counts[:] = 0
+                for position in range(length):
+                    values, going = voxels[line, first + step * position], 0
+                    for k in range(inner):
+                        continues = (counts[k] == position) & (low <= values[k]) & (values[k] <= high)
+                        counts[k] += continues
+                        going += continues
+                    if going == 0:
+                        break
+            longest = 0
             for k in range(inner):
-                running[k] = (low <= voxels[line, first, k] <= high) and (low <= voxels[line, first + step, k] <= high)
-            for position in range(length):
-                values, marks, alive = voxels[line, first + step * position], padding[line, first + step * position], 0
+                behind = voxels[line, first + step * min(counts[k], length - 1), k]
+                counts[k] = 0 if counts[k] < 2 or behind < bright else min(counts[k] + 1, length)
+                longest = max(longest, counts[k])
+            for position in range(longest):
+                marks = padding[line, first + step * position]
                 for k in range(inner):
-                    marks[k] |= running[k]
-                    running[k] &= (low <= values[k]) & (values[k] <= high)
-                    alive += running[k]
-                if alive == 0:
-                    break
+                    marks[k] |= position < counts[k]
 
 
 def sample_values(voxels: np.ndarray, count: int = 20_000) -> np.ndarray:
@@ -61,17 +71,24 @@ def _padding_range(values: np.ndarray) -> tuple[float, float] | None:
     return (lowest, lowest) if np.mean(values == lowest) > 0.002 else None
 
 
-def blank_padding(volume: Volume) -> Volume:
-    """Write NaN over infinite values and over padding, in place: one value that reaches in from the border."""
+def blank_padding(volume: Volume, *, fan: bool = False) -> Volume:
+    """Write NaN over infinite values and over padding, in place: one value that cuts into the body from the border.
+
+    With `fan`, as for ultrasound, all of the surround goes, however dark the content beside it is.
+    """
     voxels = volume.voxels
     for plane in voxels:
         plane[np.isinf(plane)] = np.nan
     values = sample_values(voxels)
     if bounds := _padding_range(values):
+        low, high = bounds
+        bright = -np.inf
+        if not fan and low == high == values.min():
+            bright = low + 0.3 * np.mean(values[values > low] - low)
         padding = np.zeros(voxels.shape, np.bool_)
         for axis in np.flatnonzero(np.array(voxels.shape) > 2):
             shape = prod(voxels.shape[:axis]), voxels.shape[axis], -1
-            _mark_border_runs(voxels.reshape(shape), *map(np.float32, bounds), padding.reshape(shape))
+            _mark_border_runs(voxels.reshape(shape), *map(np.float32, (low, high, bright)), padding.reshape(shape))
         # Sparse spots on an empty ground would be left with nothing around them.
         if np.count_nonzero(padding) < 0.97 * padding.size:
             np.putmask(voxels, padding, np.float32(np.nan))

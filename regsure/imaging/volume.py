@@ -42,8 +42,8 @@ class Volume:
         to_world[:dimension, 3] = image.GetOrigin()
         return cls(np.array(array, np.float32, order="C").reshape(-1, *array.shape[-2:]), to_world)
 
-    def to_image(self, background: float = 0.0) -> sitk.Image:
-        d = self.dimension
+    def to_image(self, background: float = 0.0, dimension: int | None = None) -> sitk.Image:
+        d = dimension or self.dimension
         image = sitk.GetImageFromArray(np.nan_to_num(self.voxels[0] if d == 2 else self.voxels, nan=background))
         image.SetOrigin(self.to_world[:d, 3].tolist())
         image.SetSpacing(self.spacing[:d].tolist())

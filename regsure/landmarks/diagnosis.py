@@ -1,0 +1,125 @@
+"""Names the usual mistakes in a list of pairs: a mirrored list, two pairs swapped, a pair that is off."""
+
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from regsure.errors import InputError
+from regsure.landmarks.linear import Array, best_matrix, fit_without_each, misfit, parameter_count
+from regsure.landmarks.noise import squared_distances
+from regsure.landmarks.requirements import require_enough
+from regsure.landmarks.solution import NoiseSetting, Solution, solve
+from regsure.landmarks.thin_plate import SplineBelief
+
+_FALSE_ALARM = 0.01  # For a whole list with Gaussian errors.
+_CONVINCING = np.log(300)  # The log likelihood ratio at which a repair is named.
+_SUSPECTS = 10  # Only the pairs with the largest residuals are tried.
+_MOST_NAMED = 50
+
+
+@dataclass
+class Diagnosis:
+    mirrored: bool = False
+    swapped: list[tuple[int, int]] = field(default_factory=list)
+    outliers: dict[int, float] = field(default_factory=dict)  # How far each pair lies from the fit to the good ones.
+    unrelated: bool = False  # No fit comes near.
+
+
+def diagnose(fixed: Array, moving: Array, solution: Solution, noise: NoiseSetting) -> Diagnosis:
+    found = Diagnosis()
+    count, dimensions = fixed.shape
+    models = ["rigid" if solution.model == "rigid" else "similarity"]
+    if count >= 2 * dimensions + 1:
+        models.append("affine")
+    if count > dimensions:
+        moving = _repair(fixed, moving, "similarity", found)
+    proposals = [_deviant(fixed, moving, model) for model in models]
+    if isinstance(solution.belief, SplineBelief) and len(solution.belief.studentised) == count and not found.swapped:
+        squares = np.sum(solution.belief.studentised**2, axis=1)
+        if squares.max() > 4 * squares.mean():
+            proposals.append([int(squares.argmax())])
+    for suspects in dict.fromkeys(tuple(proposal) for proposal in proposals if proposal):
+        confirmed = _confirm(fixed, moving, list(suspects), noise)
+        if len(confirmed) > len(found.outliers):
+            found.outliers = confirmed
+    good = np.delete(np.arange(count), list(found.outliers))
+    left = np.sum(_residuals(fixed[good], moving[good], models[-1].replace("rigid", "similarity")) ** 2)
+    found.unrelated = bool(left > 0.2 * np.sum((moving[good] - moving[good].mean(axis=0)) ** 2))
+    return found
+
+
+def _residuals(fixed: Array, moving: Array, model: str) -> Array:
+    x, y = fixed - fixed.mean(axis=0), moving - moving.mean(axis=0)
+    return y - x @ best_matrix(y.T @ x, x.T @ x, model).T
+
+
+def _worst(fixed: Array, moving: Array, model: str) -> NDArray[np.intp]:
+    return np.argsort(-np.sum(_residuals(fixed, moving, model) ** 2, axis=1), kind="stable")[:_SUSPECTS]
+
+
+def _repair(fixed: Array, moving: Array, model: str, found: Diagnosis) -> Array:
+    """The moving points after every mirroring or swap that fits convincingly better, each noted in `found`."""
+    x, y = fixed - fixed.mean(axis=0), moving - moving.mean(axis=0)
+    dof = x.size - parameter_count(model, x.shape[1])
+    mirror = np.r_[-1.0, np.ones(x.shape[1] - 1)]
+    gram = x.T @ x
+    for _ in range(_MOST_NAMED):
+        first, second = np.array(list(combinations(_worst(x, y, model), 2))).T
+        products = y.T @ x
+        exchanged = products - (y[first] - y[second])[:, :, None] * (x[first] - x[second])[:, None, :]
+        trials = np.concatenate([[products, mirror[:, None] * products], exchanged])
+        left = misfit(best_matrix(trials, gram, model), trials, gram, np.vdot(y, y))
+        best = int(left.argmin())
+        if dof / 2 * np.log(left[0] / left[best]) < _CONVINCING:
+            break
+        if best == 1:
+            found.mirrored, y = not found.mirrored, y * mirror
+            continue
+        pair = [int(first[best - 2]), int(second[best - 2])]
+        swapped = y.copy()
+        swapped[pair] = y[pair[::-1]]
+        after = np.linalg.norm(_residuals(x, swapped, model)[pair], axis=1)
+        if after.max() > 0.4 * np.linalg.norm(y[pair[0]] - y[pair[1]]):
+            break
+        found.swapped.append((min(pair), max(pair)))
+        y = swapped
+    return y
+
+
+def _deviant(fixed: Array, moving: Array, model: str) -> list[int]:
+    """Suspects, by dropping the worst pair again and again: one outlier can hide another."""
+    count, dimensions = fixed.shape
+    kept, dropped, significant = np.arange(count), [], 0
+    while len(dropped) < min(max(count // 3, 1), significant + 5, _MOST_NAMED):
+        dof = (len(kept) - 1) * dimensions - parameter_count(model, dimensions)
+        if dof < 1:
+            break
+        x, y = fixed[kept], moving[kept]
+        suspects = _worst(x, y, model)
+        _, left = fit_without_each(x, y, model, suspects)
+        gain = max(np.sum(_residuals(x, y, model) ** 2) - left.min(), 0.0)
+        p = len(kept) * special.fdtrc(dimensions, dof, gain / dimensions / (left.min() / dof))
+        worst = suspects[left.argmin()]
+        dropped.append(int(kept[worst]))
+        kept = np.delete(kept, worst)
+        if p < (5 * _FALSE_ALARM if len(dropped) == 1 else _FALSE_ALARM / 5):
+            significant = len(dropped)
+    return dropped[:significant]
+
+
+def _confirm(fixed: Array, moving: Array, suspects: list[int], noise: NoiseSetting) -> dict[int, float]:
+    """The suspects that lie far outside their ellipsoids when the other pairs are fitted in full."""
+    good = np.delete(np.arange(len(fixed)), suspects)
+    try:
+        require_enough(fixed[good], moving[good], "auto")
+    except InputError:
+        return {}
+    belief = solve(fixed[good], moving[good], "auto", noise).belief
+    offsets = moving[suspects] - belief.mean(fixed[suspects])
+    squares = squared_distances(offsets, belief.covariance(fixed[suspects]) + belief.noise.covariance)
+    limit = belief.noise.quantile(1 - _FALSE_ALARM / len(fixed), tails=False)
+    distances = np.linalg.norm(offsets, axis=1)
+    return {pair: float(distances[index]) for index, pair in enumerate(suspects) if squares[index] > limit}

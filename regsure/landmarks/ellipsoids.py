@@ -1,0 +1,42 @@
+"""Error ellipsoids, or ellipses in 2D."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from regsure.landmarks.linear import Array
+
+
+@dataclass(frozen=True)
+class Ellipsoids:
+    centers: Array  # (n, d)
+    radii: Array  # (n, d), longest first
+    axes: Array  # (n, d, d): rotations whose columns are the axes
+    confidence: float
+    kind: str  # One of options.KINDS.
+
+    @classmethod
+    def from_shapes(cls, centers: Array, shapes: Array, confidence: float, kind: str) -> "Ellipsoids":
+        """The regions where offset @ inverse(shape) @ offset is at most 1."""
+        squares, axes = np.linalg.eigh(shapes)
+        squares, axes = squares[:, ::-1], axes[:, :, ::-1].copy()
+        axes[:, :, -1] *= np.sign(np.linalg.det(axes))[:, None]
+        return cls(centers, np.sqrt(np.maximum(squares, 1e-16 * squares[:, :1])), axes, confidence, kind)
+
+    def __len__(self) -> int:
+        return len(self.centers)
+
+    def contains(self, points: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each point lies in its own ellipsoid."""
+        offsets = np.einsum("nij,ni->nj", self.axes, np.asarray(points) - self.centers) / self.radii
+        return np.sum(offsets**2, axis=1) <= 1
+
+    def in_3d(self, level: float = 0.0) -> "Ellipsoids":
+        """Ellipses as ellipsoids in the axial slice at `level`, as thick as they are wide."""
+        if self.centers.shape[1] == 3:
+            return self
+        axes = np.tile(np.eye(3), (len(self), 1, 1))
+        axes[:, :2, :2] = self.axes
+        centers = np.column_stack([self.centers, np.full(len(self), level)])
+        return replace(self, centers=centers, radii=self.radii[:, [0, 1, 1]], axes=axes)

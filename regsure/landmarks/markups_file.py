@@ -1,0 +1,111 @@
+"""Slicer's .mrk.json: any point list on the way in, and ellipsoids on the way out.
+
+Of a point, Slicer keeps the position, the orientation and the description. So the orientation holds an ellipsoid's
+axes and the description holds its radii.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regsure.errors import InputError
+from regsure.landmarks.ellipsoids import Ellipsoids
+from regsure.landmarks.options import MILLIMETRES
+from regsure.landmarks.points import PointList, from_ras
+from regsure.outputs import AnyPath, write_text
+
+VERSION = 1
+_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
+    "markups-schema-v1.0.3.json#"
+)
+_START = re.compile(r"RegSure ellipsoid v(\d{1,9}):")
+_DESCRIPTION = re.compile(r" radii (\S+) (\S+) (\S+) (\w+); (\S+)% (\w+); tolerance (\S+)")
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a markups point says about its ellipsoid."""
+
+    radii: tuple[float, ...]
+    unit: str
+    confidence: float
+    kind: str
+    tolerance: float
+
+    def __str__(self) -> str:
+        radii = " ".join(f"{radius:.7g}" for radius in self.radii)
+        return (
+            f"RegSure ellipsoid v{VERSION}: radii {radii} {self.unit}; {100 * self.confidence:.7g}% {self.kind}; "
+            f"tolerance {self.tolerance:.7g}"
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> "Description | None":
+        """None for the description of any other point."""
+        if not (start := _START.match(text)):
+            return None
+        if int(start[1]) > VERSION:
+            raise InputError("These ellipsoids were saved by a newer RegSure. Update RegSure to show them.")
+        if not (found := _DESCRIPTION.match(text, start.end())):
+            return None
+        try:
+            *radii, percent, tolerance = (float(found[group]) for group in (1, 2, 3, 5, 7))
+        except ValueError:
+            return None
+        valid = all(0 <= radius < np.inf for radius in radii)
+        return cls(tuple(radii), found[4], percent / 100, found[6], tolerance) if valid else None
+
+
+def write_ellipsoids(path: AnyPath, regions: Ellipsoids, labels: Sequence[str], unit: str, tolerance: float) -> None:
+    regions = regions.in_3d()
+    points = [
+        {
+            "id": str(number),
+            "label": label,
+            "description": str(Description(tuple(radii), unit, regions.confidence, regions.kind, tolerance)),
+            "position": center.tolist(),
+            "orientation": axes.ravel().tolist(),
+            "locked": True,
+            "positionStatus": "defined",
+        }
+        for number, (label, center, radii, axes) in enumerate(
+            zip(labels, regions.centers, regions.radii, regions.axes, strict=True), 1
+        )
+    ]
+    units = {"um": "um", "nm": ["nm", "UCUM", "nanometer"]}.get(unit, "mm")
+    markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": units, "controlPoints": points}
+    write_text(path, json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=1))
+
+
+def parse_markups(text: str) -> PointList:
+    try:
+        return _point_list(json.loads(text)["markups"])
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise InputError(f"It is not a Slicer markups file, or it is damaged ({error!r:.120}).") from error
+
+
+def _point_list(markups: list[dict[str, Any]]) -> PointList:
+    if len(markups) != 1:
+        raise InputError(f"It holds {len(markups)} markups. Save the one point list in a file of its own.")
+    system, unit = markups[0].get("coordinateSystem", "LPS"), markups[0].get("coordinateUnits", "mm")
+    unit = (unit[0] if isinstance(unit, list) else unit).casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
+    if system.upper() not in ("LPS", "RAS"):
+        raise InputError(f"Its coordinate system is {system!r}. Save it from Slicer in RAS or LPS.")
+    if unit not in MILLIMETRES:
+        raise InputError(f"Its unit is {unit!r}. Save it in one of: {', '.join(MILLIMETRES)}.")
+    points = markups[0].get("controlPoints", [])
+    positions = np.full((len(points), 3), np.nan)
+    for row, point in enumerate(points):
+        if point.get("positionStatus", "defined") == "defined" and point.get("position") not in (None, ""):
+            x, y, z = point["position"]
+            positions[row] = float(x), float(y), float(z)
+    # JSON can spell half of a surrogate pair, which no file that we write could hold.
+    labels = tuple(str(point.get("label") or "").encode(errors="replace").decode() for point in points)
+    return PointList(from_ras(positions) if system.upper() == "RAS" else positions, labels, unit)

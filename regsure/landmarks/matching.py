@@ -1,0 +1,154 @@
+"""Pairs two unlabelled lists by their geometry, under a similarity and a little strain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, special
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from regsure.errors import InputError
+from regsure.landmarks.linear import Array, best_matrix, parameter_count
+from regsure.landmarks.options import MAX_GEOMETRY_POINTS
+
+Indices = NDArray[np.intp]
+
+_BASES = 6  # Each is tried in turn, because a point of one may have no partner.
+_TRIED = 3000  # Partners tried for each base triangle, best shapes first.
+_REFINED = 8
+_LEAST_SHARE = 0.6  # Of the shorter list, which must find partners.
+
+
+@dataclass(frozen=True)
+class _Match:
+    partners: dict[int, int]
+    scatter: float  # Root-mean-square residual, in the shorter list's unit.
+    log_chance: float  # That unrelated lists would match as well somehow.
+
+    def contradicts(self, other: "_Match") -> bool:
+        differing = sum(other.partners.get(point, partner) != partner for point, partner in self.partners.items())
+        return 3 * differing > len(self.partners)
+
+
+def match_by_geometry(fixed: Array, moving: Array, *, rigid: bool = False) -> list[tuple[int, int]]:
+    """The rows that go together. Either list may have points without partners."""
+    dimensions = fixed.shape[1]
+    short, long = (fixed, moving) if len(fixed) <= len(moving) else (moving, fixed)
+    if len(np.unique(short, axis=0)) < 4 or len(np.unique(long, axis=0)) < 4:
+        raise InputError("Pairing by geometry needs at least 4 points in each list. Add more, or pair by order.")
+    if len(long) > MAX_GEOMETRY_POINTS:
+        raise InputError(f"Pairing by geometry takes at most {MAX_GEOMETRY_POINTS} points a list. Label the points.")
+    if dimensions == 3 and not np.ptp(short[:, 2]) and not np.ptp(long[:, 2]):
+        short, long = short[:, :2], long[:, :2]
+    search = _Search(short - short.mean(axis=0), long - long.mean(axis=0), rigid)
+    matches = sorted(search.matches(), key=lambda match: match.log_chance)
+    if not matches or matches[0].log_chance > np.log(0.01):
+        raise InputError(
+            "No pairing by geometry fits better than chance. Check that neither list is mirrored, add more points, "
+            "or give partners the same label."
+        )
+    best = matches[0]
+    for rival in matches[1:]:
+        if len(rival.partners) >= 0.9 * len(best.partners) and rival.scatter < 2.5 * best.scatter:
+            if best.contradicts(rival):
+                raise InputError(
+                    "Pairing by geometry is ambiguous: the points are symmetric, so several pairings fit. Add a point "
+                    "that breaks the symmetry, or give partners the same label."
+                )
+    rows = best.partners.items()
+    return sorted(rows if len(fixed) <= len(moving) else ((second, first) for first, second in rows))
+
+
+class _Search:
+    def __init__(self, short: Array, long: Array, rigid: bool) -> None:
+        self.short, self.long, self.rigid = short, long, rigid
+        self.dimensions = short.shape[1]
+        self.tree, self.distances = KDTree(long), cdist(long, long)
+        self.gaps = [self._gap(points) for points in (short, long)]
+        self.least = max(4, int(np.ceil(_LEAST_SHARE * len(short))))
+
+    @staticmethod
+    def _gap(points: Array) -> float:
+        """The usual distance to the nearest neighbour."""
+        distinct = np.unique(points, axis=0)
+        return float(np.median(KDTree(distinct).query(distinct, 2)[0][:, 1]))
+
+    def matches(self) -> list[_Match]:
+        found = [self._refine(*start) for base in self._bases() for start in self._starts(base)]
+        return [match for match in found if match]
+
+    def _bases(self) -> list[list[int]]:
+        """Wide segments in 2D or triangles in 3D, which share as few points as they can."""
+        bases, uses = [], np.zeros(len(self.short))
+        for _ in range(_BASES):
+            base, offsets = [], self.short
+            for corner in range(self.dimensions):
+                reach = np.linalg.norm(offsets, axis=1)
+                base.append(int(np.argmax(reach * 0.3**uses)))
+                uses[base[-1]] += 1
+                if corner == 0:
+                    offsets = self.short - self.short[base[0]]
+                else:
+                    along = offsets[base[-1]] / max(reach[base[-1]], 1e-300)
+                    offsets = offsets - np.outer(offsets @ along, along)
+            bases.append(base)
+        return bases
+
+    def _partners_of(self, base: list[int]) -> Indices:
+        """Tuples of the longer list that have about the shape of the base."""
+        sides = cdist(self.short[base], self.short[base])
+        scales = self.distances / sides[0, 1]
+        allowed = (np.abs(scales - 1) < 0.2) if self.rigid else (scales > 0)
+        first, second = np.nonzero(allowed)
+        if self.dimensions == 2:
+            return np.column_stack([first, second])
+        scale = scales[first, second, None].astype(np.float32)
+        distances = self.distances.astype(np.float32)
+        unlike = (
+            np.abs(distances[first] / scale - sides[0, 2]) + np.abs(distances[second] / scale - sides[1, 2])
+        ).ravel()
+        tried = min(len(unlike), max(_TRIED, len(self.long) ** 2 // 2))
+        if not tried:
+            return np.empty((0, 3), np.intp)
+        segment, third = np.divmod(np.argpartition(unlike, tried - 1)[:tried], len(self.long))
+        return np.column_stack([first[segment], second[segment], third])
+
+    def _starts(self, base: list[int]) -> list[tuple[Array, float]]:
+        """The shorter list as the most promising partners of the base would map it, each with the scale."""
+        partners = self.long[self._partners_of(base)]
+        corners, centers = self.short[base] - self.short[base].mean(axis=0), partners.mean(axis=1, keepdims=True)
+        matrices = best_matrix((partners - centers).transpose(0, 2, 1) @ corners, corners.T @ corners, "similarity")
+        scales = np.maximum(np.linalg.norm(matrices[:, :, 0], axis=1), 1e-300)
+        points = self.short - self.short[base].mean(axis=0)
+        chosen = np.arange(len(matrices))
+        for probes, keep in ((points[:: max(1, len(points) // 12)], 200), (points, _REFINED)):
+            mapped = probes @ matrices[chosen].transpose(0, 2, 1) + centers[chosen]
+            gaps = np.minimum(scales[chosen] * self.gaps[0], self.gaps[1])[:, None]
+            costs = np.minimum(self.tree.query(mapped)[0] / gaps, 0.7).sum(axis=1)
+            order = np.argsort(costs, kind="stable")[:keep]
+            chosen, mapped = chosen[order], mapped[order]
+        return list(zip(mapped, scales[chosen], strict=True))
+
+    def _refine(self, mapped: Array, scale: float) -> _Match | None:
+        """Assign partners and fit again by turns, keeping as many pairs as makes chance least likely."""
+        gap = min(scale * self.gaps[0], self.gaps[1])
+        count = len(self.short)
+        for turn in range(5):
+            model = "affine" if turn > 1 and count >= 10 and not self.rigid else "similarity"
+            distances = cdist(mapped, self.long) / gap
+            rows, columns = optimize.linear_sum_assignment(np.minimum(distances, 1) ** 2)
+            order = np.argsort(distances[rows, columns], kind="stable")
+            reach = np.maximum(distances[rows, columns][order], 1e-6)
+            sizes = np.arange(self.least, count + 1)
+            freedom = sizes * self.dimensions - parameter_count(model, self.dimensions)
+            chances = freedom * np.log(reach[sizes - 1]) + np.log(special.comb(count, sizes))
+            size = max(sizes[chances.argmin()], np.sum(reach < min(0.5, 3 * np.median(reach))))
+            rows, columns = rows[order[:size]], columns[order[:size]]
+            x, y = self.short - self.short[rows].mean(axis=0), self.long[columns] - self.long[columns].mean(axis=0)
+            mapped = x @ best_matrix(y.T @ x[rows], x[rows].T @ x[rows], model).T + self.long[columns].mean(axis=0)
+        if reach[size - 1] >= 1:
+            return None
+        scatter = np.sqrt(np.mean(reach[:size] ** 2)) * gap / scale
+        log_chance = chances.min() + self.dimensions * np.log(len(self.long) * count) / 2 + np.log(len(sizes))
+        return _Match(dict(zip(rows.tolist(), columns.tolist(), strict=True)), float(scatter), float(log_chance))

@@ -1,0 +1,17 @@
+"""The values that the landmark options take, and the limits on input. Needs only the standard library."""
+
+MODELS = ("auto", "rigid", "similarity", "affine", "thin-plate")
+NOISES = ("auto", "round", "anisotropic")
+KINDS = ("observed", "position")
+METHODS = ("analytic", "leave-one-out", "published")
+PAIRINGS = ("auto", "label", "order", "geometry")
+SPACES = ("fixed", "moving")
+UNITS = ("mm", "um", "nm", "px")
+
+KIND_NAMES = {"observed": "where the target will be observed", "position": "the target's true position"}
+MILLIMETRES = {"mm": 1.0, "um": 1e-3, "nm": 1e-6}
+
+MAX_POINTS = 100_000
+MAX_SPLINE_PAIRS = 2_000
+MAX_GEOMETRY_POINTS = 200
+MAX_COORDINATE = 1e12

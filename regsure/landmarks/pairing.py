@@ -1,0 +1,83 @@
+"""Which moving point goes with which fixed point."""
+
+import unicodedata
+from collections import Counter
+
+import numpy as np
+
+from regsure.errors import InputError, require_choice
+from regsure.landmarks.matching import match_by_geometry
+from regsure.landmarks.options import PAIRINGS
+from regsure.landmarks.points import Pairs, PointList, listed, with_dimensions
+
+
+def label_key(label: str) -> str:
+    """A label without what a person would not notice: letter case, spacing, and how a whole number is written."""
+    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    whole = key.removesuffix(".0")
+    return (whole.lstrip("0") or "0") if whole.isdecimal() else key
+
+
+def _is_row_count(keys: list[str]) -> bool:
+    return any(keys == [str(start + row) for row in range(len(keys))] for start in (0, 1))
+
+
+def _choose(fixed: list[str], moving: list[str]) -> str:
+    """Labels decide where they say more than the order does."""
+    shared = set(fixed) & set(moving) - {""}
+    if not shared or (_is_row_count(fixed) and _is_row_count(moving)):
+        return "order"
+    in_step = len(fixed) == len(moving) and all(
+        first == second or not (first and second and {first, second} & shared)
+        for first, second in zip(fixed, moving, strict=True)
+    )
+    distinct = all(len(set(keys)) == len(keys) and "" not in keys for keys in (fixed, moving))
+    if in_step and (not distinct or 2 * len(shared) < len(fixed)):
+        return "order"
+    return "label"
+
+
+def _by_label(fixed: PointList, moving: PointList, keys: list[list[str]]) -> list[tuple[int, int]]:
+    shared = set(keys[0]) & set(keys[1]) - {""}
+    if not shared:
+        raise InputError("The two lists have no label in common. Give partners the same label, or pair by order.")
+    for side, points, names in zip(("fixed", "moving"), (fixed, moving), keys, strict=True):
+        if repeated := [key for key, times in Counter(names).items() if times > 1 and key in shared]:
+            shown = listed([points.name(names.index(key)) for key in repeated[:9]])
+            raise InputError(f"The {side} list has a label more than once: {shown}. Rename one, or pair by order.")
+    partners = {key: row for row, key in enumerate(keys[1])}
+    return [(row, partners[key]) for row, key in enumerate(keys[0]) if key in shared]
+
+
+def pair_points(fixed: PointList, moving: PointList, pairing: str = "auto", *, rigid: bool = False) -> Pairs:
+    """Pair two lists by "label", "order" or "geometry"; "auto" takes labels where they match, and else the order."""
+    require_choice("pairing", pairing, PAIRINGS)
+    dimensions = min(fixed.positions.shape[1], moving.positions.shape[1])
+    first = with_dimensions(fixed.positions, dimensions, "fixed landmarks")
+    second = with_dimensions(moving.positions, dimensions, "moving landmarks")
+    keys = [[label_key(label) for label in points.labels] for points in (fixed, moving)]
+    if pairing == "auto":
+        pairing = _choose(*keys)
+    if pairing == "label":
+        rows = _by_label(fixed, moving, keys)
+    elif pairing == "geometry":
+        placed = [np.flatnonzero(~np.isnan(points[:, 0])) for points in (first, second)]
+        found = match_by_geometry(first[placed[0]], second[placed[1]], rigid=rigid)
+        rows = [(int(placed[0][one]), int(placed[1][other])) for one, other in found]
+    elif len(first) == len(second):
+        rows = [(row, row) for row in range(len(first))]
+    else:
+        fewer = "fixed" if len(first) < len(second) else "moving"
+        raise InputError(
+            f"There are {len(first)} fixed and {len(second)} moving landmarks, and no labels to pair them by. Add "
+            f"{abs(len(first) - len(second))} to the {fewer} list, give partners the same label, or pair by geometry."
+        )
+    taken = np.array(rows, dtype=int).reshape(-1, 2).T
+    unpaired = [
+        f"{side} {points.name(row)}"
+        for side, points, used in zip(("fixed", "moving"), (fixed, moving), taken, strict=True)
+        if len(used) < len(points.positions)
+        for row in np.setdiff1d(np.flatnonzero(~np.isnan(points.positions[:, 0])), used)
+    ]
+    labels = tuple(fixed.name(row) for row, _ in rows)
+    return Pairs(first[taken[0]], second[taken[1]], labels, tuple(rows), pairing, tuple(unpaired))

@@ -1,0 +1,79 @@
+"""A list of points, and two lists paired up."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from regsure.errors import InputError
+from regsure.landmarks.linear import Array
+from regsure.landmarks.options import MAX_COORDINATE, MAX_POINTS, MILLIMETRES
+
+
+@dataclass(frozen=True)
+class PointList:
+    """Points in LPS. One that is unplaced or skipped is a row of NaN, which keeps the others in their places."""
+
+    positions: Array
+    labels: tuple[str, ...] = ()  # Empty, or one for each point.
+    unit: str | None = None  # The unit that the source states, if it does. "px" is a pixel index.
+
+    def name(self, index: int) -> str:
+        return (self.labels[index] if self.labels else "") or str(index + 1)
+
+    def in_unit(self, unit: str) -> "PointList":
+        """Converted, where both units are lengths. Slicer takes a pixel of unknown size for a millimetre."""
+        if self.unit not in MILLIMETRES:
+            return self
+        factor = MILLIMETRES[self.unit] / MILLIMETRES.get(unit, 1.0)
+        return replace(self, positions=self.positions * factor, unit=unit)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    fixed: Array
+    moving: Array
+    labels: tuple[str, ...]
+    rows: tuple[tuple[int, int], ...]  # Where each pair stands in the fixed and the moving list.
+    pairing: str  # "label", "order" or "geometry"
+    unpaired: tuple[str, ...] = ()  # Each as "fixed NAME" or "moving NAME".
+
+
+def as_points(values: ArrayLike, what: str, dimensions: int | None = None) -> Array:
+    """A checked (n, 2) or (n, 3) copy. With `dimensions`, a single point or none will do too."""
+    try:
+        points = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"The {what} must be rows of 2 or 3 numbers: {error}") from error
+    if points.size == 0 and points.ndim < 2:
+        points = points.reshape(0, dimensions or 3)
+    if dimensions and points.ndim == 1:
+        points = points[None]
+    if points.ndim != 2 or points.shape[1] not in ((dimensions,) if dimensions else (2, 3)):
+        wanted = f"(n, {dimensions})" if dimensions else "(n, 2) or (n, 3)"
+        raise InputError(f"The {what} must have the shape {wanted}, one row for each point, not {points.shape}.")
+    if len(points) > MAX_POINTS and not dimensions:
+        raise InputError(f"There are {len(points)} {what}, and the limit is {MAX_POINTS}. Thin them out.")
+    if np.any(np.abs(points) > MAX_COORDINATE):
+        raise InputError(f"The {what} have a coordinate beyond {MAX_COORDINATE:g}. Correct or remove that point.")
+    points[np.isnan(points).any(axis=1)] = np.nan
+    return points
+
+
+def with_dimensions(points: Array, dimensions: int, what: str, level: float = 0.0) -> Array:
+    """2D points put in the axial slice at `level`, or 3D points of one axial slice without their third coordinate."""
+    if points.shape[1] < dimensions:
+        return np.column_stack([points, points[:, 0] * 0 + level])
+    if points.shape[1] > dimensions and len(set(points[~np.isnan(points[:, 2]), 2])) > 1:
+        raise InputError(f"The {what} are 3D and lie in several slices, but the rest is 2D. Give all in 2D or in 3D.")
+    return points[:, :dimensions]
+
+
+def listed(names: list[str] | tuple[str, ...], most: int = 8) -> str:
+    """Names for a sentence."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def from_ras(points: Array) -> Array:
+    """RAS to LPS, which is also LPS to RAS."""
+    return points * (-1, -1, 1)[: points.shape[-1]]

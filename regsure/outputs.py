@@ -90,23 +90,32 @@ def staged_folder(path: AnyPath, *, inputs: Iterable[AnyPath] = ()) -> Iterator[
     if os.path.isfile(target):  # noqa: PTH113 (Path.is_file raises on a folder that may not be searched)
         raise InputError(f"The output {target} is a file. Name a folder.")
     with _staging(target, target) as staging:
-        new = staging / "new"
+        new, old = staging / "new", staging / "old"
         new.mkdir()
+        old.mkdir()
         yield new
+        old.stat()  # Gone if `remove_leftovers` took this staging folder, and with it some of the files.
         names = sorted(file.relative_to(new).as_posix() for file in new.rglob("*") if file.is_file())
         (new / LISTING).write_text(json.dumps(names), encoding="utf-8")
         if target.exists():
-            _merge(names, new, target, staging / "old", _input_test(inputs))
+            _merge(names, new, target, old, _input_test(inputs))
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
             new.rename(target)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Remove the staging folders that killed processes left in `folder`."""
+    for staging in list(folder.glob(f"{STAGING_PREFIX}*")):
+        with suppress(OSError):
+            shutil.rmtree(staging.rename(f"{staging}-removed"))
 
 
 def listed_files(folder: Path) -> list[str]:
     """The files that RegSure wrote into a folder, relative to it."""
     try:
         names = json.loads((folder / LISTING).read_text(encoding="utf-8"))
-        return [name for name in names if (folder / name).resolve().is_relative_to(folder.resolve())]
+        return [name for name in names if not Path(name).anchor and ".." not in Path(name).parts]
     except (OSError, ValueError, TypeError):
         return []
 

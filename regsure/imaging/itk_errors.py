@@ -1,18 +1,29 @@
-"""ITK's exceptions, reworded for the person who chose the file."""
+"""ITK's file readers and writers, made safe for threads and reworded for the person who chose the file."""
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from regsure.errors import InputError
+
+# HDF5 and the NRRD library keep global state.
+_one_at_a_time = threading.RLock()
 
 
 @contextmanager
 def itk_errors(problem: str, remedy: str) -> Iterator[None]:
     """Turn a SimpleITK exception into an InputError that keeps its cause and drops its C++ location."""
     try:
-        yield
+        with _one_at_a_time:
+            yield
     except RuntimeError as error:
-        last_line = str(error).strip().splitlines()[-1]
-        cause = re.sub(r"^.*(ERROR: ?(\w+ ?\(0x\w+\): ?)?|\[\w+\] \w+: )", "", last_line).strip(" .")
-        raise InputError(f"{problem} ({cause[:200]}). {remedy}") from error
+        last_line = str(error).strip().rpartition("\n")[2]
+        cause = re.sub(r"^.*(ERROR: ?(\w+ ?\(\w+\): ?)?|\[\w+\] \w+: )", "", last_line).strip(" .")[:200]
+        # After "Reason:" comes the C library's last error, which is seldom about this file.
+        detail = f" ({cause})" if cause.isprintable() and cause and not cause.startswith("Reason:") else ""
+        raise InputError(f"{problem}{detail}. {remedy}") from error
+    except TypeError as error:
+        if "std::string" not in str(error) and "PathType" not in str(error):
+            raise
+        raise InputError(f"{problem}: its path is not valid Unicode. Rename it.") from error

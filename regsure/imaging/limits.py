@@ -20,3 +20,10 @@ def require_size(what: object, size: Sequence[int], channels: int = 1) -> None:
             f"{what} claims {shape} voxels, past the limit of {MAX_VALUES:,} values and {MAX_SIDE:,} along a side. "
             "If the file is not damaged, crop or downsample it."
         )
+
+
+def cut_short(path: object) -> InputError:
+    """The error for a file that holds less than its header promises."""
+    return InputError(
+        f"{path} is truncated or damaged: it holds less than its header promises. Copy or export it again."
+    )

@@ -1,4 +1,7 @@
-"""ITK transform files, which Slicer loads as they are. Needs only what Slicer bundles."""
+"""Transform files: ITK's, which Slicer loads as they are, and those of other tools.
+
+Needs only what Slicer bundles.
+"""
 
 import os
 from pathlib import Path
@@ -7,10 +10,40 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
+from regsure.imaging.elastix_files import is_elastix_file, read_elastix
+from regsure.imaging.files import read_image
 from regsure.imaging.itk_errors import itk_errors
 from regsure.outputs import AnyPath, confirm_written, staged_file
 
 TransformSource = sitk.Transform | str | os.PathLike[str]
+
+_FIELD_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
+_REMEDY = "Give a complete ITK transform (.h5, .tfm, .txt, .mat), elastix parameter file or displacement field."
+
+
+def _read_field(path: Path) -> sitk.Transform:
+    field = read_image(path)
+    if field.GetNumberOfComponentsPerPixel() != field.GetDimension() or "float" not in field.GetPixelIDTypeAsString():
+        raise InputError(f"{path} is an image, not a displacement field. {_REMEDY}")
+    return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
+
+
+def _require_whole_text(path: Path) -> None:
+    """ITK leaves out the lines that a text file lacks, which would lose the centre of a rotation."""
+    text = path.read_bytes()
+    stages = text.count(b"\nTransform:") - text.count(b"\nTransform: Composite")
+    if min(text.count(b"\nParameters:"), text.count(b"\nFixedParameters:")) < stages:
+        raise InputError(f"{path} is truncated: it lacks some parameters. {_REMEDY}")
+
+
+def _read(path: Path) -> sitk.Transform:
+    if path.name.casefold().endswith(_FIELD_ENDINGS):
+        return _read_field(path)
+    if is_elastix_file(path):
+        return read_elastix(path)
+    if path.suffix in (".tfm", ".txt"):
+        _require_whole_text(path)
+    return sitk.ReadTransform(str(path)).Downcast()
 
 
 def read_transform(source: TransformSource) -> sitk.Transform:
@@ -22,9 +55,12 @@ def read_transform(source: TransformSource) -> sitk.Transform:
     path = Path(source)
     if not path.is_file():
         raise InputError(f"There is no transform file {path}. Check the path.")
-    with itk_errors(f"Cannot read {path} as a transform", "Save it as an ITK transform (.h5, .tfm or .mat)."):
-        transform = sitk.ReadTransform(str(path)).Downcast()
-    if not np.isfinite(transform.GetParameters()).all():
+    with itk_errors(f"Cannot read {path} as a transform", _REMEDY):
+        transform = _read(path)
+        centre = transform.TransformPoint([0.0] * transform.GetDimension())
+    is_field = transform.GetName() == "DisplacementFieldTransform"
+    values = sitk.GetArrayFromImage(transform.GetDisplacementField()) if is_field else transform.GetParameters()
+    if not (np.isfinite(values).all() and np.isfinite(centre).all()):
         raise InputError(f"The transform {path} holds values that are not finite. Compute it again.")
     return transform
 

@@ -20,6 +20,7 @@ class AcceptJob(Job):
     """
 
     name: ClassVar[str] = "accept"
+    result_of: ClassVar[str | None] = RegisterJob.name
 
     result: Path = argument("The folder that 'register' wrote. Its images must still be where they were.")
     candidate: str = argument("The candidate's number in the report's table, or its name.")

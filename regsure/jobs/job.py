@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -12,7 +12,7 @@ from regsure.errors import InputError, require_choice
 from regsure.jobs.settings import settings_of
 from regsure.outputs import AnyPath, staged_folder
 from regsure.progress import Progress, portion
-from regsure.report.record import Record, new_record, plain, write_record
+from regsure.report.record import Record, new_record, plain, read_record, write_record
 
 # The job "train-edges" is the class TrainEdgesJob in regsure/jobs/train_edges.py.
 JOB_NAMES = ("register", "rank", "accept", "sequence", "landmarks", "edge-map", "train-selector", "train-edges")
@@ -26,6 +26,7 @@ class Job(ABC):
     """
 
     name: ClassVar[str]
+    result_of: ClassVar[str | None] = None  # Another job whose result this one writes.
 
     def __post_init__(self) -> None:
         for setting in settings_of(type(self)).values():
@@ -55,6 +56,11 @@ class Job(ABC):
         for path in self.inputs():
             if not os.path.exists(path):  # noqa: PTH110 (Path's raises on an overlong or forbidden path)
                 raise InputError(f"There is no file or folder {path}. Check the path.")
+
+    def memory_bytes(self) -> int:
+        """About how much memory the job takes beyond its process, so that a batch starts no more than fit."""
+        stored = sum(path.stat().st_size for path in self.inputs() if path.is_file())
+        return min(8 * stored, 2**31)
 
     def request(self) -> dict[str, Any]:
         """The job as JSON values, which `job_from_request` turns back into it."""
@@ -87,12 +93,23 @@ def job_from_request(request: Mapping[str, Any], folder: Path = Path()) -> Job:
     return kind(**{name: setting.convert(values.get(name), folder) for name, setting in settings.items()})
 
 
-def run_job(job: Job, output: AnyPath, progress: Progress | None = None, **notes: Any) -> Record:
-    """Run a job into the folder `output`, which appears whole or not at all. `notes` join its report.json."""
+def require_own_folder(output: AnyPath, name: str) -> None:
+    """Refuse a folder that holds another kind of result. A job replaces only its own."""
+    try:
+        earlier = read_record(output)["job"]
+    except InputError:
+        return
+    if earlier != name:
+        raise InputError(f"{output} holds the result of '{earlier}', which would be lost. Choose another folder.")
+
+
+def run_job(job: Job, output: AnyPath, progress: Progress | None = None, notes: Callable[[], Record] = dict) -> Record:
+    """Run a job into the folder `output`, which appears whole or not at all. `notes()` join its report.json."""
     job.check()
+    require_own_folder(output, job.result_of or job.name)
     with staged_folder(output, inputs=job.inputs()) as folder:
         try:
-            record = job.run(folder, portion(progress)) | notes
+            record = job.run(folder, portion(progress)) | notes()
         except MemoryError as error:
             raise InputError("There is not enough memory for these inputs. Crop or downsample them.") from error
         write_record(folder, record)

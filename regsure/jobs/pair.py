@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import SimpleITK as sitk
 
 Images = tuple["sitk.Image", "sitk.Image"]
+_BYTES_PER_VALUE = 24  # The inputs, their pyramids and the resampled image.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,11 @@ class PairJob(Job):
     moving: Path = argument("The image to align with it.")
     fixed_series: str | None = option(None, "Which series of a fixed DICOM folder: number, modality or description.")
     moving_series: str | None = option(None, "Which series of a moving DICOM folder.")
+
+    def memory_bytes(self) -> int:
+        from regsure.imaging.files import count_values
+
+        return _BYTES_PER_VALUE * (count_values(self.fixed) + count_values(self.moving))
 
     def read(self, progress: Progress | None = None) -> Images:
         from regsure.imaging.files import read_image

@@ -102,7 +102,7 @@ class Setting:
         for choice in self.choices:
             if choice.casefold() == text.casefold():
                 return choice
-        if self.or_file and (os.path.isabs(text) or os.path.isfile(folder / text)):  # noqa: PTH (Path's raises on an overlong name)
+        if self.or_file and (Path(text).is_absolute() or os.path.isfile(folder / text)):  # noqa: PTH113 (Path's raises on an overlong name)
             return str((folder / text).absolute())
         if self.choices:
             allowed = ", ".join(self.choices) + ", or a file" * self.or_file

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import threading
 from functools import cache
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -12,13 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regsure.report.record import Record
+from regsure.report.record import PAGE, THUMBNAIL, Record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PAGE = "report.html"
-THUMBNAIL = "thumbnail.jpg"
+_drawing = threading.Lock()  # matplotlib's settings and fonts are shared by all threads.
 
 
 def _data_uri(content: io.BytesIO, kind: str) -> str:
@@ -30,7 +30,7 @@ def figure_uri(figure: "Figure") -> str:
     import matplotlib
 
     content = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "regsure"}):
+    with _drawing, matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "regsure"}):
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
     return _data_uri(content, "svg+xml")
 

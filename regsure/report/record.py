@@ -14,6 +14,8 @@ from regsure.outputs import RECORD, AnyPath
 from regsure.versions import package_versions
 
 SCHEMA_VERSION = 1
+PAGE = "report.html"
+THUMBNAIL = "thumbnail.jpg"
 Record = dict[str, Any]
 
 

@@ -1,0 +1,132 @@
+"""Running a manifest: each row into its own folder, resuming where an earlier run stopped."""
+
+import time
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from regsure.errors import InputError
+from regsure.jobs.fingerprints import content_fingerprint, stamp_fingerprint
+from regsure.jobs.job import require_own_folder, run_job
+from regsure.jobs.manifest import Entry, read_manifest
+from regsure.jobs.parallel import WorkerDied, open_pool, run_each
+from regsure.jobs.pools import Pool
+from regsure.outputs import RECORD, AnyPath, listed_files, remove_leftovers, staged_folder
+from regsure.progress import Progress, portion
+from regsure.report.batch_summary import RowResult, write_summary
+from regsure.report.record import Record, read_record
+
+
+def _finished(folder: Path) -> Record | None:
+    """The report of a complete result that a batch wrote."""
+    files = listed_files(folder)
+    if RECORD not in files or not all((folder / name).is_file() for name in files):
+        return None
+    try:
+        record = read_record(folder)
+    except InputError:
+        return None
+    return record if "batch" in record else None
+
+
+def _result(entry: Entry, output: Path, record: Record, *, resumed: bool) -> RowResult:
+    files = listed_files(output / entry.folder)
+    return RowResult.of(entry.name, entry.folder, record, files, resumed=resumed)
+
+
+def _resumed(entry: Entry, output: Path) -> RowResult | None:
+    record = _finished(output / entry.folder)
+    try:
+        unchanged = record is not None and record["batch"]["stamp"] == stamp_fingerprint(entry.job)
+    except OSError:
+        return None
+    return _result(entry, output, record, resumed=True) if record and unchanged else None
+
+
+def run_row(task: tuple[Entry, Path]) -> RowResult:
+    """Runs in a worker. Content is compared here, where reading it holds up no other row."""
+    entry, output = task
+    start = time.perf_counter()
+    entry.job.check()
+    fingerprints = {"stamp": stamp_fingerprint(entry.job), "content": content_fingerprint(entry.job)}
+    earlier = _finished(output / entry.folder)
+    if earlier and earlier["batch"]["content"] == fingerprints["content"]:
+        return _result(entry, output, earlier, resumed=True)
+
+    def notes() -> Record:
+        return {"batch": fingerprints | {"name": entry.name, "seconds": time.perf_counter() - start}}
+
+    return _result(entry, output, run_job(entry.job, output / entry.folder, notes=notes), resumed=False)
+
+
+def _memory(task: tuple[Entry, Path]) -> int:
+    try:
+        return task[0].job.memory_bytes()
+    except OSError:  # The row will say what is wrong.
+        return 0
+
+
+def _failure(row: RowResult, error: BaseException, output: Path) -> RowResult:
+    message = str(error) if isinstance(error, InputError | WorkerDied) else f"{type(error).__name__}: {error}"
+    if (output / row.folder / RECORD).exists():
+        message += " Its folder still holds an earlier result, which is out of date."
+    return replace(row, status="error", message=message)
+
+
+def _require_inputs_kept(entries: list[Entry], output: Path) -> None:
+    """Refuse a row that reads what another row would replace while it runs."""
+    folders = {entry.folder for entry in entries}
+    for path in {path for entry in entries for path in entry.job.inputs() if not folders.isdisjoint(path.parts)}:
+        if path.resolve().is_relative_to(output):
+            folder, *inside = path.resolve().relative_to(output).parts or ("",)
+            if folder in folders and "/".join(inside) in listed_files(output / folder):
+                raise InputError(f"The input {path} is a result that this batch would replace. Choose another output.")
+
+
+def _run(pool: Pool, entries: list[Entry], rows: list[RowResult], output: Path, report: Progress) -> None:
+    """Fill in the pending rows."""
+    pending = [index for index, row in enumerate(rows) if row.status == "pending"]
+    tasks = [(entries[index], output) for index in pending]
+    counts = Counter(done=len(rows) - len(pending))
+
+    def show() -> None:
+        errors = f", {counts['errors']:,} with errors" if counts["errors"] else ""
+        report(counts["done"] / len(rows), f"{counts['done']:,} of {len(rows):,} rows{errors}")
+
+    for position, outcome in run_each(pool, run_row, tasks, memory=_memory, idle=show):
+        index = pending[position]
+        rows[index] = _failure(rows[index], outcome, output) if isinstance(outcome, BaseException) else outcome
+        counts.update(done=1, errors=int(rows[index].status == "error"))
+        show()
+
+
+def run_batch(
+    manifest: AnyPath,
+    output: AnyPath,
+    *,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> list[RowResult]:
+    """Run every row, write summary.csv and index.html, and return the rows in the manifest's order."""
+    report = portion(progress)
+    report(0.0, "Checking the manifest")
+    entries, output = read_manifest(manifest), Path(output).resolve()
+    require_own_folder(output, "batch")
+    _require_inputs_kept(entries, output)
+    rows = [_resumed(entry, output) or RowResult(entry.name, entry.folder, entry.job.name) for entry in entries]
+    pending = [row for row in rows if row.status == "pending"]
+
+    def summarise() -> None:
+        for folder in output, *(output / row.folder for row in pending):
+            remove_leftovers(folder)
+        with staged_folder(output, inputs=[manifest]) as scratch:
+            write_summary(scratch, Path(manifest).name, rows)
+
+    with ExitStack() as at_the_end, open_pool(scheduler, workers, len(pending)) as pool:
+        summarise()  # An earlier summary must not outlive the results that it describes.
+        if pending:
+            at_the_end.callback(summarise)  # Also after Ctrl-C, once the workers are gone.
+            _run(pool, entries, rows, output, report)
+    return rows

@@ -1,0 +1,56 @@
+"""Whether a job's inputs and options are still those of a finished result."""
+
+import glob
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from regsure.jobs.job import Job
+from regsure.jobs.settings import settings_of
+from regsure.report.record import plain
+
+# Headers whose voxels are in another file of the same stem.
+_DETACHED = (".mhd", ".nhdr", ".hdr", ".img")
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(file for file in path.rglob("*") if file.is_file() and not file.name.startswith("."))
+    return sorted(path.parent.glob(f"{glob.escape(path.stem)}.*")) if path.suffix.casefold() in _DETACHED else [path]
+
+
+def _fingerprint(job: Job, describe: Callable[[Path], object]) -> str:
+    inputs = {str(path) for path in job.inputs()}
+
+    def described(value: Any) -> Any:
+        if isinstance(value, list):
+            return [described(item) for item in value]
+        return [describe(file) for file in _files(Path(value))] if value in inputs else value
+
+    # Defaults are left out, so that an option added by a later release does not undo finished work.
+    settings = settings_of(type(job))
+    chosen = {name: value for name, value in job.public_settings().items() if value != plain(settings[name].default)}
+    text = json.dumps([job.name, {name: described(value) for name, value in chosen.items()}], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def stamp_fingerprint(job: Job) -> str:
+    """From the files' sizes and times: quick, but it also changes when a file is only copied or touched."""
+
+    def stamp(file: Path) -> object:
+        status = file.stat()
+        return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    return _fingerprint(job, stamp)
+
+
+def content_fingerprint(job: Job) -> str:
+    """From the files' names and content, wherever they now are."""
+
+    def digest(file: Path) -> object:
+        with file.open("rb") as stream:
+            return file.name, hashlib.file_digest(stream, "sha256").hexdigest()
+
+    return _fingerprint(job, digest)

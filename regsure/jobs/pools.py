@@ -1,0 +1,147 @@
+"""Where tasks run: local processes, or the workers of a Dask scheduler."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import psutil
+
+from regsure.errors import InputError
+from regsure.threads import limit_threads, thread_count
+
+PROCESS_BYTES = 500 * 2**20  # A worker with its packages and kernels loaded.
+_MOST_SUBMITTED = 4096  # Keeps a large cluster busy, and spares its scheduler a whole cohort at once.
+
+
+class Pool(Protocol):
+    lost_worker: type[BaseException]
+
+    def has_room(self, running: int, memory: Callable[[], int]) -> bool:
+        """Whether one more task may start, if it and those running need `memory()` bytes."""
+
+    def submit(self, function: Callable[[Any], Any], item: Any) -> Future[Any]: ...
+
+    def close(self, *, abandon: bool) -> None: ...
+
+
+@cache
+def _use_threads(count: int) -> None:
+    """Keep every library of this process to its share of the cores."""
+    for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS":
+        os.environ[name] = str(count)
+    import SimpleITK as sitk
+    from threadpoolctl import threadpool_limits
+
+    limit_threads(count)
+    threadpool_limits(count)
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(count)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _start_worker(threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends its workers.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _use_threads(threads)
+
+
+def available_memory() -> int:
+    """Free bytes, within the limit that a container or a SLURM job sets."""
+    available = int(psutil.virtual_memory().available)
+    with suppress(OSError):
+        group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        for folder in group, *group.parents:
+            with suppress(OSError, ValueError):
+                available = min(available, int((folder / "memory.max").read_text()))
+    return available
+
+
+class _Worker:
+    """A process with an executor of its own. In a shared one, a death would fail the other workers' tasks too."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (threads,))
+        self.task: Future[Any] | None = None
+
+    def kill(self) -> None:
+        # Executors have no public way to do this before Python 3.14.
+        for process in list((self.executor._processes or {}).values()):
+            process.kill()
+
+
+class LocalPool:
+    lost_worker: type[BaseException] = BrokenExecutor
+
+    def __init__(self, workers: int | None, tasks: int | None = None) -> None:
+        self._memory = int(0.85 * available_memory())
+        count = workers or min(thread_count(), self._memory // (2 * PROCESS_BYTES))
+        count = max(1, min(count, tasks or count))
+        self._workers = [_Worker(max(1, thread_count() // count)) for _ in range(count)]
+
+    def has_room(self, running: int, memory: Callable[[], int]) -> bool:
+        count = len(self._workers)
+        return running < count and memory() + count * PROCESS_BYTES <= self._memory
+
+    def submit(self, function: Callable[[Any], Any], item: Any) -> Future[Any]:
+        worker = next(worker for worker in self._workers if not worker.task or worker.task.done())
+        try:
+            worker.task = worker.executor.submit(function, item)
+        except BrokenExecutor:
+            self._workers[self._workers.index(worker)] = _Worker(worker.threads)
+            return self.submit(function, item)
+        return worker.task
+
+    def close(self, *, abandon: bool) -> None:
+        for worker in self._workers if abandon else ():
+            worker.kill()
+        closing = [threading.Thread(target=worker.executor.shutdown) for worker in self._workers]
+        for thread in closing:
+            thread.start()
+        for thread in closing:
+            thread.join()
+
+
+def _on_cluster(function: Callable[[Any], Any], item: Any) -> Any:
+    # Dask gives a task one core, unless the person who started the worker says otherwise.
+    _use_threads(int(os.environ.get("REGSURE_THREADS") or 1))
+    return function(item)
+
+
+class ClusterPool:
+    """Only connects to the scheduler: this process listens on no port."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ModuleNotFoundError as error:
+            raise InputError("A scheduler needs Dask. Install RegSure with its extra 'cluster'.") from error
+        try:
+            self._client = distributed.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"No Dask scheduler answers at {address}. Give the address that it printed.") from error
+        self._executor = self._client.get_executor(pure=False)
+        self.lost_worker: type[BaseException] = distributed.KilledWorker
+
+    def has_room(self, running: int, memory: Callable[[], int]) -> bool:
+        return running < _MOST_SUBMITTED
+
+    def submit(self, function: Callable[[Any], Any], item: Any) -> Future[Any]:
+        if self._client.status != "running":
+            raise InputError("The connection to the scheduler was lost. Start it again, and rerun the command.")
+        future: Future[Any] = self._executor.submit(_on_cluster, function, item)
+        return future
+
+    def close(self, *, abandon: bool) -> None:
+        self._client.close()

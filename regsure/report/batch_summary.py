@@ -1,0 +1,81 @@
+"""summary.csv and index.html of a batch, worst first."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from regsure.outputs import RECORD
+from regsure.report.page import render
+from regsure.report.record import PAGE, THUMBNAIL, Record
+from regsure.tables import write_table
+
+# Worst first. "error" could not run, "pending" has not run yet, and "done" has no verdict.
+STATUSES = ("error", "failed", "pending", "check", "done", "reliable")
+_COLUMNS = ("name", "job", "verdict", "error_mm", "strategy", "seconds", "report", "message")
+
+
+@dataclass(frozen=True)
+class RowResult:
+    name: str
+    folder: str
+    job: str
+    status: str = "pending"
+    error_mm: float | None = None
+    strategy: str = ""
+    seconds: float | None = None
+    message: str = ""
+    report: str = ""  # Relative to the batch's folder, like the thumbnail.
+    thumbnail: str = ""
+    resumed: bool = False
+
+    @classmethod
+    def of(cls, name: str, folder: str, record: Record, files: Collection[str], *, resumed: bool) -> Self:
+        return cls(
+            name,
+            folder,
+            record["job"],
+            status=record.get("verdict") or "done",
+            error_mm=record.get("error_mm"),
+            strategy=record.get("strategy") or "",
+            seconds=record["batch"]["seconds"],
+            message=" ".join(record.get("reasons") or ()),
+            report=f"{folder}/{PAGE if PAGE in files else RECORD}",
+            thumbnail=f"{folder}/{THUMBNAIL}" if THUMBNAIL in files else "",
+            resumed=resumed,
+        )
+
+
+def tally(rows: Sequence[RowResult]) -> dict[str, int]:
+    counts = Counter(row.status for row in rows)
+    return {status: counts[status] for status in STATUSES if counts[status]}
+
+
+def _badness(row: RowResult) -> tuple[int, float]:
+    return STATUSES.index(row.status), -(math.inf if row.error_mm is None else row.error_mm)
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")
+
+
+def write_summary(folder: Path, title: str, rows: Sequence[RowResult]) -> None:
+    rows = sorted(rows, key=_badness)
+    cells = (
+        (
+            row.name,
+            row.job,
+            row.status,
+            _rounded(row.error_mm),
+            row.strategy,
+            _rounded(row.seconds),
+            row.report,
+            row.message,
+        )
+        for row in rows
+    )
+    write_table(folder / "summary.csv", _COLUMNS, cells)
+    page = render("batch.html", title=title, rows=rows, counts=tally(rows))
+    (folder / "index.html").write_text(page, encoding="utf-8", errors="replace")

@@ -90,6 +90,8 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
         groups=estimate.groups,
         verdict=verdict,
         reasons=reasons + view.notes + movie.notes,
+        channel=view.channel,
+        unit=movie.unit,
         index_to_world=movie.index_to_world,
     )
 

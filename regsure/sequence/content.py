@@ -35,9 +35,8 @@ def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress
     notes = []
     if channel is None and channels > 1:
         channel = _most_telling_channel(movie, inside, progress)
-        notes.append(
-            f"Motion was estimated on {'the mean of the channels' if channel is None else f'channel {channel}'}."
-        )
+        chosen = "the mean of the channels" if channel is None else f"channel {channel}"
+        notes.append(f"Motion was estimated on {chosen}.")
     view = View(movie, channel, inside)
     if inside is None and (picture := _changing_picture(view)) is not None:
         view = View(movie, channel, picture)

@@ -45,10 +45,8 @@ def link_frames(spectra: Spectra, width: int, progress: Progress) -> Links:
         bridge(near_pairs(np.flatnonzero(textured & (sharp > 0.5)), width))
     support = _best(count, pairs, matches.scores * matches.certain)
     dim = np.count_nonzero(support) < 0.5 * np.count_nonzero(textured)
-    if dim:  # Single frames hardly correlate, and only the averages can judge them.
-        trusted = textured & (sharp > 0.5)
-    else:
-        trusted = (support > 0) & (relative(support) * sharp >= _LEAST_SUPPORT)
+    # Where single frames hardly correlate, only the averages can judge them.
+    trusted = textured & (sharp > 0.5) if dim else (support > 0) & (relative(support) * sharp >= _LEAST_SUPPORT)
     if not trusted.any():
         trusted[np.argmax(spectra.detail * (support + 1e-9))] = True
     if not trusted.all():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.engine.bspline import BSpline
+from regsure.engine.bspline import BSpline, along_axes, node_weights
 from regsure.engine.bspline_transform import spline_to_transform
 
 _LAYERS_FOR_A_SLICE = 4  # The fewest that a cubic B-spline needs along an axis.
@@ -63,6 +63,26 @@ class Motion:
         """How far the linear part moves the anchor's centre: (frames, 3)."""
         centre = np.append((self.size - 1) / 2 * self.spacing, 1)
         return (self.matrices @ centre - centre)[:, :3]
+
+    @property
+    def degrees(self) -> np.ndarray:
+        """The rotation closest to each linear part, as (frames, 3) rotation vectors."""
+        from scipy.spatial.transform import Rotation  # Slow to load, and only reports need it.
+
+        left, _, right = np.linalg.svd(self.matrices[:, :3, :3])
+        return Rotation.from_matrix(left @ right).as_rotvec(degrees=True)
+
+    @property
+    def bend_sizes(self) -> np.ndarray:
+        """The RMS displacement by each frame's B-spline."""
+        if self.bends is None:
+            return np.zeros(len(self))
+        counts = self.bends.shape[3:0:-1]
+        weights = [node_weights(np.linspace(1.5, count - 2.5, 8), count) for count in counts]
+        return np.array([np.sqrt(3 * np.mean(along_axes(weights, np.moveaxis(b, -1, 0)) ** 2)) for b in self.bends])
+
+    def pose(self, index: int) -> Pose:
+        return self.spline(index) or self.matrices[index]
 
     def spline(self, index: int) -> BSpline | None:
         if self.bends is None or self.lattices is None:

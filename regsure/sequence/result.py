@@ -19,7 +19,7 @@ from regsure.sequence.options import MOST_FRAMES
 
 FORMAT_VERSION = 1
 _MOST_STORED_BYTES = 2**33
-_FACTS = ("model", "method", "anchor", "local_anchors", "poor_frames", "verdict", "reasons")
+_FACTS = ("model", "method", "anchor", "local_anchors", "poor_frames", "verdict", "reasons", "channel", "unit")
 _PER_FRAME = ("quality", "parents", "groups")
 
 
@@ -38,6 +38,8 @@ class Alignment:
     groups: np.ndarray  # Each frame's group, numbered in order of time.
     verdict: str = "reliable"  # Or "check", or "failed".
     reasons: list[str] = field(default_factory=list)
+    channel: int | None = 0  # The channel that motion was estimated on; None for the mean of all.
+    unit: str = "px"  # Of the spacing, and so of the transforms.
     index_to_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # The input's voxels in LPS.
 
     def __len__(self) -> int:

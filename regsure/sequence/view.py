@@ -9,14 +9,13 @@ from regsure.sequence.movie import Movie
 from regsure.sequence.warp import binned
 
 LEAST_LAYERS = 4  # No motion is sought along a thinner axis.
-_SAMPLE_VALUES = 2**24
 
 
 class View:
     """Shapes, spacings and shifts of a view are in (z, y, x) order. Without a `channel`, all are averaged."""
 
     def __init__(self, movie: Movie, channel: int | None = None, mask: np.ndarray | None = None) -> None:
-        self._movie, self._channel = movie, 0 if movie.shape[1] == 1 else channel
+        self._movie, self.channel = movie, 0 if movie.shape[1] == 1 else channel
         self._box = tuple(slice(0, side) for side in movie.frame_shape) if mask is None else _box_around(mask)
         self._hidden = None if mask is None or mask[self._box].all() else ~mask[self._box]
         self.start = np.array([side.start for side in self._box])
@@ -38,9 +37,9 @@ class View:
     def moving_axes(self) -> list[int]:
         return [axis for axis, side in enumerate(self.shape) if side >= LEAST_LAYERS]
 
-    def sample(self, count: int) -> np.ndarray:
+    def sample(self, count: int, most_values: int = 2**24) -> np.ndarray:
         """The indices of up to `count` frames, spread over the sequence; fewer if frames are large."""
-        count = min(count, len(self), max(4, _SAMPLE_VALUES // self.size))
+        count = min(count, len(self), max(4, most_values // self.size))
         return np.linspace(0, len(self) - 1, count).round().astype(int)
 
     def read(self, indices: np.ndarray, factors: Sequence[int] = (1, 1, 1)) -> np.ndarray:
@@ -65,9 +64,9 @@ class View:
 
     def _raw(self, indices: np.ndarray) -> np.ndarray:
         frames = self._movie.read(indices)[(..., *self._box)]
-        if self._channel is None:
+        if self.channel is None:
             return frames.mean(axis=1, dtype=np.result_type(frames.dtype, np.float32))
-        return frames[:, self._channel]
+        return frames[:, self.channel]
 
     def _fit_into_float32(self) -> None:
         """Wide types may hold values whose squares overflow, or whose differences vanish, in float32."""

@@ -15,29 +15,29 @@ from regsure.samples.heart import paint_heart
 from regsure.samples.ultrasound import HALF_ANGLE, sweep
 
 ORGANS = ("head", "heart")
-MODALITIES = ("CT", "T1", "T2", "PET", "US")
+MODALITIES = ("CT", "T1", "T2", "PET", "US", "FLAIR")
 
 # Hounsfield units (the chest with contrast agent), MR signal, uptake, and the three properties that form ultrasound.
-_COLUMNS = ("CT", "T1", "T2", "PET", "scatter", "impedance", "absorption")
+_COLUMNS = ("CT", "T1", "T2", "FLAIR", "PET", "scatter", "impedance", "absorption")
 _PROPERTIES = {
-    Tissue.AIR: (-1000, 0, 0, 0.0, 0.02, 1.0, 0.15),
-    Tissue.FAT: (-95, 900, 520, 0.4, 0.42, 1.42, 0.002),
-    Tissue.MUSCLE: (50, 400, 220, 0.8, 0.16, 1.66, 0.003),
-    Tissue.BONE: (950, 110, 70, 0.5, 0.50, 3.0, 0.3),
-    Tissue.CSF: (8, 130, 950, 0.2, 0.50, 1.50, 0.0),
-    Tissue.GREY_MATTER: (40, 460, 500, 7.0, 0.13, 1.60, 0.002),
-    Tissue.WHITE_MATTER: (28, 680, 340, 2.5, 0.10, 1.61, 0.002),
-    Tissue.VENTRICLE: (5, 110, 1000, 0.1, 0.005, 1.42, -0.003),
-    Tissue.NUCLEUS: (38, 550, 420, 7.5, 0.16, 1.62, 0.002),
-    Tissue.EYE: (12, 160, 930, 0.2, 0.005, 1.50, 0.0),
-    Tissue.LESION: (62, 320, 760, 11.0, 0.40, 1.66, 0.004),
-    Tissue.LUNG: (-820, 40, 50, 0.3, 0.40, 0.6, 0.12),
-    Tissue.LIVER: (95, 560, 190, 2.6, 0.20, 1.65, 0.003),
-    Tissue.MYOCARDIUM: (100, 480, 230, 7.0, 0.22, 1.68, 0.003),
-    Tissue.LEFT_VENTRICLE: (360, 170, 820, 1.5, 0.008, 1.60, -0.001),
-    Tissue.RIGHT_VENTRICLE: (230, 190, 760, 1.5, 0.008, 1.60, -0.001),
-    Tissue.ATRIUM: (310, 200, 780, 1.5, 0.008, 1.60, -0.001),
-    Tissue.VESSEL: (300, 180, 740, 1.5, 0.008, 1.60, -0.001),
+    Tissue.AIR: (-1000, 0, 0, 0, 0.0, 0.02, 1.0, 0.15),
+    Tissue.FAT: (-95, 900, 520, 620, 0.4, 0.42, 1.42, 0.002),
+    Tissue.MUSCLE: (50, 400, 220, 230, 0.8, 0.16, 1.66, 0.003),
+    Tissue.BONE: (950, 110, 70, 70, 0.5, 0.50, 3.0, 0.3),
+    Tissue.CSF: (8, 130, 950, 90, 0.2, 0.50, 1.50, 0.0),
+    Tissue.GREY_MATTER: (40, 460, 500, 540, 7.0, 0.13, 1.60, 0.002),
+    Tissue.WHITE_MATTER: (28, 680, 340, 420, 2.5, 0.10, 1.61, 0.002),
+    Tissue.VENTRICLE: (5, 110, 1000, 70, 0.1, 0.005, 1.42, -0.003),
+    Tissue.NUCLEUS: (38, 550, 420, 470, 7.5, 0.16, 1.62, 0.002),
+    Tissue.EYE: (12, 160, 930, 90, 0.2, 0.005, 1.50, 0.0),
+    Tissue.LESION: (62, 320, 760, 820, 11.0, 0.40, 1.66, 0.004),
+    Tissue.LUNG: (-820, 40, 50, 40, 0.3, 0.40, 0.6, 0.12),
+    Tissue.LIVER: (95, 560, 190, 240, 2.6, 0.20, 1.65, 0.003),
+    Tissue.MYOCARDIUM: (100, 480, 230, 280, 7.0, 0.22, 1.68, 0.003),
+    Tissue.LEFT_VENTRICLE: (360, 170, 820, 90, 1.5, 0.008, 1.60, -0.001),
+    Tissue.RIGHT_VENTRICLE: (230, 190, 760, 100, 1.5, 0.008, 1.60, -0.001),
+    Tissue.ATRIUM: (310, 200, 780, 100, 1.5, 0.008, 1.60, -0.001),
+    Tissue.VESSEL: (300, 180, 740, 90, 1.5, 0.008, 1.60, -0.001),
 }
 
 

@@ -1,0 +1,70 @@
+"""Bringing an image to the voxel size, axis order and intensity range at which a forest works."""
+
+from math import prod
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from regsure.errors import InputError
+from regsure.imaging.masks import sample_values
+from regsure.imaging.pyramid import filter_array
+from regsure.imaging.volume import Volume
+
+MAX_WORKING_VOXELS = 2**27
+_CT_WINDOW = (-250.0, 500.0)
+
+
+def upright(volume: Volume, dimension: int) -> Volume:
+    """The same voxels, stored with their axes as near to L, P and S as may be. In 2D the slices' axis comes last."""
+    directions = volume.to_world[:3, :3] / volume.spacing
+    order = list(linear_sum_assignment(-np.abs(directions))[1])
+    flipped = [directions[world, axis] < 0 for world, axis in enumerate(order)]
+    voxels, to_old = volume.voxels, np.eye(4)
+    for axis in np.array(order)[flipped]:
+        voxels = np.flip(voxels, 2 - axis)
+        to_old[axis, axis], to_old[axis, 3] = -1, volume.size[axis] - 1
+    if dimension == 2:
+        thick = volume.dimension == 3 and volume.spacing.max() > 1.2 * np.median(volume.spacing)
+        across = int(np.argmax(volume.spacing)) if thick else 2 if volume.dimension == 2 else order[2]
+        order.remove(across)
+        order.append(across)
+    voxels = np.ascontiguousarray(voxels.transpose([2 - axis for axis in order[::-1]]))
+    return Volume(voxels, (volume.to_world @ to_old)[:, [*order, 3]])
+
+
+def typical_spacing(volume: Volume, dimension: int) -> float:
+    """The side of a cube, or a square in the slice, as large as a voxel of an upright volume."""
+    return float(np.prod(volume.spacing[:dimension]) ** (1 / dimension))
+
+
+def at_spacing(volume: Volume, spacing_mm: float, dimension: int) -> Volume:
+    """An upright volume with voxels of about `spacing_mm`; in 2D the slices stay as they are."""
+    size = np.maximum(np.round(volume.size * volume.spacing / spacing_mm), 1)
+    size = np.where((np.abs(size / volume.size - 1) < 0.1) | (np.arange(3) >= dimension), volume.size, size)
+    if prod(size) > MAX_WORKING_VOXELS or size[:dimension].min() < 2:
+        raise InputError(
+            f"The forest works at {spacing_mm:.3g} mm, where this image would have "
+            f"{' x '.join(f'{side:.0f}' for side in size[:dimension])} voxels. Check the image's spacing, or crop it."
+        )
+    ratio = volume.size / size
+    if np.all(ratio == 1):
+        return volume
+    to_old = np.diag([*ratio, 1.0])
+    to_old[:3, 3] = (ratio - 1) / 2
+    sigmas = np.where(ratio == 1, 0, np.maximum(0.45 * np.sqrt(np.maximum(ratio**2 - 1, 0)), 0.55))
+    return Volume(filter_array(volume.voxels, sigmas, size), volume.to_world @ to_old)
+
+
+def holds_hounsfield_units(volume: Volume) -> bool:
+    values = sample_values(volume.voxels)
+    return len(values) > 0 and bool(np.mean(values < -700) > 0.005 and np.mean(np.abs(values) < 150) > 0.05)
+
+
+def unit_range(voxels: np.ndarray, hounsfield: bool) -> np.ndarray:
+    """Intensities from 0 to 1: a soft-tissue window for CT, else all but the extremes."""
+    values = sample_values(voxels)
+    low, high = _CT_WINDOW if hounsfield or not len(values) else np.percentile(values, (0.5, 99.5))
+    if high <= low:
+        low, high = low - 1e-6, max(values.max(), low + 1)
+    scaled: np.ndarray = (voxels - np.float32(low)) * np.float32(1 / (high - low))
+    return np.clip(scaled, 0, 1, out=scaled)

@@ -1,0 +1,157 @@
+"""Scoring many transforms of one pair at the same sample points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.engine.measures import MEASURES, Sampling, toned
+from regsure.errors import InputError
+from regsure.imaging.masks import sample_values
+from regsure.imaging.pyramid import Pyramid
+from regsure.imaging.volume import Volume, apply_matrix
+from regsure.selection.metrics import METRICS, Metric, level_scores, value_scores
+
+# The eleven metrics look at the whole image at once, and fail on ultrasound, whose brightness changes from place to
+# place. These measures of the engine look at patches. Each has the coarseness at which it best followed true error.
+LOCAL_METRICS = {"lncc": 1, "lc2": 2, "ngf": 1}
+
+_VOXELS_ACROSS = {2: 200, 3: 80}
+_POINTS = 10_000
+_PROBES = 1000
+_FEWEST_POINTS = 50
+
+
+def map_points(transform: sitk.Transform, points: np.ndarray) -> np.ndarray:
+    """Send points (n, 3) through any SimpleITK transform; a 2D one leaves z alone."""
+    d, mapped = transform.GetDimension(), np.array(points, np.float64)
+    if transform.IsLinear():
+        origin, *steps = np.array([transform.TransformPoint(point) for point in np.eye(d + 1, d, -1).tolist()])
+        mapped[:, :d] = mapped[:, :d] @ (steps - origin) + origin
+        return mapped
+    # ITK maps a grid much faster than single points, so a first step takes each voxel of one row to its point.
+    row = np.arange(len(points))[:, None] * np.eye(1, d)
+    steps = sitk.GetImageFromArray((mapped[:, :d] - row).reshape(*[1] * (d - 1), -1, d), isVector=True)
+    to_points = sitk.DisplacementFieldTransform(steps)
+    to_points.SetInterpolator(sitk.sitkNearestNeighbor)
+    both = sitk.CompositeTransform([transform, to_points])
+    field = sitk.TransformToDisplacementField(both, sitk.sitkVectorFloat64, [len(points), *[1] * (d - 1)])
+    mapped[:, :d] = sitk.GetArrayViewFromImage(field).reshape(-1, d) + row
+    return mapped
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a transform puts the fixed image's content."""
+
+    inside: np.ndarray  # For each probe point, whether it lands in the moving image's content.
+    stretch: float  # The mean ratio of volumes, or of areas in 2D.
+    reversed: float  # The part of the overlap that is turned inside out.
+
+
+def _extent(volume: Volume) -> float:
+    """As `content_extent`, but also for a slice that lies anywhere in space."""
+    d = volume.dimension
+    return float(np.count_nonzero(volume.mask) * volume.spacing[:d].prod()) ** (1 / d)
+
+
+class Scoreboard:
+    """Scores the given transforms. Its points lie where any of them finds the moving image."""
+
+    def __init__(
+        self,
+        fixed: Pyramid,
+        moving: Pyramid,
+        transforms: Sequence[sitk.Transform],
+        moving_is_echo: bool,
+        own_metrics: Mapping[str, Metric],
+    ) -> None:
+        rng, dimension = np.random.default_rng(0), fixed.base.dimension
+        extents = _extent(fixed.base), _extent(moving.base)
+        finest = max(float(pyramid.base.spacing[:dimension].min()) for pyramid in (fixed, moving))
+        # Half octaves, so that the levels may be those that the registration has made already.
+        spacing = float(2 ** (np.round(2 * np.log2(max(min(extents) / _VOXELS_ACROSS[dimension], finest / 2))) / 2))
+        self.size_ratio = (extents[0] / extents[1]) ** dimension
+        self._own_metrics, self._moving, self._moving_toned = own_metrics, moving.level(spacing), toned(moving, spacing)
+        level = fixed.level(spacing)
+        probes = level.random_points(int(_PROBES * np.clip(self.size_ratio / 4, 1, 50)), rng)
+        steps = (level.to_world[:3, :3] / level.spacing).T[:dimension] * spacing
+        self.placements = [self._place(transform, probes, steps) for transform in transforms]
+
+        inside = np.array([placement.inside for placement in self.placements])
+        reached = inside.any(axis=0)
+        if 0 < reached.mean() < 0.5:
+            fixed = Pyramid(_cropped(level, probes[reached]))
+            level = fixed.level(spacing)
+        usual = np.median(inside.mean(axis=1)) * (extents[0] / _extent(level)) ** dimension
+        count = int(_POINTS / np.clip(usual, 0.2, 1))
+        points = level.random_points(count, rng)
+        values = level.at(points)
+        self._points, self._values = points[values == values], values[values == values]
+        self._levels = toned(fixed, spacing).at(self._points)
+        self._measures = {
+            name: MEASURES[name](Sampling(fixed, moving, spacing * coarser, count, rng, moving_is_echo=moving_is_echo))
+            for name, coarser in LOCAL_METRICS.items()
+        }
+        self._all_points = np.concatenate([self._points, *(measure.points for measure in self._measures.values())])
+
+        others, other_levels = (sample_values(volume.voxels) for volume in (self._moving, self._moving_toned))
+        picks = rng.integers(len(others), size=len(self._values))
+        self._chance_difference = float(np.sqrt(np.mean((self._values - others[picks]) ** 2, dtype=float))) or 1.0
+        self.by_chance = self._compare(slice(None), others[picks], other_levels[picks]) | dict.fromkeys(
+            LOCAL_METRICS, 0.0
+        )
+
+    def _place(self, transform: sitk.Transform, probes: np.ndarray, steps: np.ndarray) -> Placement:
+        here, *beside = map_points(transform, np.concatenate([probes, *(probes + step for step in steps)])).reshape(
+            -1, len(probes), 3
+        )
+        inside = ~np.isnan(self._moving.at(here))
+        if not inside.any():
+            return Placement(inside, 1.0, 0.0)
+        edges = [(point - here)[inside] for point in beside]
+        before, after = np.cross(*steps[:2]), np.cross(*edges[:2])
+        if len(steps) == 3:
+            ratios = np.sum(after * edges[2], axis=1) / (before @ steps[2])
+        else:  # The side of a slice from which its turn is judged is the moving slice's side that faces the same way.
+            normal = np.cross(*self._moving.to_world[:3, :2].T)
+            ratios = after @ normal * np.copysign(1, before @ normal) / np.linalg.norm(normal) / np.linalg.norm(before)
+        return Placement(inside, float(np.abs(ratios).mean()), float(np.mean(ratios <= 0)))
+
+    def _compare(self, seen: np.ndarray | slice, values: np.ndarray, levels: np.ndarray) -> dict[str, float]:
+        found = level_scores(self._levels[seen], levels) | value_scores(
+            self._values[seen], values, self._chance_difference
+        )
+        scores = {name: float(np.clip(found[name], 0, 1)) for name in METRICS}
+        for name, metric in self._own_metrics.items():
+            score = metric(self._values[seen].copy(), values.copy())
+            if not isinstance(score, int | float | np.number) or not 0 <= score <= 1:
+                raise InputError(f"The metric '{name}' returned {score!r}. It must return a number from 0 to 1 (best).")
+            scores[name] = float(score)
+        return scores
+
+    def scores(self, transform: sitk.Transform) -> dict[str, float]:
+        """Every metric over the overlap; all 0 if there is next to none."""
+        mapped = map_points(transform, self._all_points).astype(np.float32)
+        start = len(self._points)
+        values, levels = self._moving.at(mapped[:start]), self._moving_toned.at(mapped[:start])
+        seen = ~np.isnan(values + levels)
+        if seen.sum() < _FEWEST_POINTS:
+            return dict.fromkeys(self.by_chance, 0.0)
+        scores = self._compare(seen, values[seen], levels[seen])
+        for name, measure in self._measures.items():
+            scores[name] = float(np.clip(1 - measure.cost(mapped[start : start + len(measure.points)])[0], 0, 1))
+            start += len(measure.points)
+        return scores
+
+
+def _cropped(volume: Volume, points: np.ndarray) -> Volume:
+    """The box around the points, with a margin."""
+    indices = apply_matrix(volume.to_index, points)
+    margin = 0.1 * np.ptp(indices, axis=0) + 4
+    low, high = np.maximum(indices.min(axis=0) - margin, 0).astype(int), (indices.max(axis=0) + margin).astype(int) + 1
+    to_old = np.eye(4)
+    to_old[:3, 3] = low
+    box = volume.voxels[low[2] : high[2], low[1] : high[1], low[0] : high[0]]
+    return Volume(np.ascontiguousarray(box), volume.to_world @ to_old)

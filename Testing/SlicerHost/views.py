@@ -1,0 +1,82 @@
+"""Off-screen slice and 3D views, drawn by Slicer's own displayable managers."""
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util.numpy_support import vtk_to_numpy
+
+
+class _View:
+    def __init__(self, factory, managers, node, size):
+        self.node = node
+        self.renderer = vtk.vtkRenderer()
+        self.window = vtk.vtkRenderWindow()
+        self.window.SetOffScreenRendering(True)
+        self.window.SetSize(*size)
+        self.window.SetMultiSamples(0)
+        self.window.AddRenderer(self.renderer)
+        self.interactor = vtk.vtkGenericRenderWindowInteractor()
+        self.interactor.SetRenderWindow(self.window)
+        factory.SetMRMLApplicationLogic(slicer.app.applicationLogic())
+        for name in (f"vtkMRML{manager}DisplayableManager" for manager in managers):
+            if not factory.IsDisplayableManagerRegistered(name):
+                factory.RegisterDisplayableManager(name)
+        self.managers = slicer.vtkMRMLDisplayableManagerGroup()
+        self.managers.Initialize(factory, self.renderer)
+        self.managers.SetMRMLDisplayableNode(node)
+
+    def grab(self):
+        """The picture as (rows, columns, RGB)."""
+        self.window.Render()
+        capture = vtk.vtkWindowToImageFilter()
+        capture.SetInput(self.window)
+        capture.ReadFrontBufferOff()
+        capture.Update()
+        width, height = self.window.GetSize()
+        return np.flipud(vtk_to_numpy(capture.GetOutput().GetPointData().GetScalars()).reshape(height, width, 3)).copy()
+
+    def close(self):
+        self.managers.SetMRMLDisplayableNode(None)
+        self.logic.SetMRMLScene(None)
+        self.window.Finalize()
+
+
+def _in_scene(logic):
+    logic.SetMRMLApplicationLogic(slicer.app.applicationLogic())
+    logic.SetMRMLScene(slicer.mrmlScene)
+    return logic
+
+
+class SliceView(_View):
+    def __init__(self, name, orientation, size):
+        self.logic = _in_scene(slicer.vtkMRMLSliceLogic())
+        node = self.logic.AddSliceNode(name)
+        node.SetOrientation(orientation)
+        self.logic.ResizeSliceNode(*size)
+        slicer.app.applicationLogic().GetSliceLogics().AddItem(self.logic)
+        factory = slicer.vtkMRMLSliceViewDisplayableManagerFactory.GetInstance()
+        super().__init__(factory, ("ModelSlice", "Markups"), node, size)
+        self.renderer.GetActiveCamera().ParallelProjectionOn()
+        self.actor = vtk.vtkActor2D()
+        self.actor.SetMapper(vtk.vtkImageMapper())
+        self.actor.GetMapper().SetColorWindow(255)
+        self.actor.GetMapper().SetColorLevel(127.5)
+        self.actor.GetProperty().SetDisplayLocationToBackground()
+        self.renderer.AddViewProp(self.actor)
+
+    def grab(self):
+        port = self.logic.GetImageDataConnection()
+        self.actor.GetMapper().SetInputConnection(port)
+        self.actor.SetVisibility(port is not None)
+        return super().grab()
+
+    def close(self):
+        slicer.app.applicationLogic().GetSliceLogics().RemoveItem(self.logic)
+        super().close()
+
+
+class ThreeDView(_View):
+    def __init__(self, size):
+        self.logic = _in_scene(slicer.vtkMRMLViewLogic())
+        factory = slicer.vtkMRMLThreeDViewDisplayableManagerFactory.GetInstance()
+        super().__init__(factory, ("Camera", "View", "Model", "Markups"), self.logic.AddViewNode("1"), size)

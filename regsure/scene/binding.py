@@ -1,0 +1,87 @@
+"""Keeps each widget in step with the setting of the same name."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import qt
+import slicer
+
+from regsure.scene.settings import Settings
+from regsure.scene.task import Node
+
+
+class _Kind(NamedTuple):
+    signal: str
+    read: Callable[[Any], Any]
+    write: Callable[[Any, Any], None]
+
+
+def _by_property(signal: str, name: str) -> _Kind:
+    return _Kind(signal, lambda widget: getattr(widget, name), lambda widget, value: setattr(widget, name, value))
+
+
+def _check_nodes(widget: Any, nodes: list[Node]) -> None:
+    for node in (*widget.checkedNodes(), *nodes):
+        widget.setCheckState(node, qt.Qt.Checked if node in nodes else qt.Qt.Unchecked)
+
+
+_KINDS = {
+    "qMRMLNodeComboBox": _Kind(
+        "currentNodeChanged(vtkMRMLNode*)", lambda box: box.currentNode(), lambda box, node: box.setCurrentNode(node)
+    ),
+    "qMRMLCheckableNodeComboBox": _Kind("checkedNodesChanged()", lambda box: list(box.checkedNodes()), _check_nodes),
+    "QComboBox": _Kind(
+        "currentIndexChanged(int)",
+        lambda box: box.itemData(box.currentIndex),
+        lambda box, value: box.setCurrentIndex(box.findData(value)),
+    ),
+    "QCheckBox": _by_property("toggled(bool)", "checked"),
+    "QPushButton": _by_property("toggled(bool)", "checked"),
+    "QSpinBox": _by_property("valueChanged(int)", "value"),
+    "QDoubleSpinBox": _by_property("valueChanged(double)", "value"),
+    "QSlider": _by_property("valueChanged(int)", "value"),
+    "QLineEdit": _by_property("textChanged(QString)", "text"),
+    "ctkPathLineEdit": _by_property("currentPathChanged(QString)", "currentPath"),
+}
+
+
+class Binding:
+    """`choices` gives, for each plain combo box, its values and the label of each."""
+
+    def __init__(self, ui: Any, settings: Callable[[], Settings], choices: Mapping[str, Mapping[str, str]]) -> None:
+        self._settings = settings
+        self._showing = False
+        self._widgets = {name: getattr(ui, name) for name in settings().fields() if hasattr(ui, name)}
+        for name, labels in choices.items():
+            for value, label in labels.items():
+                getattr(ui, name).addItem(label, value)
+        for name, widget in self._widgets.items():
+            self._connect(name, widget)
+
+    def _connect(self, name: str, widget: Any) -> None:
+        kind = _KINDS[widget.className()]
+
+        def store() -> None:
+            if not self._showing and not slicer.mrmlScene.IsBatchProcessing():
+                setattr(self._settings(), name, kind.read(widget))
+
+        def let_go(node: Node) -> None:
+            # The selector would move on to a neighbouring node, which might then be overwritten as an output.
+            if node is widget.currentNode():
+                widget.setCurrentNode(None)
+
+        widget.connect(kind.signal, store)
+        if widget.className() == "qMRMLNodeComboBox":
+            widget.connect("nodeAboutToBeRemoved(vtkMRMLNode*)", let_go)
+
+    def show(self) -> None:
+        """Put the settings into the widgets."""
+        settings = self._settings()
+        self._showing = True
+        try:
+            for name, widget in self._widgets.items():
+                kind, value = _KINDS[widget.className()], getattr(settings, name)
+                if kind.read(widget) != value:
+                    kind.write(widget, value)
+        finally:
+            self._showing = False

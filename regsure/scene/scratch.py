@@ -1,0 +1,46 @@
+"""Temporary folders that only the user can read, and that are always removed."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import slicer
+
+from regsure.errors import InputError
+
+_PREFIX = "regsure-scratch-"
+_ABANDONED_SECONDS = 2 * 24 * 3600
+
+# The worker is told of these, and removes them if Slicer dies.
+in_use: set[Path] = set()
+
+
+def _remove_abandoned(home: Path) -> None:
+    """What a power cut left behind."""
+    for folder in home.glob(_PREFIX + "*"):
+        with suppress(OSError):
+            if folder not in in_use and time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    home = Path(slicer.app.temporaryPath)
+    _remove_abandoned(home)
+    folder = None
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home))
+        in_use.add(folder)
+        yield folder
+    except OSError as error:
+        raise InputError(
+            f"Cannot use the temporary folder {home}: {error.strerror or error}. "
+            "Make room there, or choose another under Edit, Application Settings, Modules."
+        ) from error
+    finally:
+        if folder is not None:
+            in_use.discard(folder)
+            shutil.rmtree(folder, ignore_errors=True)

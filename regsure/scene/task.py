@@ -1,0 +1,140 @@
+"""Long work as a generator of short steps, so that Slicer's event loop keeps running and Cancel is immediate.
+
+Python threads starve inside Slicer. Closing the generator cancels the work and runs its `finally` blocks. Work adds
+its nodes to the scene after its last `yield`, so a cancelled or failed run leaves the scene as it was.
+"""
+
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from typing import Any, NamedTuple, TypeVar
+
+import qt
+import slicer
+from slicer.i18n import tr as _
+
+from regsure.errors import Cancelled, InputError
+from regsure.progress import Progress
+
+Node = Any  # A vtkMRMLNode.
+Result = TypeVar("Result")
+
+_TURN_SECONDS = 0.03
+_IDLE_MILLISECONDS = 10
+
+
+class Step(NamedTuple):
+    fraction: float
+    message: str
+    idle: bool = False  # Waiting for another process.
+
+
+Steps = Generator[Step, None, Result]
+
+
+def part(steps: Steps[Result], start: float, stop: float, *, needs: Iterable[Node | None] = ()) -> Steps[Result]:
+    """`steps`, with its progress covering `start` to `stop`. It stops if a node that it `needs` is deleted."""
+    needed = [node for node in needs if node is not None]
+    with closing(steps):
+        while True:
+            for node in needed:
+                if node.GetScene() is None:
+                    message = _("{name} was deleted, so the work was stopped. Choose the inputs again.")
+                    raise InputError(message.format(name=node.GetName()))
+            try:
+                step = next(steps)
+            except StopIteration as end:
+                result: Result = end.value
+                return result
+            yield step._replace(fraction=start + (stop - start) * step.fraction)
+
+
+class Task:
+    """Runs steps from a timer. At the end it has a `result` or an `error`, and calls `finished` with itself."""
+
+    def __init__(
+        self, steps: Steps[Any], progress: Progress | None = None, finished: Callable[["Task"], None] | None = None
+    ) -> None:
+        self.done = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self._steps, self._progress, self._finished = steps, progress, finished
+        self._idle = self._inside = False
+        self._stop: Cancelled | None = None
+        self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_close)
+        slicer.app.connect("aboutToQuit()", self.cancel)
+        self._timer = qt.QTimer()
+        self._timer.singleShot = True
+        self._timer.connect("timeout()", self._on_timer)
+
+    def start(self) -> "Task":
+        self._timer.start(0)
+        return self
+
+    def wait(self) -> Any:
+        """Run to the end, with the application still drawing, and return the result or raise the error."""
+        try:
+            while not self.done:
+                self._advance()
+                slicer.app.processEvents()
+                if self._idle and not self.done:
+                    time.sleep(_IDLE_MILLISECONDS / 2000)
+        finally:
+            self.cancel()
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+    def cancel(self) -> None:
+        self._interrupt(_("Cancelled. Nothing was changed."))
+
+    def _on_scene_close(self, scene: Any, event: str) -> None:
+        self._interrupt(_("The scene was closed, so the work was stopped."))
+
+    def _interrupt(self, message: str) -> None:
+        if not self.done:
+            self._stop = Cancelled(message)
+            self._advance()
+
+    def _on_timer(self) -> None:
+        self._advance()
+        if not self.done:
+            self._timer.start(_IDLE_MILLISECONDS if self._idle else 0)
+
+    def _advance(self) -> None:
+        if self.done or self._inside:  # A step may open a dialog, whose event loop leads back here.
+            return
+        self._inside = True
+        try:
+            self._take_turn()
+            return
+        except StopIteration as end:
+            self.result = end.value
+        except BaseException as error:
+            self.error = error
+            self._steps.close()
+        finally:
+            self._inside = False
+        self.done = True
+        self._timer.stop()
+        self._timer.disconnect("timeout()", self._on_timer)
+        slicer.app.disconnect("aboutToQuit()", self.cancel)
+        slicer.mrmlScene.RemoveObserver(self._closing)
+        if self._finished is not None:
+            self._finished(self)
+
+    def _take_turn(self) -> None:
+        deadline = time.perf_counter() + _TURN_SECONDS
+        while self._stop is None:
+            fraction, message, self._idle = next(self._steps)
+            if self._progress is not None:
+                self._progress(fraction, message)
+            if self._stop is None and (self._idle or time.perf_counter() > deadline):
+                return
+        raise self._stop
+
+
+def run(steps: Steps[Result], progress: Progress | None = None) -> Result:
+    """Run steps to their end and return their result. This is how a script calls a logic."""
+    result: Result = Task(steps, progress).wait()
+    return result

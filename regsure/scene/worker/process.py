@@ -1,0 +1,113 @@
+"""Slicer's side of one worker process: starting it, exchanging lines with it and killing it."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import sysconfig
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import qt
+from slicer.i18n import tr as _
+
+import regsure
+from regsure.errors import InputError
+from regsure.scene import scratch
+from regsure.scene.task import Step, Steps
+
+# PythonSlicer is a launcher. It puts Slicer's packages ahead of PYTHONPATH, and takes some arguments for itself.
+_BOOTSTRAP = (
+    "import json, os, runpy, sys; sys.path[:0], module, sys.argv[1:] = json.loads(os.environ.pop('REGSURE_LAUNCH')); "
+    "runpy.run_module(module, run_name='__main__', alter_sys=True)"
+)
+
+
+class WorkerError(RuntimeError):
+    """The worker could not be set up, crashed or met a fault. The message says what to do."""
+
+
+def package_folder() -> Path:
+    """The extension's own packages: REGSURE_PACKAGES, else a folder in the user's data for this kind of Python."""
+    data = qt.QStandardPaths.writableLocation(qt.QStandardPaths.GenericDataLocation)
+    home = Path(os.environ.get("REGSURE_PACKAGES") or Path(data) / "regsure" / "packages")
+    return home.absolute() / f"{sys.implementation.cache_tag}-{sysconfig.get_platform()}"
+
+
+def launch_plan(module: str, arguments: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The command and the added environment that run a module with the extension's packages first on the path."""
+    paths = [str(package_folder()), str(Path(regsure.__file__).resolve().parents[1])]
+    environment = {
+        "REGSURE_LAUNCH": json.dumps([paths, module, arguments]),
+        "ITK_AUTOLOAD_PATH": "",  # Slicer's own image readers need the application.
+        "MPLBACKEND": "agg",
+    }
+    return [sys.executable, "-P", "-c", _BOOTSTRAP], environment
+
+
+class WorkerProcess:
+    def __init__(self) -> None:
+        self.pid: int | None = None
+        self.log = ""  # The end of what it printed during the current call.
+        self._unread = b""
+        self._process = qt.QProcess()
+        command, added = launch_plan("regsure.scene.worker.serve", [])
+        environment = qt.QProcessEnvironment.systemEnvironment()
+        for name, value in (added | {"PYTHONIOENCODING": "utf-8"}).items():
+            environment.insert(name, value)
+        self._process.setProcessEnvironment(environment)
+        self._process.start(command[0], command[1:])
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._process.state() != qt.QProcess.NotRunning)
+
+    def call(self, module: str, function: str, message: str, **arguments: Any) -> Steps[Any]:
+        """Steps that end with what the function returns. Leaving them early kills the process."""
+        folders = [str(folder) for folder in scratch.in_use]
+        request = {"module": module, "function": function, "arguments": arguments, "scratch": folders}
+        self.log = ""
+        self._process.write(qt.QByteArray(json.dumps(request).encode() + b"\n"))
+        step, reply = Step(0.0, message, idle=True), None
+        try:
+            while reply is None:
+                yield step
+                alive = self.alive
+                for line in self._read():
+                    if "pid" in line:
+                        self.pid = line["pid"]
+                    elif "progress" in line:
+                        step = Step(line["progress"], line["message"], idle=True)
+                        logging.log(logging.WARNING if "warning" in line else logging.NOTSET, line["message"])
+                    else:
+                        reply = line
+                if reply is None and not alive:
+                    raise self._failure(_("The worker process stopped, perhaps for lack of memory. Try again."))
+        finally:
+            if reply is None:
+                self.kill()
+        if "refused" in reply:
+            raise InputError(reply["refused"])
+        if "failed" in reply:
+            raise self._failure(_("RegSure met a fault. Please report it. {error}").format(error=reply["failed"]))
+        return reply["result"]
+
+    def kill(self) -> None:
+        if self.alive and self.pid is not None:
+            with suppress(OSError):
+                os.kill(self.pid, signal.SIGTERM)  # QProcess would kill only the launcher.
+        self._process.closeWriteChannel()
+        if self.alive and not self._process.waitForFinished(300):
+            self._process.kill()
+            self._process.waitForFinished(500)
+
+    def _read(self) -> list[dict[str, Any]]:
+        self.log = (self.log + self._process.readAllStandardError().data().decode(errors="replace"))[-8000:]
+        *lines, self._unread = (self._unread + self._process.readAllStandardOutput().data()).split(b"\n")
+        return [json.loads(line) for line in lines if line.startswith(b"{")]  # The launcher may print too.
+
+    def _failure(self, message: str) -> WorkerError:
+        logging.error("RegSure's worker: %s\n%s", message, self.log)
+        return WorkerError(message)

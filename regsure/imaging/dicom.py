@@ -1,8 +1,7 @@
-"""DICOM series from a folder. Reads only the fields that sort and place the slices."""
+"""DICOM files sorted into volumes: one series for a pair, or its time points for a sequence."""
 
-import os
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -10,116 +9,74 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
+from regsure.imaging.dicom_headers import DicomFile, dicom_reader, read_header, scan_folder
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import require_size
 
-MAX_FILES = 50_000
-_TAGS = {
-    "kind": "0008|0016",
-    "instance": "0008|0018",
-    "modality": "0008|0060",
-    "description": "0008|103e",
-    "series": "0020|000e",
-    "number": "0020|0011",
-    "echo": "0018|0086",
-    "phase": "0020|0100",
-    "trigger": "0018|1060",
-    "acquisition": "0020|0012",
-    "image_type": "0008|0008",
-}
-# What may tell apart several volumes that share a series and their positions.
-_REPEATS = ("echo", "phase", "image_type", "acquisition", "trigger")
+Stack = list[DicomFile]
+
+# What puts the images of one position in time order, surest first.
+_TIME_TAGS = ("phase", "trigger", "acquisition", "clock", "instance_number")
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    tags: dict[str, str]
-    size: tuple[int, ...]
-    channels: int
-    origin: tuple[float, ...]
-    direction: tuple[float, ...]
-
-
-def _reader(path: Path) -> sitk.ImageFileReader:
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO("GDCMImageIO")
-    reader.SetFileName(str(path))
-    return reader
-
-
-def _inspect(path: Path) -> _File | None:
-    """The header of a DICOM image, or None for any other file."""
-    try:
-        with itk_errors("", ""):
-            # GDCM's own test comes first: its reader may abort the process on a file that is not DICOM.
-            if sitk.ImageFileReader.GetImageIOFromFileName(str(path)) != "GDCMImageIO":
-                return None
-            reader = _reader(path)
-            reader.ReadImageInformation()
-    except InputError:
-        return None
-    texts = {name: reader.GetMetaData(tag) if reader.HasMetaDataKey(tag) else "" for name, tag in _TAGS.items()}
-    tags = {name: "".join(filter(str.isprintable, text)).strip() for name, text in texts.items()}
-    return _File(
-        path, tags, reader.GetSize(), reader.GetNumberOfComponents(), reader.GetOrigin(), reader.GetDirection()
-    )
-
-
-def _scan(folder: Path) -> list[_File]:
-    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names if not name.startswith("."))
-    paths = sorted(islice(found, MAX_FILES + 1))
-    if len(paths) > MAX_FILES:
-        raise InputError(f"{folder} holds more than {MAX_FILES:,} files. Choose the folder of one study or series.")
-    headers = {path: _inspect(path) for path in paths if path.is_file()}
-    files = [file for file in headers.values() if file]
-    kinds = {(file.path.parent, file.tags["kind"].encode()) for file in files if file.tags["kind"]}
-    endings = {(file.path.parent, file.path.suffix) for file in files}
-    for path in (path for path, file in headers.items() if not file):
-        with path.open("rb") as stream:
-            start = stream.read(512)
-        # A slice at either end would leave no gap to notice.
-        like_its_neighbours = any(parent == path.parent and kind in start for parent, kind in kinds)
-        if like_its_neighbours or (len(start) < 256 and path.suffix and (path.parent, path.suffix) in endings):
-            raise InputError(f"The DICOM file {path} is truncated or damaged. Copy or export the series again.")
-    return list({(file.tags["instance"] or file.path, file.origin): file for file in files}.values())  # No copies.
-
-
-def _split_repeats(files: list[_File]) -> list[list[_File]]:
-    positions = len({file.origin for file in files})
-    for tag in _REPEATS if positions < len(files) else ():
-        volumes = defaultdict(list)
-        for file in files:
-            volumes[file.tags[tag]].append(file)
-        if all(len(volume) == len({file.origin for file in volume}) == positions for volume in volumes.values()):
-            return [volumes[value] for value in sorted(volumes, key=lambda value: (len(value), value))]
-    return [files]
-
-
-def _volumes(files: list[_File]) -> dict[str, list[_File]]:
-    """The stacks of slices, each under a label: its series number, with a suffix where that is not enough."""
-    series: dict[str, list[list[_File]]] = defaultdict(list)
+def _grouped(files: Iterable[DicomFile], key: Callable[[DicomFile], Hashable]) -> list[Stack]:
+    groups = defaultdict(list)
     for file in files:
-        stacks = series[file.tags["series"]]
+        groups[key(file)].append(file)
+    return list(groups.values())
+
+
+def _position(file: DicomFile) -> tuple[float, ...]:
+    return tuple(round(value, 3) for value in file.origin)
+
+
+def _parallel_stacks(series: Stack) -> list[Stack]:
+    stacks: list[Stack] = []
+    for file in series:
         for stack in stacks if file.size[2] == 1 else ():
             if stack[0].size == file.size and np.allclose(stack[0].direction, file.direction, atol=1e-3):
                 stack.append(file)
                 break
         else:
             stacks.append([file])
+    without_localizers = [stack for stack in stacks if len(stack) * stack[0].size[2] > 1]
+    return without_localizers or stacks
+
+
+def _contrasts(stack: Stack) -> list[Stack]:
+    """Echoes, or magnitude and phase, that share their positions."""
+    if len(_grouped(stack, _position)) == len(stack):
+        return [stack]
+    stack = sorted(stack, key=lambda file: (file.number("echo") or 0, file.tags["image_type"]))
+    return _grouped(stack, lambda file: (file.tags["echo"], file.tags["image_type"]))
+
+
+def _time_points(stack: Stack) -> list[Stack]:
+    """The stack as one volume for each time. It stays whole if it has no clear order, and is refused when read."""
+
+    def time(file: DicomFile) -> tuple[float, ...]:
+        return tuple(file.number(tag) or 0 for tag in _TIME_TAGS)
+
+    repeats = [sorted(files, key=time) for files in _grouped(stack, _position)]
+    if any(not len(files) == len(set(map(time, files))) == len(repeats[0]) for files in repeats):
+        return [stack]
+    return [list(volume) for volume in zip(*repeats, strict=True)]
+
+
+def _labelled(files: Stack, split: Callable[[Stack], list[Stack]]) -> dict[str, Stack]:
+    """Each stack under its series number, with a suffix where that is not enough."""
     numbered = defaultdict(list)
-    for stacks in series.values():
-        without_localizers = [stack for stack in stacks if len(stack) * stack[0].size[2] > 1] or stacks
-        for stack in without_localizers:
-            numbered[stack[0].tags["number"] or "0"] += _split_repeats(stack)
+    for series in _grouped(files, lambda file: file.tags["series"]):
+        stacks = (part for stack in _parallel_stacks(series) for part in _contrasts(stack))
+        numbered[series[0].number("series_number") or 0] += [part for stack in stacks for part in split(stack)]
     return {
-        f"{number}.{index}" if len(numbered[number]) > 1 else number: volume
-        for number in sorted(numbered, key=lambda number: (len(number), number))
-        for index, volume in enumerate(numbered[number], 1)
+        f"{number:.0f}.{index}" if len(numbered[number]) > 1 else f"{number:.0f}": stack
+        for number in sorted(numbered)
+        for index, stack in enumerate(numbered[number], 1)
     }
 
 
-def _choose(folder: Path, volumes: dict[str, list[_File]], series: str | None) -> list[_File]:
+def _choose(folder: Path, volumes: dict[str, Stack], series: str | None) -> Stack:
     def names(label: str) -> list[str]:
         return [volumes[label][0].tags[tag].casefold() for tag in ("series", "modality", "description")]
 
@@ -136,12 +93,12 @@ def _choose(folder: Path, volumes: dict[str, list[_File]], series: str | None) -
         f"holds {len(volumes)} DICOM series" if series is None else f"holds {len(labels)} series called {series!r}"
     )
     raise InputError(
-        f"{folder} {problem}. Choose one by its number, with --fixed-series, --moving-series or "
-        f"read_image(folder, series=):{listing}"
+        f"{folder} {problem}. Give the number of one as the 'series' option of this input, "
+        f"such as --moving-series:{listing}"
     )
 
 
-def _slice_step(folder: Path, files: list[_File]) -> np.ndarray:
+def _slice_step(folder: Path, files: Stack) -> np.ndarray:
     """The step from one slice to the next. Under a tilted gantry it is not at right angles to them."""
     origins = np.array([file.origin for file in files])
     gaps = np.linalg.norm(np.diff(origins, axis=0), axis=1)
@@ -159,23 +116,27 @@ def _slice_step(folder: Path, files: list[_File]) -> np.ndarray:
     return step
 
 
-def read_series(source: Path, series: str | None = None) -> sitk.Image:
-    """The image in a DICOM file, or of one series in a folder and its subfolders."""
-    found = _scan(source) if source.is_dir() else [file for file in (_inspect(source),) if file]
-    if not found and source.is_dir():
+def _find(source: Path) -> Stack:
+    if source.is_dir():
+        if files := scan_folder(source):
+            return files
         raise InputError(f"{source} holds no DICOM images. Choose a DICOM folder, or name an image file.")
-    if not found:
-        raise InputError(
-            f"Cannot read {source} as an image. "
-            "Check that it is a complete NRRD, NIfTI, MetaImage, DICOM, TIFF, PNG or JPEG file."
-        )
-    files = _choose(source, _volumes(found), series)
+    if file := read_header(source):
+        return [file]
+    raise InputError(
+        f"Cannot read {source} as an image. "
+        "Check that it is a complete NRRD, NIfTI, MetaImage, DICOM, TIFF, PNG or JPEG file."
+    )
+
+
+def read_stack(source: Path, files: Stack) -> sitk.Image:
+    """The volume that these files of `source` make."""
     axes = np.reshape(files[0].direction, (3, 3))
-    files.sort(key=lambda file: float(axes[:, 2] @ file.origin))
+    files = sorted(files, key=lambda file: float(axes[:, 2] @ file.origin))
     require_size(source, (*files[0].size[:2], files[0].size[2] * len(files)), files[0].channels)
     step = _slice_step(source, files) if len(files) > 1 else None
     with itk_errors(f"Cannot read the DICOM images in {source}", "Copy or export them again."):
-        slices = [_reader(file.path).Execute() for file in files]
+        slices = [dicom_reader(file.path).Execute() for file in files]
         if step is None:
             return slices[0]
         # Each slice may have its own scale, as in PET, and then its own type.
@@ -190,3 +151,23 @@ def read_series(source: Path, series: str | None = None) -> sitk.Image:
             axes[:, 2] = step / np.linalg.norm(step)
         volume.SetDirection(axes.ravel())
     return volume
+
+
+def read_series(source: Path, series: str | None = None) -> sitk.Image:
+    """The image in a DICOM file, or of one series in a folder and its subfolders."""
+    return read_stack(source, _choose(source, _labelled(_find(source), _time_points), series))
+
+
+def find_time_points(folder: Path, series: str | None = None) -> list[Stack]:
+    """The volumes of a cine or a dynamic study in time order, each for `read_stack`.
+
+    They are the repeats within one series, or else several series that have the same description and shape.
+    """
+    stacks = _labelled(_find(folder), lambda stack: [stack])
+    kinds = {(one[0].tags["modality"], one[0].tags["description"], one[0].size, len(one)) for one in stacks.values()}
+    separate = len({stack[0].tags["series"] for stack in stacks.values()}) == len(stacks)
+    if series is None and len(kinds) == 1 and separate and len(stacks) > 1:
+        volumes = list(stacks.values())
+        if all(len(_time_points(volume)) == 1 for volume in volumes):
+            return volumes
+    return _time_points(_choose(folder, stacks, series))

@@ -36,6 +36,22 @@ def _require_whole_text(path: Path) -> None:
         raise InputError(f"{path} is truncated: it lacks some parameters. {_REMEDY}")
 
 
+def _require_whole_matlab(path: Path) -> None:
+    from scipy.io import loadmat
+
+    try:
+        loadmat(path)["fixed"]
+    except Exception as error:  # Whatever the damage leads scipy to.
+        raise InputError(f"{path} is truncated, or is not ITK's binary format. {_REMEDY}") from error
+
+
+def _stored_bytes(transform: sitk.Transform) -> int:
+    if transform.GetName() != "CompositeTransform":
+        return int(8 * transform.GetNumberOfParameters()) + 2**15
+    stages = sitk.CompositeTransform(transform)
+    return sum(_stored_bytes(stages.GetNthTransform(index)) for index in range(stages.GetNumberOfTransforms())) + 2**15
+
+
 def _read(path: Path) -> sitk.Transform:
     if path.name.casefold().endswith(_FIELD_ENDINGS):
         return _read_field(path)
@@ -43,6 +59,8 @@ def _read(path: Path) -> sitk.Transform:
         return read_elastix(path)
     if path.suffix in (".tfm", ".txt"):
         _require_whole_text(path)
+    if path.suffix == ".mat":
+        _require_whole_matlab(path)
     return sitk.ReadTransform(str(path)).Downcast()
 
 
@@ -71,6 +89,8 @@ def write_transform(transform: sitk.Transform, path: AnyPath) -> None:
         transform = sitk.CompositeTransform(transform)
         transform.FlattenTransform()  # ITK cannot write one composite inside another.
     with staged_file(path) as scratch:
+        scratch.write_bytes(bytes(_stored_bytes(transform)))  # On a full disk, HDF5 would crash the process.
+        scratch.unlink()
         with itk_errors(f"Cannot write {Path(path).name}", "Check the file type and the room on the disk."):
             sitk.WriteTransform(transform, str(scratch))
         confirm_written(scratch)

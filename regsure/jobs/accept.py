@@ -23,7 +23,7 @@ class AcceptJob(Job):
     result_of: ClassVar[str | None] = RegisterJob.name
 
     result: Path = argument("The folder that 'register' wrote. Its images must still be where they were.")
-    candidate: str = argument("The candidate's number in the report's table, or its name.")
+    candidate: str = argument("The candidate's rank in the report's table, or its name.")
 
     def original(self) -> RegisterJob:
         record = read_record(self.result)
@@ -42,9 +42,9 @@ class AcceptJob(Job):
         from regsure.report.pair_record import accept, load_registration
 
         result = load_registration(self.result)
-        names = [candidate.name for candidate in result.candidates]
-        matches = [index for index, name in enumerate(names) if self.candidate.casefold() in (name, str(index + 1))]
+        labels = [(str(candidate.rank), candidate.name.casefold()) for candidate in result.candidates]
+        matches = [index for index, label in enumerate(labels) if self.candidate.casefold() in label]
         if len(matches) != 1:
-            listing = ", ".join(f"{index + 1} ({name})" for index, name in enumerate(names))
-            raise InputError(f"{self.candidate!r} does not name one candidate. Give a number from: {listing}.")
+            listing = ", ".join(f"{rank} ({name})" for rank, name in labels)
+            raise InputError(f"{self.candidate!r} does not name one candidate. Give one of: {listing}.")
         return self.original().write(accept(result, matches[0]), folder, progress)

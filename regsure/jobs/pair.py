@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from regsure.jobs.job import Job
 from regsure.jobs.settings import argument, option
 from regsure.progress import Progress, portion
+from regsure.selection.options import MODALITIES
 from regsure.threads import map_threads
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ class PairJob(Job):
     moving: Path = argument("The image to align with it.")
     fixed_series: str | None = option(None, "Which series of a fixed DICOM folder: number, modality or description.")
     moving_series: str | None = option(None, "Which series of a moving DICOM folder.")
+    fixed_mask: Path | None = option(None, "An image that is not zero where the fixed image counts.")
+    moving_mask: Path | None = option(None, "An image that is not zero where the moving image counts.")
+    modalities: tuple[str, str] | None = option(None, "Of fixed and moving; guessed if not given.", choices=MODALITIES)
 
     def memory_bytes(self) -> int:
         from regsure.imaging.files import count_values

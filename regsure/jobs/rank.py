@@ -49,7 +49,15 @@ class RankJob(PairJob):
 
         transforms = [read_transform(path) for path in self.transforms]
         fixed, moving = images or self.read(progress)
-        ranking: Ranking = regsure.rank(fixed, moving, transforms, progress=progress)
+        ranking: Ranking = regsure.rank(
+            fixed,
+            moving,
+            transforms,
+            fixed_mask=self.fixed_mask,
+            moving_mask=self.moving_mask,
+            modalities=self.modalities,
+            progress=progress,
+        )
         for candidate, name in zip(ranking.candidates, self.names or distinct_names(self.transforms), strict=True):
             candidate.name = name
         return ranking

@@ -10,7 +10,7 @@ from regsure.jobs.pair import Images, PairJob
 from regsure.jobs.settings import option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
-from regsure.selection.options import EFFORTS, MODALITIES, MODELS, SELECTORS, STRATEGIES
+from regsure.selection.options import EFFORTS, MODELS, SELECTORS, STRATEGIES
 
 if TYPE_CHECKING:
     from regsure.selection.result import Registration
@@ -30,9 +30,6 @@ class RegisterJob(PairJob):
     effort: str = option("standard", "Run one strategy, race a few, or run them all.", choices=EFFORTS)
     strategy: str | None = option(None, "Use this measure and optimizer, and choose none.", choices=STRATEGIES)
     initial: Path | None = option(None, "A transform to start from. The result includes it.")
-    fixed_mask: Path | None = option(None, "An image that is not zero where the fixed image counts.")
-    moving_mask: Path | None = option(None, "An image that is not zero where the moving image counts.")
-    modalities: tuple[str, str] | None = option(None, "Of fixed and moving; guessed if not given.", choices=MODALITIES)
     tolerance_mm: float | None = option(
         None, "The largest error that counts as reliable. By default the largest voxel side, and at least 2 mm."
     )

@@ -1,0 +1,93 @@
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+
+from regsure import InputError
+from regsure.imaging.transform_files import read_transform, write_transform
+
+POINTS = np.random.default_rng(0).uniform(5, 35, (6, 3)).tolist()
+EULER = sitk.Euler3DTransform((10, 20, 30), 0.1, -0.2, 0.3, (4, 5, 6))
+ELASTIX_EULER = """// Written by elastix
+(Transform "EulerTransform")
+(TransformParameters 0.1 -0.2 0.3 4 5 6)
+(InitialTransformParameterFileName "NoInitialTransform")
+(FixedImageDimension 3)
+(CenterOfRotationPoint 10 20 30)
+(ComputeZYX "false")
+"""
+ELASTIX_SPLINE = f"""(Transform "RecursiveBSplineTransform")
+(TransformParameters {"1 " * 125}{"0 " * 250})
+(InitialTransformParametersFileName "C:\\old place\\TransformParameters.0.txt")
+(HowToCombineTransforms "Compose")
+(FixedImageDimension 3)
+(GridSize 5 5 5)
+(GridSpacing 100 100 100)
+(GridOrigin -200 -200 -200)
+(GridDirection 1 0 0 0 1 0 0 0 1)
+"""
+
+
+def mapped(transform):
+    return np.array([transform.TransformPoint(point) for point in POINTS])
+
+
+@pytest.mark.parametrize("ending", ["h5", "tfm"])
+def test_nested_composite_round_trip(tmp_path, ending):
+    spline = sitk.BSplineTransformInitializer(sitk.Image([40] * 3, sitk.sitkUInt8), [2] * 3)
+    spline.SetParameters(np.random.default_rng(0).normal(size=spline.GetNumberOfParameters()))
+    transform = sitk.CompositeTransform([EULER, sitk.CompositeTransform([EULER, spline])])
+    write_transform(transform, path := tmp_path / f"résultat 変換.{ending}")
+    np.testing.assert_allclose(mapped(read_transform(path)), mapped(transform))
+    assert transform.GetNumberOfTransforms() == 2
+
+
+@pytest.mark.parametrize("ending", ["nrrd", "nii.gz"])
+def test_displacement_field(tmp_path, ending):
+    sitk.WriteImage(sitk.TransformToDisplacementField(EULER, size=[40] * 3), path := tmp_path / f"warp.{ending}")
+    np.testing.assert_allclose(mapped(read_transform(path)), mapped(EULER), atol=1e-4)
+
+
+def test_elastix_chain_that_was_moved(tmp_path):
+    (tmp_path / "TransformParameters.0.txt").write_text(ELASTIX_EULER)
+    (tmp_path / "TransformParameters.1.txt").write_text(ELASTIX_SPLINE, newline="\r\n")
+    found = mapped(read_transform(tmp_path / "TransformParameters.1.txt"))
+    np.testing.assert_allclose(found, mapped(EULER) + np.array([1, 0, 0]))
+    (tmp_path / "TransformParameters.0.txt").unlink()
+    with pytest.raises(InputError, match="missing"):
+        read_transform(tmp_path / "TransformParameters.1.txt")
+
+
+@pytest.mark.parametrize("ending", ["h5", "tfm", "mat"])
+@pytest.mark.parametrize("kept", [0, 0.3, 0.6, 0.85, 0.95])
+def test_truncated_transform_is_refused(tmp_path, ending, kept):
+    write_transform(sitk.Euler3DTransform((10.25, 20.25, 30.25), 0.1), path := tmp_path / f"cut.{ending}")
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(InputError, match="cut"):
+        read_transform(path)
+
+
+def test_image_or_nan_is_no_transform(tmp_path):
+    sitk.WriteImage(sitk.Image([4] * 3, sitk.sitkFloat32), tmp_path / "scan.nrrd")
+    with pytest.raises(InputError, match="not a displacement field"):
+        read_transform(tmp_path / "scan.nrrd")
+    write_transform(sitk.TranslationTransform(3, (np.nan, 0, 0)), tmp_path / "nan.h5")
+    with pytest.raises(InputError, match="not finite"):
+        read_transform(tmp_path / "nan.h5")
+
+
+WORDS = st.sampled_from(["", "0", "-1", "2", "7", "1e999", "nan", "1e12", '"', ")", "(", "\n", "x", "\0", "1 2"])
+
+
+@given(st.sampled_from([ELASTIX_EULER, ELASTIX_SPLINE]), st.lists(st.tuples(st.integers(-30, 20), WORDS), max_size=3))
+def test_damaged_elastix_file_is_read_or_refused(tmp_path, text, changes):
+    (tmp_path / "TransformParameters.0.txt").write_text(ELASTIX_EULER)
+    words = text.split(" ")
+    for position, word in changes:
+        words[position % len(words)] = word
+    (tmp_path / "damaged.txt").write_text(" ".join(words))
+    with suppress(InputError):
+        assert np.isfinite(mapped(read_transform(tmp_path / "damaged.txt"))).all()

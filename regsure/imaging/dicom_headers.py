@@ -1,0 +1,97 @@
+"""The DICOM images in a folder, with only the fields that sort and place them."""
+
+import os
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from regsure.errors import InputError
+from regsure.imaging.itk_errors import itk_errors
+
+MAX_FILES = 100_000
+_TAGS = {
+    "image_type": "0008|0008",
+    "kind": "0008|0016",
+    "instance": "0008|0018",
+    "clock": "0008|0032",
+    "modality": "0008|0060",
+    "description": "0008|103e",
+    "echo": "0018|0086",
+    "trigger": "0018|1060",
+    "series": "0020|000e",
+    "series_number": "0020|0011",
+    "acquisition": "0020|0012",
+    "instance_number": "0020|0013",
+    "phase": "0020|0100",
+}
+
+
+@dataclass(frozen=True)
+class DicomFile:
+    path: Path
+    tags: dict[str, str]
+    size: tuple[int, ...]
+    channels: int
+    origin: tuple[float, ...]
+    direction: tuple[float, ...]
+
+    def number(self, tag: str) -> float | None:
+        try:
+            return float(self.tags[tag])
+        except ValueError:
+            return None
+
+
+def dicom_reader(path: Path) -> sitk.ImageFileReader:
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("GDCMImageIO")
+    reader.SetFileName(str(path))
+    return reader
+
+
+def read_header(path: Path) -> DicomFile | None:
+    """The header of a DICOM image, or None for any other file."""
+    try:
+        with itk_errors("", ""):
+            # GDCM's own test comes first: its reader may abort the process on a file that is not DICOM.
+            if sitk.ImageFileReader.GetImageIOFromFileName(str(path)) != "GDCMImageIO":
+                return None
+            reader = dicom_reader(path)
+            reader.ReadImageInformation()
+    except InputError:
+        return None
+    texts = {name: reader.GetMetaData(tag) if reader.HasMetaDataKey(tag) else "" for name, tag in _TAGS.items()}
+    tags = {name: "".join(filter(str.isprintable, text)).strip() for name, text in texts.items()}
+    return DicomFile(
+        path, tags, reader.GetSize(), reader.GetNumberOfComponents(), reader.GetOrigin(), reader.GetDirection()
+    )
+
+
+def _name_pattern(path: Path) -> tuple[Path, str]:
+    return path.parent, ".dcm" if path.suffix.casefold() == ".dcm" else re.sub(r"\d+", "0", path.name)
+
+
+def _refuse_damaged(unreadable: list[Path], files: list[DicomFile]) -> None:
+    """Refuse a file that starts, or is named, like the images beside it. At a series' end it would leave no gap."""
+    kinds = {(file.path.parent, file.tags["kind"].encode()) for file in files if file.tags["kind"]}
+    patterns = {_name_pattern(file.path) for file in files}
+    for path in unreadable:
+        with path.open("rb") as stream:
+            start = stream.read(256)
+        same_kind = any(parent == path.parent and kind in start for parent, kind in kinds)
+        if same_kind or (len(start) < 256 and _name_pattern(path) in patterns):
+            raise InputError(f"The DICOM file {path} is truncated or damaged. Copy or export the series again.")
+
+
+def scan_folder(folder: Path) -> list[DicomFile]:
+    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names if not name.startswith("."))
+    paths = sorted(islice(found, MAX_FILES + 1))
+    if len(paths) > MAX_FILES:
+        raise InputError(f"{folder} holds more than {MAX_FILES:,} files. Choose the folder of one study or series.")
+    headers = {path: read_header(path) for path in paths if path.is_file()}
+    files = [file for file in headers.values() if file]
+    _refuse_damaged([path for path, file in headers.items() if not file], files)
+    return list({(file.tags["instance"] or file.path, file.origin): file for file in files}.values())  # No copies.

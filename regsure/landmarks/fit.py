@@ -1,25 +1,20 @@
 """`fit_landmarks`: a transform from pairs of points, with error ellipsoids whose coverage holds."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
 from regsure.landmarks.linear import Array
-from regsure.landmarks.options import MAX_COORDINATE, MODELS, NOISES, UNITS
-from regsure.landmarks.pairing import label_key, pair_points
+from regsure.landmarks.options import MAX_COORDINATE, MODELS, NOISES
+from regsure.landmarks.pairing import PointSource, gather_pairs
 from regsure.landmarks.plane import find_planes
-from regsure.landmarks.point_files import read_points
-from regsure.landmarks.points import Pairs, PointList, as_points, listed
+from regsure.landmarks.points import listed
 from regsure.landmarks.requirements import require_enough
 from regsure.landmarks.result import LandmarkFit
 from regsure.landmarks.solution import NoiseSetting, solve
-
-PointSource = ArrayLike | PointList | str | os.PathLike[str]
 
 
 def fit_landmarks(
@@ -49,13 +44,10 @@ def fit_landmarks(
     """
     require_choice("model", model, MODELS)
     require_choice("noise", noise, NOISES)
-    require_choice("unit", unit, UNITS)
     if not 1e-12 < assumed_error < MAX_COORDINATE:
         raise InputError(f"The assumed error must be a positive length, not {assumed_error}.")
-    fixed_list, moving_list = point_list(fixed_points, "fixed", unit), point_list(moving_points, "moving", unit)
-    pairs = pair_points(fixed_list, moving_list, pairing, rigid=model == "rigid")
-    used = ~np.isnan(pairs.fixed[:, 0] + pairs.moving[:, 0]) & ~_left_out(pairs, leave_out)
-    fixed, moving = pairs.fixed[used], pairs.moving[used]
+    pairs = gather_pairs(fixed_points, moving_points, pairing, leave_out, unit, rigid=model == "rigid")
+    fixed, moving = pairs.fixed[pairs.used], pairs.moving[pairs.used]
     given = None if localization_error is None else _covariance(localization_error, fixed.shape[1])
     setting = NoiseSetting(noise, given, assumed_error, unit)
     if planes := find_planes(fixed, moving):
@@ -67,42 +59,7 @@ def fit_landmarks(
         if not pairs.unpaired:
             raise
         raise InputError(f"{error} Without a partner: {listed(pairs.unpaired)}.") from None
-    return LandmarkFit(pairs, used, fixed, moving, solve(fixed, moving, model, setting), setting, planes)
-
-
-def point_list(source: PointSource, side: str, unit: str) -> PointList:
-    """The "fixed" or "moving" points of an array, a list or a file, in this unit."""
-    if isinstance(source, str | os.PathLike):
-        source = read_points(source, side=side)
-    if not isinstance(source, PointList):
-        return PointList(as_points(source, f"{side} landmarks"))
-    if source.unit == "px" and unit != "px":
-        raise InputError(f"The {side} points are pixel indices. Choose the unit px, or give the {side} image.")
-    points = source.in_unit(unit)
-    points = replace(points, positions=as_points(points.positions, f"{side} landmarks"))
-    if points.labels and len(points.labels) != len(points.positions):
-        raise InputError(f"There are {len(points.labels)} labels for {len(points.positions)} {side} landmarks.")
-    return points
-
-
-def _left_out(pairs: Pairs, names: Iterable[int | str]) -> NDArray[np.bool_]:
-    left_out = np.zeros(len(pairs.labels), bool)
-    wanted = [names] if isinstance(names, str | Integral) else list(names)
-    rows: dict[str, list[int]] = {}
-    for row, label in enumerate(pairs.labels if wanted else ()):
-        rows.setdefault(label_key(label), []).append(row)
-    for name in wanted:
-        if isinstance(name, str):
-            found = rows.get(label_key(name), [])
-        else:
-            found = [name] if isinstance(name, Integral) and 0 <= name < len(left_out) else []
-        if len(found) != 1:
-            raise InputError(
-                f"{'Several pairs are' if found else 'No pair is'} called {name!r}, so it cannot be left out. The "
-                f"pairs are: {listed(pairs.labels)}."
-            )
-        left_out[found[0]] = True
-    return left_out
+    return LandmarkFit(pairs, fixed, moving, solve(fixed, moving, model, setting), setting, planes)
 
 
 def _covariance(error: ArrayLike, dimensions: int) -> Array:

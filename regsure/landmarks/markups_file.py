@@ -61,22 +61,34 @@ class Description:
         return cls(tuple(radii), found[4], percent / 100, found[6], tolerance) if valid else None
 
 
+def write_points(path: AnyPath, points: PointList, unit: str = "mm") -> None:
+    """Write 3D points, placed or not."""
+    control_points = [
+        {"label": points.name(row), "positionStatus": "undefined"}
+        if np.isnan(position[0])
+        else {"label": points.name(row), "position": position.tolist()}
+        for row, position in enumerate(points.positions)
+    ]
+    _write(path, control_points, unit)
+
+
 def write_ellipsoids(path: AnyPath, regions: Ellipsoids, labels: Sequence[str], unit: str, tolerance: float) -> None:
     regions = regions.in_3d()
     points = [
         {
-            "id": str(number),
             "label": label,
             "description": str(Description(tuple(radii), unit, regions.confidence, regions.kind, tolerance)),
             "position": center.tolist(),
             "orientation": axes.ravel().tolist(),
             "locked": True,
-            "positionStatus": "defined",
         }
-        for number, (label, center, radii, axes) in enumerate(
-            zip(labels, regions.centers, regions.radii, regions.axes, strict=True), 1
-        )
+        for label, center, radii, axes in zip(labels, regions.centers, regions.radii, regions.axes, strict=True)
     ]
+    _write(path, points, unit)
+
+
+def _write(path: AnyPath, points: list[dict[str, Any]], unit: str) -> None:
+    points = [{"id": str(number), "positionStatus": "defined"} | point for number, point in enumerate(points, 1)]
     units = {"um": "um", "nm": ["nm", "UCUM", "nanometer"]}.get(unit, "mm")
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": units, "controlPoints": points}
     write_text(path, json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=1))

@@ -26,9 +26,10 @@ class _Match:
     scatter: float  # Root-mean-square residual, in the shorter list's unit.
     log_chance: float  # That unrelated lists would match as well somehow.
 
-    def contradicts(self, other: "_Match") -> bool:
+    def is_rivalled_by(self, other: "_Match") -> bool:
+        as_good = len(other.partners) >= 0.9 * len(self.partners) and other.scatter < 2.5 * self.scatter
         differing = sum(other.partners.get(point, partner) != partner for point, partner in self.partners.items())
-        return 3 * differing > len(self.partners)
+        return as_good and 3 * differing > len(self.partners)
 
 
 def match_by_geometry(fixed: Array, moving: Array, *, rigid: bool = False) -> list[tuple[int, int]]:
@@ -49,13 +50,11 @@ def match_by_geometry(fixed: Array, moving: Array, *, rigid: bool = False) -> li
             "or give partners the same label."
         )
     best = matches[0]
-    for rival in matches[1:]:
-        if len(rival.partners) >= 0.9 * len(best.partners) and rival.scatter < 2.5 * best.scatter:
-            if best.contradicts(rival):
-                raise InputError(
-                    "Pairing by geometry is ambiguous: the points are symmetric, so several pairings fit. Add a point "
-                    "that breaks the symmetry, or give partners the same label."
-                )
+    if any(best.is_rivalled_by(other) for other in matches[1:]):
+        raise InputError(
+            "Pairing by geometry is ambiguous: the points are symmetric, so several pairings fit. Add a point that "
+            "breaks the symmetry, or give partners the same label."
+        )
     rows = best.partners.items()
     return sorted(rows if len(fixed) <= len(moving) else ((second, first) for first, second in rows))
 

@@ -8,8 +8,11 @@ PAIRINGS = ("auto", "label", "order", "geometry")
 SPACES = ("fixed", "moving")
 UNITS = ("mm", "um", "nm", "px")
 
-KIND_NAMES = {"observed": "where the target will be observed", "position": "the target's true position"}
+KIND_NAMES = {"observed": "the observed position", "position": "the true position"}
+UNIT_SYMBOLS = {"mm": "mm", "um": "\N{MICRO SIGN}m", "nm": "nm", "px": "px"}
 MILLIMETRES = {"mm": 1.0, "um": 1e-3, "nm": 1e-6}
+
+TOLERANCE = 2.0  # In the points' unit.
 
 MAX_POINTS = 100_000
 MAX_SPLINE_PAIRS = 2_000

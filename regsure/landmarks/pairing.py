@@ -1,14 +1,22 @@
 """Which moving point goes with which fixed point."""
 
+import os
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from regsure.errors import InputError, require_choice
 from regsure.landmarks.matching import match_by_geometry
-from regsure.landmarks.options import PAIRINGS
-from regsure.landmarks.points import Pairs, PointList, listed, with_dimensions
+from regsure.landmarks.options import PAIRINGS, UNITS
+from regsure.landmarks.point_files import read_points
+from regsure.landmarks.points import Pairs, PointList, as_points, listed, with_dimensions
+
+PointSource = ArrayLike | PointList | str | os.PathLike[str]
 
 
 def label_key(label: str) -> str:
@@ -49,9 +57,19 @@ def _by_label(fixed: PointList, moving: PointList, keys: list[list[str]]) -> lis
     return [(row, partners[key]) for row, key in enumerate(keys[0]) if key in shared]
 
 
-def pair_points(fixed: PointList, moving: PointList, pairing: str = "auto", *, rigid: bool = False) -> Pairs:
+def gather_pairs(
+    fixed_points: PointSource,
+    moving_points: PointSource,
+    pairing: str,
+    leave_out: Iterable[int | str],
+    unit: str,
+    *,
+    rigid: bool = False,
+) -> Pairs:
     """Pair two lists by "label", "order" or "geometry"; "auto" takes labels where they match, and else the order."""
     require_choice("pairing", pairing, PAIRINGS)
+    require_choice("unit", unit, UNITS)
+    fixed, moving = point_list(fixed_points, "fixed", unit), point_list(moving_points, "moving", unit)
     dimensions = min(fixed.positions.shape[1], moving.positions.shape[1])
     first = with_dimensions(fixed.positions, dimensions, "fixed landmarks")
     second = with_dimensions(moving.positions, dimensions, "moving landmarks")
@@ -80,4 +98,41 @@ def pair_points(fixed: PointList, moving: PointList, pairing: str = "auto", *, r
         for row in np.setdiff1d(np.flatnonzero(~np.isnan(points.positions[:, 0])), used)
     ]
     labels = tuple(fixed.name(row) for row, _ in rows)
-    return Pairs(first[taken[0]], second[taken[1]], labels, tuple(rows), pairing, tuple(unpaired))
+    first, second = first[taken[0]], second[taken[1]]
+    used = ~np.isnan(first[:, 0] + second[:, 0]) & ~_left_out(labels, leave_out)
+    return Pairs(first, second, used, labels, tuple(rows), pairing, tuple(unpaired))
+
+
+def point_list(source: PointSource, side: str, unit: str) -> PointList:
+    """The "fixed" or "moving" points of an array, a list or a file, in this unit."""
+    if isinstance(source, str | os.PathLike):
+        source = read_points(source, side=side)
+    if not isinstance(source, PointList):
+        return PointList(as_points(source, f"{side} landmarks"))
+    if source.unit == "px" and unit != "px":
+        raise InputError(f"The {side} points are pixel indices. Choose the unit px, or give the {side} image.")
+    points = source.in_unit(unit)
+    points = replace(points, positions=as_points(points.positions, f"{side} landmarks"))
+    if points.labels and len(points.labels) != len(points.positions):
+        raise InputError(f"There are {len(points.labels)} labels for {len(points.positions)} {side} landmarks.")
+    return points
+
+
+def _left_out(labels: tuple[str, ...], names: Iterable[int | str]) -> NDArray[np.bool_]:
+    left_out = np.zeros(len(labels), bool)
+    wanted = [names] if isinstance(names, str | Integral) else list(names)
+    rows: dict[str, list[int]] = {}
+    for row, label in enumerate(labels if wanted else ()):
+        rows.setdefault(label_key(label), []).append(row)
+    for name in wanted:
+        if isinstance(name, str):
+            found = rows.get(label_key(name), [])
+        else:
+            found = [name] if isinstance(name, Integral) and 0 <= name < len(left_out) else []
+        if len(found) != 1:
+            raise InputError(
+                f"{'Several pairs are' if found else 'No pair is'} called {name!r}, so it cannot be left out. The "
+                f"pairs are: {listed(labels)}."
+            )
+        left_out[found[0]] = True
+    return left_out

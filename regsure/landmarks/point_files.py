@@ -81,7 +81,7 @@ def _parse_fcsv(table: Table, notes: dict[str, str]) -> PointList:
     positions[[row.cells[_FCSV_STATUS : _FCSV_STATUS + 1] in (["0"], ["1"], ["3"]) for row in rows]] = np.nan
     column = _FCSV_LABEL if modern else 0
     labels = tuple("".join(row.cells[column : column + 1]) for row in rows)
-    return PointList(from_ras(positions) if _is_ras(notes.get("coordinatesystem", "RAS")) else positions, labels)
+    return PointList(from_ras(positions) if _is_ras(notes.get("coordinatesystem", "RAS")) else positions, labels, "mm")
 
 
 def _parse_elastix(lines: list[list[str]], first_line: int, count: int, kind: str) -> PointList:
@@ -129,4 +129,4 @@ def _parse_tag(text: str, side: str) -> PointList:
     if not ended:
         raise InputError("Its points do not end with a semicolon, so it may be cut short. Save it again.")
     first = 3 if side == "moving" and volumes == 2 else 0
-    return PointList(from_ras(coordinates(rows, list(range(first, first + 3)), " ")), tuple(labels))
+    return PointList(from_ras(coordinates(rows, list(range(first, first + 3)), " ")), tuple(labels), "mm")

@@ -77,7 +77,7 @@ def parse_spreadsheet(table: Table, side: str, *, ras: bool) -> PointList:
         first = next((index for index, row in enumerate(rows) if _count_numbers(row) > 1), None)
         if first is None:
             raise InputError("It has no rows with two or three coordinates. Check that it is a point file.")
-        columns = _guess_columns(rows[first:], rows[first - 1] if first else None)
+        columns = _guess_columns(rows[first:], rows[first - 1] if first else Row(0, []))
         unplaced = takewhile(lambda row: _is_unplaced(row, columns), reversed(rows[:first]))
         rows = rows[first - len(list(unplaced)) :]
     positions = coordinates(rows, columns.axes, table.separator)
@@ -105,7 +105,7 @@ def _require_as_headed(rows: list[Row], header: Row, columns: Columns) -> None:
         )
 
 
-def _guess_columns(rows: list[Row], above: Row | None) -> Columns:
+def _guess_columns(rows: list[Row], above: Row) -> Columns:
     """Without a header: two or three adjacent columns of numbers, perhaps with row numbers and labels."""
     full = [row for row in rows if _count_numbers(row) > 1]
     layouts = [[i for i, cell in enumerate(row.cells) if parse_number(cell) is not None] for row in full]
@@ -113,9 +113,9 @@ def _guess_columns(rows: list[Row], above: Row | None) -> Columns:
     for row, layout in zip(full, layouts, strict=True):
         if [column for column in layout if column] != [column for column in layouts[0] if column]:
             raise InputError(f"Lines {full[0].line} and {row.line} have different columns of numbers. {_ADD_HEADER}")
-    if above and len(above.cells) > 2 and len(above.cells) >= len(full[0].cells) > _count_numbers(above) == 0:
-        if not all(cell.casefold() in _UNPLACED for cell in above.cells[1:]):
-            raise InputError(f"The headings in line {above.line} do not name the coordinates. Call them x, y and z.")
+    words = [cell for cell in above.cells if cell.casefold() not in _UNPLACED and parse_number(cell) is None]
+    if len(words) > 2 and len(above.cells) == len(full[0].cells):
+        raise InputError(f"The headings in line {above.line} do not name the coordinates. Call them x, y and z.")
     label = next((column for column in range(len(full[0].cells)) if column not in numeric), None)
     if len(numeric) > 2:
         values = coordinates(full, numeric[:1], "\t")[:, 0]

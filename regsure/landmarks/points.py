@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from regsure.errors import InputError
 from regsure.landmarks.linear import Array
@@ -33,6 +33,7 @@ class PointList:
 class Pairs:
     fixed: Array
     moving: Array
+    used: NDArray[np.bool_]  # False where a point is unplaced or the pair is left out.
     labels: tuple[str, ...]
     rows: tuple[tuple[int, int], ...]  # Where each pair stands in the fixed and the moving list.
     pairing: str  # "label", "order" or "geometry"
@@ -77,3 +78,8 @@ def listed(names: list[str] | tuple[str, ...], most: int = 8) -> str:
 def from_ras(points: Array) -> Array:
     """RAS to LPS, which is also LPS to RAS."""
     return points * (-1, -1, 1)[: points.shape[-1]]
+
+
+def require_confidence(confidence: float) -> None:
+    if not 0 < confidence < 1:
+        raise InputError(f"The confidence must lie between 0 and 1, such as 0.95, not {confidence}.")

@@ -14,7 +14,7 @@ def require_enough(fixed: Array, moving: Array, model: str) -> None:
     what = "A fit" if model == "auto" else f"The {model} model"
     if count < needed:
         raise InputError(
-            f"Too few pairs. {what} needs at least {needed} in {dimensions}D and has {count}: add {needed - count} more."
+            f"Too few pairs. {what} needs {needed} in {dimensions}D and has {count}. Add {needed - count}."
         )
     if model == "thin-plate" and count > MAX_SPLINE_PAIRS:
         raise InputError(f"{what} takes at most {MAX_SPLINE_PAIRS} pairs, not {count}. Thin them out.")

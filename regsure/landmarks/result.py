@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import SimpleITK as sitk
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
 from regsure.landmarks.belief import Belief
@@ -14,7 +14,7 @@ from regsure.landmarks.ellipsoids import Ellipsoids
 from regsure.landmarks.linear import Array, widths
 from regsure.landmarks.options import KINDS, METHODS, SPACES
 from regsure.landmarks.plane import Plane, PlaneBelief, lift_map, thicken
-from regsure.landmarks.points import Pairs, as_points, listed
+from regsure.landmarks.points import Pairs, as_points, listed, require_confidence
 from regsure.landmarks.solution import NoiseSetting, Solution
 
 _CHUNK = 8192  # Targets handled at once, which bounds the memory that a spline takes.
@@ -26,7 +26,6 @@ class LandmarkFit:
     def __init__(
         self,
         pairs: Pairs,
-        used: NDArray[np.bool_],
         fixed: Array,
         moving: Array,
         solution: Solution,
@@ -34,7 +33,7 @@ class LandmarkFit:
         planes: tuple[Plane, Plane] | None,
     ) -> None:
         """`fixed`, `moving` and `solution` are the used pairs as they were fitted: in 2D, if there are `planes`."""
-        self.pairs, self.used, self.planes = pairs, used, planes
+        self.pairs, self.used, self.planes = pairs, pairs.used, planes
         self.model, self.unit, self.dimensions = solution.model, noise.unit, pairs.fixed.shape[1]
         self._fixed, self._moving, self._solution, self._noise = fixed, moving, solution, noise
         self.point_map = solution.point_map
@@ -139,8 +138,7 @@ class LandmarkFit:
         require_choice("kind", kind, KINDS)
         require_choice("method", method, METHODS)
         require_choice("space", space, SPACES)
-        if not 0 < confidence < 1:
-            raise InputError(f"The confidence must lie between 0 and 1, such as 0.95, not {confidence}.")
+        require_confidence(confidence)
         points = as_points(targets, "targets", self.dimensions)
         if np.isnan(points).any():
             raise InputError("A target has no position. Place it or remove it.")

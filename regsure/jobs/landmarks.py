@@ -1,0 +1,156 @@
+"""Registering two lists of landmarks."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from regsure.errors import InputError
+from regsure.jobs.job import Job
+from regsure.jobs.settings import argument, option
+from regsure.landmarks.options import KINDS, METHODS, MODELS, NOISES, PAIRINGS, SPACES, TOLERANCE, UNITS
+from regsure.progress import Progress
+from regsure.report.record import Record
+
+if TYPE_CHECKING:
+    from regsure.landmarks.assessment import Assessment
+    from regsure.landmarks.image_space import ImageSpace
+
+
+@dataclass(frozen=True, kw_only=True)
+class LandmarksJob(Job):
+    """Register two lists of landmarks, and bound the error at each target with an ellipsoid.
+
+    Reads Slicer .mrk.json and .fcsv, CSV and TSV, ImageJ, elastix, BigWarp and MNI .tag files. Give a file that holds
+    both lists twice. Writes transform.h5 (fixed points to moving points), ellipsoids.mrk.json, report.json and
+    report.html; with images, also error-map.nrrd and registered.nrrd.
+    """
+
+    name: ClassVar[str] = "landmarks"
+
+    fixed: Path = argument("The fixed landmarks.")
+    moving: Path = argument("The moving landmarks.")
+    targets: Path | None = option(None, "The points whose error matters. By default the landmarks themselves.")
+    targets_in: str = option("fixed", "The image that the targets were placed in.", choices=SPACES)
+    model: str = option("auto", "The kind of motion; auto takes the narrowest linear one that fits.", choices=MODELS)
+    kind: str = option("position", "Bound a target's true position, or where it will be observed.", choices=KINDS)
+    confidence: float = option(0.95, "How often a target lies inside its ellipsoid.")
+    tolerance: float = option(TOLERANCE, "The longest radius that counts as reliable, in the unit.")
+    method: str = option("analytic", "How ellipsoids are sized; the others are for comparison.", choices=METHODS)
+    noise: str = option("auto", "The shape of the estimated localisation error.", choices=NOISES)
+    localization_error: tuple[float, ...] | None = option(
+        None, "The standard deviation of a pair's error, or one for each axis. By default it is estimated."
+    )
+    pairing: str = option("auto", "How points are paired; auto takes matching labels, else order.", choices=PAIRINGS)
+    leave_out: str | None = option(None, "Labels of pairs to leave out, between commas; unlabelled ones count from 1.")
+    check_transform: tuple[Path, ...] | None = option(None, "Another transform to check against the landmarks.")
+    unit: str = option("mm", "The unit of plain numbers and of all results.", choices=UNITS)
+    pixels: bool = option(False, "Files that state no unit hold pixel indices, to be converted into the unit.")
+    fixed_image: Path | None = option(None, "The image of the fixed landmarks, for an error map.")
+    moving_image: Path | None = option(None, "The image of the moving landmarks, to resample onto the fixed image.")
+    fixed_pixel_size: tuple[float, ...] | None = option(None, "In the unit. It replaces the fixed image's geometry.")
+    moving_pixel_size: tuple[float, ...] | None = option(None, "In the unit. It replaces the moving image's geometry.")
+
+    def check(self) -> None:
+        super().check()
+        if self.moving_image and not self.fixed_image:
+            raise InputError("The moving image is resampled onto the fixed image. Give the fixed image too.")
+        for side, size, image in (
+            ("fixed", self.fixed_pixel_size, self.fixed_image),
+            ("moving", self.moving_pixel_size, self.moving_image),
+        ):
+            if size and not (image or self.pixels):
+                raise InputError(f"A {side} pixel size needs the {side} image, or points that are in 'pixels'.")
+
+    def run(self, folder: Path, progress: Progress) -> Record:
+        from regsure.imaging.files import write_image
+        from regsure.imaging.resampling import Grid, resample
+        from regsure.imaging.transform_files import write_transform
+        from regsure.landmarks.checking import check_pairs
+        from regsure.landmarks.error_map import error_map
+        from regsure.landmarks.markups_file import write_ellipsoids
+        from regsure.report.landmarks import landmark_values, write_landmark_page
+
+        progress(0.0, "Reading")
+        fixed, moving = self._space("fixed"), self._space("moving")
+        progress(0.2, "Fitting")
+        result = self._assess(fixed, moving)
+        fit, errors = result.fit, None
+        checks = [(path.name, check_pairs(path, fit.pairs, self.confidence)) for path in self.check_transform or ()]
+        write_transform(fit.transform, folder / "transform.h5")
+        write_ellipsoids(folder / "ellipsoids.mrk.json", result.ellipsoids, result.labels, self.unit, self.tolerance)
+        if fixed.image is not None:
+            progress(0.3, "Mapping the error")
+            errors = error_map(fit, Grid.of(fixed.image), self.confidence, kind=self.kind, method=self.method)
+            write_image(errors, folder / "error-map.nrrd")
+        if fixed.image is not None and moving.image is not None:
+            progress(0.5, "Resampling")
+            write_image(resample(moving.image, Grid.of(fixed.image), fit.transform), folder / "registered.nrrd")
+        progress(0.7, "Writing the report")
+        record = self.record(**landmark_values(result, checks))
+        write_landmark_page(folder, record, result, fixed.image, moving.image)
+        return record
+
+    def _space(self, side: str) -> "ImageSpace":
+        from regsure.imaging.files import read_image
+        from regsure.landmarks.image_space import ImageSpace
+
+        path = getattr(self, f"{side}_image")
+        return ImageSpace.of(side, self.unit, read_image(path) if path else None, getattr(self, f"{side}_pixel_size"))
+
+    def _assess(self, fixed: "ImageSpace", moving: "ImageSpace") -> "Assessment":
+        from regsure.landmarks.assessment import assess
+        from regsure.landmarks.fit import fit_landmarks
+        from regsure.landmarks.point_files import read_points
+        from regsure.landmarks.points import PointList, with_dimensions
+
+        def read(path: Path, space: "ImageSpace") -> PointList:
+            return space.physical(read_points(path, side=space.side), pixels=self.pixels)
+
+        fixed_points, moving_points = read(self.fixed, fixed), read(self.moving, moving)
+        if fixed.image is not None:
+            dimensions = fixed.image.GetDimension()
+            if moving.image is not None and moving.image.GetDimension() != dimensions:
+                raise InputError("One image is 2D and the other 3D. Give both in 2D or both in 3D.")
+            positions = with_dimensions(moving_points.positions, dimensions, "moving landmarks")
+            moving_points = replace(moving_points, positions=positions)
+        fit = fit_landmarks(
+            fixed_points,
+            moving_points,
+            self.model,
+            noise=self.noise,
+            localization_error=self.localization_error,
+            assumed_error=moving.longest_pixel_side or 1.0,
+            pairing=self.pairing,
+            leave_out=[name for name in (self.leave_out or "").replace(";", ",").split(",") if name.strip()],
+            unit=self.unit,
+        )
+        fixed.require_on_image(fit.pairs.fixed[fit.used])
+        moving.require_on_image(fit.pairs.moving[fit.used])
+        return assess(
+            fit,
+            read(self.targets, moving if self.targets_in == "moving" else fixed) if self.targets else None,
+            space=self.targets_in,
+            confidence=self.confidence,
+            kind=self.kind,
+            method=self.method,
+            tolerance=self.tolerance,
+        )
+
+    @classmethod
+    def sample(cls, folder: Path) -> Self:
+        from regsure.imaging.files import write_image
+        from regsure.landmarks.markups_file import write_points
+        from regsure.landmarks.sample import make_sample
+
+        sample = make_sample()
+        for name in ("fixed", "moving", "targets"):
+            write_points(folder / f"{name}.mrk.json", getattr(sample, name))
+        write_image(sample.fixed_image, folder / "fixed.nrrd")
+        write_image(sample.moving_image, folder / "moving.nrrd")
+        return cls(
+            fixed=folder / "fixed.mrk.json",
+            moving=folder / "moving.mrk.json",
+            targets=folder / "targets.mrk.json",
+            fixed_image=folder / "fixed.nrrd",
+            moving_image=folder / "moving.nrrd",
+        )

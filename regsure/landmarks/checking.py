@@ -1,0 +1,60 @@
+"""Checks any transform against pairs of landmarks that had no part in making it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from regsure.errors import InputError
+from regsure.imaging.transform_files import TransformSource, read_transform
+from regsure.landmarks.linear import Array
+from regsure.landmarks.pairing import PointSource, gather_pairs
+from regsure.landmarks.points import Pairs, require_confidence, with_dimensions
+
+
+@dataclass(frozen=True)
+class Check:
+    """The errors include the landmarks' own localisation error, so they overstate that of a very good transform."""
+
+    labels: tuple[str, ...]
+    errors: Array  # For each pair, in moving space; NaN for one that is unplaced or left out.
+    mean: float
+    interval: tuple[float, float] | None  # For the mean; None for a single pair.
+    confidence: float
+
+
+def check_transform(
+    transform: TransformSource,
+    fixed_points: PointSource,
+    moving_points: PointSource,
+    confidence: float = 0.95,
+    *,
+    pairing: str = "auto",
+    leave_out: tuple[int | str, ...] = (),
+    unit: str = "mm",
+) -> Check:
+    """How far a transform from fixed to moving points misses each landmark. The options are `fit_landmarks`'s."""
+    return check_pairs(transform, gather_pairs(fixed_points, moving_points, pairing, leave_out, unit), confidence)
+
+
+def check_pairs(transform: TransformSource, pairs: Pairs, confidence: float) -> Check:
+    transform = read_transform(transform)
+    fixed = with_dimensions(pairs.fixed[pairs.used], transform.GetDimension(), "fixed landmarks")
+    mapped = np.array([transform.TransformPoint(point) for point in fixed.tolist()]).reshape(fixed.shape)
+    return check_mapped(pairs, mapped, confidence)
+
+
+def check_mapped(pairs: Pairs, mapped: Array, confidence: float) -> Check:
+    """`mapped` is where the transform puts the fixed point of each used pair."""
+    require_confidence(confidence)
+    count, dimensions = len(mapped), min(mapped.shape[1], pairs.moving.shape[1])
+    if not count:
+        raise InputError("There is no complete pair to check the transform against. Place one.")
+    errors = np.full(len(pairs.labels), np.nan)
+    errors[pairs.used] = used = np.linalg.norm(mapped[:, :dimensions] - pairs.moving[pairs.used, :dimensions], axis=1)
+    mean, interval = float(used.mean()), None
+    if count > 1:  # Student's interval for the logarithm of the mean: distances are positive and skewed.
+        reach = special.stdtrit(count - 1, (1 + confidence) / 2) * used.std(ddof=1) / np.sqrt(count) / (mean or 1.0)
+        factor = float(np.exp(min(reach, 50)))
+        interval = (mean / factor, mean * factor)
+    return Check(pairs.labels, errors, mean, interval, confidence)

@@ -23,7 +23,7 @@ def command(history: str | None) -> None:
 
     kinds = defaultdict(list)
     for run in read_runs(history):
-        kinds[f"{run.moving_modality} onto {run.fixed_modality}, {run.dimension}D {run.model}"].append(run)
+        kinds[f"{run.moving_modality} onto {run.fixed_modality}\n{run.dimension}D {run.model}"].append(run)
     if not kinds:
         click.echo("No runs are logged yet. Each 'regsure register' adds one.")
         return

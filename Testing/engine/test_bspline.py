@@ -75,9 +75,9 @@ def test_derivatives_match_finite_differences(kind):
     pulls = np.random.default_rng(2).normal(size=points.shape)
     change = (motion.map(start + direction) - motion.map(start - direction)) / 2
     assert motion.pull_back(pulls) @ direction == pytest.approx(np.sum(pulls * change), abs=2e-3)
-    for stiffness in 0, 1000:
-        cost, gradient = motion.penalty(start, stiffness)
-        ahead, behind = (motion.penalty(start + step * direction, stiffness)[0] for step in (1e-5, -1e-5))
+    for weights in (0, 0), (1000, 0), (0, 5):
+        cost, gradient = motion.penalty(start, *weights)
+        ahead, behind = (motion.penalty(start + step * direction, *weights)[0] for step in (1e-5, -1e-5))
         assert cost > 0
         assert gradient @ direction == pytest.approx((ahead - behind) / 2e-5, rel=1e-4)
 

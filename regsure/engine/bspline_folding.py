@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache, reduce
+from weakref import WeakSet
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,6 +14,7 @@ LEAST_JACOBIAN = 0.05
 _STEEPEST_FADE = 0.6  # mm of displacement lost for each mm outside the image.
 _STILL_LAYERS = 3  # A cubic B-spline and its slope vanish where three layers of nodes do.
 _CELLS_AT_ONCE = 256
+_proved: WeakSet[BSpline] = WeakSet()
 
 
 def sealed(spline: BSpline) -> BSpline:
@@ -21,11 +23,15 @@ def sealed(spline: BSpline) -> BSpline:
     ITK drops the displacement abruptly at the lattice's edge, while Slicer lets it decay. With still nodes all
     around, the two agree and the mapping is continuous; as its Jacobian is positive too, it is one-to-one.
     """
+    if spline in _proved:
+        return spline
     if not np.isfinite(spline.coefficients).all():
         raise ValueError("The B-spline's coefficients are not finite.")
     if spline.coefficients[~_inside_still_layers(spline)].any():
         spline = _faded(spline)
-    return unfolded(spline, _inside_still_layers(spline))
+    spline = unfolded(spline, _inside_still_layers(spline))
+    _proved.add(spline)
+    return spline
 
 
 def unfolded(spline: BSpline, movable: np.ndarray | bool = True) -> BSpline:
@@ -52,28 +58,58 @@ def folded_cells(spline: BSpline, among: np.ndarray | None = None) -> np.ndarray
     doubtful = _quick_bounds(displacements[: spline.dimension], support) < LEAST_JACOBIAN
     if among is not None:
         doubtful &= among
-    cells = np.argwhere(doubtful)
     windows = sliding_window_view(displacements, support, axis=(1, 2, 3))
-    for start in range(0, len(cells), _CELLS_AT_ONCE):
-        z, y, x = cells[start : start + _CELLS_AT_ONCE].T
-        doubtful[z, y, x] = _tight_bounds(windows[:, z, y, x], spline.dimension) < LEAST_JACOBIAN
+    # Each bound is tighter and dearer than the last, and sees only the cells that are still in doubt.
+    for bounds in _closer_bounds, _tight_bounds:
+        cells = np.argwhere(doubtful)
+        for start in range(0, len(cells), _CELLS_AT_ONCE):
+            z, y, x = cells[start : start + _CELLS_AT_ONCE].T
+            doubtful[z, y, x] = bounds(windows[:, z, y, x], spline.dimension) < LEAST_JACOBIAN
     return doubtful
 
 
+def _least_determinant(diagonal: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    """A lower bound for matrices with at least this diagonal, whose other entries are at most this large."""
+    diagonal = np.maximum(diagonal, 1e-6)
+    r = largest / diagonal[:, None]
+    crossed = r[0, 1] * r[1, 0]
+    if len(diagonal) == 3:
+        crossed += r[0, 2] * r[2, 0] + r[1, 2] * r[2, 1] + r[0, 1] * r[1, 2] * r[2, 0] + r[0, 2] * r[2, 1] * r[1, 0]
+    return np.prod(diagonal, axis=0) * (1 - crossed)
+
+
 def _quick_bounds(displacements: np.ndarray, support: tuple[int, ...]) -> np.ndarray:
-    """A lower bound for each cell, as each slope lies between the differences of neighbouring nodes."""
-    dimension = len(displacements)
-    least, ratios = [], []
-    for axis in range(dimension):
+    """In a cell, each slope lies between the differences of neighbouring nodes."""
+    diagonal, largest = [], []
+    for axis in range(len(displacements)):
         steps = np.diff(displacements, axis=3 - axis)
         window = tuple(3 if index == 2 - axis else size for index, size in enumerate(support))
-        least.append(np.maximum(1 + _over_windows(np.minimum, steps[axis], window), 1e-6))
-        ratios.append(_over_windows(np.maximum, np.abs(steps), window) / least[-1])
-    crossed = ratios[0][1] * ratios[1][0]
-    if dimension == 3:
-        crossed += ratios[0][2] * ratios[2][0] + ratios[1][2] * ratios[2][1]
-        crossed += ratios[0][1] * ratios[1][2] * ratios[2][0] + ratios[0][2] * ratios[2][1] * ratios[1][0]
-    return np.prod(least, axis=0) * (1 - crossed)
+        diagonal.append(1 + _over_windows(np.minimum, steps[axis], window))
+        largest.append(_over_windows(np.maximum, np.abs(steps), window))
+    return _least_determinant(np.array(diagonal), np.array(largest))
+
+
+def _closer_bounds(supports: np.ndarray, dimension: int) -> np.ndarray:
+    """Each slope lies between its Bernstein coefficients too; they are taken relative to the cell's mean slopes."""
+    d = dimension
+    nodes = supports[:d].reshape(d, -1, 4**d)
+    slopes = (nodes @ _to_bernstein_slopes(d)).reshape(d, -1, d, 3 * 4 ** (d - 1)).swapaxes(0, 1) + np.eye(d)[..., None]
+    mean = slopes.mean(axis=-1)
+    volumes = np.linalg.det(mean)
+    mean[volumes < LEAST_JACOBIAN] = np.eye(d)
+    relative = (np.linalg.inv(mean) @ slopes.reshape(len(mean), d, -1)).reshape(slopes.shape).transpose(3, 1, 2, 0)
+    relative = np.ascontiguousarray(relative)
+    shares = _least_determinant(relative.min(axis=0).diagonal().T, np.abs(relative).max(axis=0))
+    return np.where(volumes < LEAST_JACOBIAN, volumes, volumes * shares)
+
+
+@cache
+def _to_bernstein_slopes(dimension: int) -> np.ndarray:
+    """From a cell's nodes to the Bernstein coefficients of their slopes along x, then y, then z."""
+    values = np.array([[1, 4, 1, 0], [0, 4, 2, 0], [0, 2, 4, 0], [0, 1, 4, 1]]) / 6
+    slopes = 3 * np.diff(values, axis=0)
+    axes = range(dimension)
+    return np.vstack([reduce(np.kron, [slopes if a == axis else values for a in axes[::-1]]) for axis in axes]).T
 
 
 def _tight_bounds(supports: np.ndarray, dimension: int) -> np.ndarray:

@@ -4,7 +4,8 @@ import numpy as np
 
 from regsure.engine.bspline import BSpline
 from regsure.engine.bspline_kernels import evaluate, locate, spread
-from regsure.engine.bspline_penalties import bending, folding
+from regsure.engine.bspline_penalties import bending, folding, variation
+from regsure.imaging.volume import apply_matrix
 from regsure.threads import map_threads, split_rows
 
 _POINTS_PER_TASK = 30_000
@@ -22,10 +23,10 @@ class BSplineMotion:
     def __init__(self, spline: BSpline, points: np.ndarray) -> None:
         self.spline = spline
         self._rotation = spline.linear[:3, :3]
-        self._base = _apply(spline.linear, points).astype(np.float32)
+        self._base = apply_matrix(spline.linear, points).astype(np.float32)
         self._corners = np.empty(len(points), np.int32)
         self._weights = np.empty((len(points), 3, 4), np.float32)
-        locate(_apply(spline.to_lattice, points).astype(np.float32), spline.counts, self._corners, self._weights)
+        locate(apply_matrix(spline.to_lattice, points).astype(np.float32), spline.counts, self._corners, self._weights)
 
     def map(self, parameters: np.ndarray) -> np.ndarray:
         """The points' moving positions, float32 (n, 3)."""
@@ -52,13 +53,19 @@ class BSplineMotion:
         gradient[:, self.spline.dimension :] = 0
         return gradient.ravel()
 
-    def penalty(self, parameters: np.ndarray, stiffness: float) -> tuple[float, np.ndarray]:
-        """`stiffness` (mm²) times the mean bending energy, plus a barrier against folds; and their derivative."""
+    def penalty(self, parameters: np.ndarray, stiffness: float, tension: float = 0.0) -> tuple[float, np.ndarray]:
+        """The price of the deformation, and its derivative.
+
+        It is `stiffness` (mm²) times the mean bending energy, `tension` times the total variation, and a barrier
+        against folds.
+        """
         coefficients = np.ascontiguousarray(parameters, float).reshape(self.spline.coefficients.shape)
         gradient = np.zeros_like(coefficients)
         axes = np.ascontiguousarray(self.spline.to_world[:3, :3])
         cost = bending(coefficients, self.spline.spacing, float(stiffness), gradient)
         cost += folding(coefficients, axes, np.linalg.det(axes), _FOLDING_WEIGHT, gradient)
+        if tension:
+            cost += variation(coefficients, self.spline.to_lattice, float(tension), gradient)
         gradient[..., self.spline.dimension :] = 0
         return cost, gradient.ravel()
 
@@ -75,7 +82,7 @@ def invert_points(spline: BSpline, points: np.ndarray) -> np.ndarray:
     """The fixed points that go to these (n, 3) moving points, by damped Newton steps. The spline must not fold."""
     bend = BSpline(spline.coefficients, spline.to_world, np.eye(4))
     unit = spline.spacing[: spline.dimension].min()
-    targets = _apply(np.linalg.inv(spline.linear), points)
+    targets = apply_matrix(np.linalg.inv(spline.linear), points)
     found = targets.copy()
     misses = map_points(bend, found) - targets
     damping = np.ones(len(found))
@@ -92,7 +99,3 @@ def invert_points(spline: BSpline, points: np.ndarray) -> np.ndarray:
         found[active[better]], misses[active[better]] = trial[better], new_miss[better]
         damping[active] = np.minimum(damping[active] * np.where(better, 2, 0.25), 1)
     return found
-
-
-def _apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return points @ matrix[:3, :3].T + matrix[:3, 3]

@@ -5,6 +5,7 @@ import numpy as np
 from regsure.compiled import compiled, inlined
 
 _SQUEEZED = 0.3  # Below this Jacobian the folding penalty sets in.
+_GENTLE_SLOPE = 0.03  # Below this the total variation is rounded off, so that it has a derivative.
 
 
 @compiled
@@ -79,4 +80,37 @@ def folding(coefficients: np.ndarray, axes: np.ndarray, volume: float, weight: f
                             push = 2 * scale * shortfall * faces[axis][component] / volume
                             slopes[node + strides[axis], component] -= push
                             slopes[node, component] += push
+    return total
+
+
+@compiled
+def variation(coefficients: np.ndarray, to_lattice: np.ndarray, weight: float, gradient: np.ndarray) -> float:
+    """`weight` times the mean size of the displacement's gradient. Unlike bending, it lets organs slide."""
+    depth, height, width = coefficients.shape[:3]
+    nodes, slopes = coefficients.reshape(-1, 3), gradient.reshape(-1, 3)
+    strides = (1, width, width * height if depth > 1 else 0)
+    metric, pulls = np.zeros((3, 3)), np.empty((3, 3))
+    for first in range(3):
+        for second in range(3):
+            for axis in range(3):
+                metric[first, second] += to_lattice[first, axis] * to_lattice[second, axis]
+    scale = weight / len(nodes)
+    total = 0.0
+    for z in range(max(depth - 1, 1)):
+        for y in range(height - 1):
+            for node in range((z * height + y) * width, (z * height + y + 1) * width - 1):
+                squares = _GENTLE_SLOPE**2
+                for component in range(3):
+                    here = nodes[node, component]
+                    a, b = nodes[node + strides[0], component] - here, nodes[node + strides[1], component] - here
+                    c = nodes[node + strides[2], component] - here
+                    for axis in range(3):
+                        pulls[component, axis] = metric[axis, 0] * a + metric[axis, 1] * b + metric[axis, 2] * c
+                    squares += pulls[component, 0] * a + pulls[component, 1] * b + pulls[component, 2] * c
+                size = np.sqrt(squares)
+                total += scale * (size - _GENTLE_SLOPE)
+                for component in range(3):
+                    for axis in range(3):
+                        slopes[node + strides[axis], component] += scale / size * pulls[component, axis]
+                        slopes[node, component] -= scale / size * pulls[component, axis]
     return total

@@ -40,6 +40,9 @@ class LandmarksJob(Job):
     localization_error: tuple[float, ...] | None = option(
         None, "The standard deviation of a pair's error, or one for each axis. By default it is estimated."
     )
+    assumed_error: float | None = option(
+        None, "The error that stands in when pairs are too few for an estimate. By default a moving pixel, or else 1."
+    )
     pairing: str = option("auto", "How points are paired; auto takes matching labels, else order.", choices=PAIRINGS)
     leave_out: str | None = option(None, "Labels of pairs to leave out, between commas; unlabelled ones count from 1.")
     check_transform: tuple[Path, ...] | None = option(None, "Another transform to check against the landmarks.")
@@ -113,15 +116,16 @@ class LandmarksJob(Job):
                 raise InputError("One image is 2D and the other 3D. Give both in 2D or both in 3D.")
             positions = with_dimensions(moving_points.positions, dimensions, "moving landmarks")
             moving_points = replace(moving_points, positions=positions)
+        left_out = self.leave_out or ""
         fit = fit_landmarks(
             fixed_points,
             moving_points,
             self.model,
             noise=self.noise,
             localization_error=self.localization_error,
-            assumed_error=moving.longest_pixel_side or 1.0,
+            assumed_error=(moving.longest_pixel_side or 1.0) if self.assumed_error is None else self.assumed_error,
             pairing=self.pairing,
-            leave_out=[name for name in (self.leave_out or "").replace(";", ",").split(",") if name.strip()],
+            leave_out=[name for name in left_out.split(";" if ";" in left_out else ",") if name.strip()],
             unit=self.unit,
         )
         fixed.require_on_image(fit.pairs.fixed[fit.used])

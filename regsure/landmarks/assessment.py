@@ -56,7 +56,7 @@ def assess(
 
     where = "at the landmarks" if at_landmarks else "at the targets"
     reasons = [
-        f"The error {where} is at most {error:.3g} {fit.unit}, which is {'beyond' if error > tolerance else 'within'} "
+        f"The error {where} reaches {error:.3g} {fit.unit}, which is {'beyond' if error > tolerance else 'within'} "
         f"the tolerance of {tolerance:g} {fit.unit} ({100 * confidence:g}% ellipsoids for {KIND_NAMES[kind]})."
     ]
     beyond = [label for label, radii in zip(labels, ellipsoids.radii, strict=True) if radii[0] > tolerance]

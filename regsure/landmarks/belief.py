@@ -6,8 +6,9 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
+from regsure.engine.point_fit import nearest_rotation
 from regsure.landmarks.evidence import weigh
-from regsure.landmarks.linear import Array, LinearMap, directions, nearest_rotation, parameter_count
+from regsure.landmarks.linear import Array, LinearMap, directions, parameter_count
 from regsure.landmarks.noise import Noise, Shape
 
 

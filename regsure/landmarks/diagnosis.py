@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from regsure.engine.point_fit import best_matrix
 from regsure.errors import InputError
-from regsure.landmarks.linear import Array, best_matrix, fit_without_each, misfit, parameter_count
+from regsure.landmarks.linear import Array, fit_without_each, misfit, parameter_count
 from regsure.landmarks.noise import squared_distances
 from regsure.landmarks.requirements import require_enough
 from regsure.landmarks.solution import NoiseSetting, Solution, solve

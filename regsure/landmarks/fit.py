@@ -11,7 +11,7 @@ from regsure.landmarks.linear import Array
 from regsure.landmarks.options import MAX_COORDINATE, MODELS, NOISES
 from regsure.landmarks.pairing import PointSource, gather_pairs
 from regsure.landmarks.plane import find_planes
-from regsure.landmarks.points import listed
+from regsure.landmarks.points import Pairs, listed
 from regsure.landmarks.requirements import require_enough
 from regsure.landmarks.result import LandmarkFit
 from regsure.landmarks.solution import NoiseSetting, solve
@@ -42,11 +42,17 @@ def fit_landmarks(
         leave_out: pairs to keep out of the fit, by label or by index from 0.
         unit: "mm", "um", "nm" or "px": the unit of plain numbers and of the results.
     """
+    pairs = gather_pairs(fixed_points, moving_points, pairing, leave_out, unit, rigid=model == "rigid")
+    return fit_pairs(pairs, model, noise, localization_error, assumed_error, unit)
+
+
+def fit_pairs(
+    pairs: Pairs, model: str, noise: str, localization_error: ArrayLike | None, assumed_error: float, unit: str
+) -> LandmarkFit:
     require_choice("model", model, MODELS)
     require_choice("noise", noise, NOISES)
     if not 1e-12 < assumed_error < MAX_COORDINATE:
         raise InputError(f"The assumed error must be a positive length, not {assumed_error}.")
-    pairs = gather_pairs(fixed_points, moving_points, pairing, leave_out, unit, rigid=model == "rigid")
     fixed, moving = pairs.fixed[pairs.used], pairs.moving[pairs.used]
     given = None if localization_error is None else _covariance(localization_error, fixed.shape[1])
     setting = NoiseSetting(noise, given, assumed_error, unit)
@@ -75,6 +81,8 @@ def _covariance(error: ArrayLike, dimensions: int) -> Array:
         raise problem
     if values.shape in ((), (1,), (dimensions,)) and np.all(values > 0):
         values = np.eye(dimensions) * values**2
+    elif values.shape == (dimensions**2,):
+        values = values.reshape(dimensions, dimensions)
     if values.shape != (dimensions, dimensions) or not np.allclose(values, values.T, atol=1e-9 * np.abs(values).max()):
         raise problem
     variances = np.linalg.eigvalsh(values)

@@ -11,9 +11,10 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
+from regsure.engine.point_fit import best_matrix, nearest_rotation
+
 Array = NDArray[np.float64]
 
-LINEAR_MODELS = ("rigid", "similarity", "affine")
 FLAT = 3e-4  # A spread this far below the widest one is only the rounding of a file.
 
 
@@ -86,24 +87,6 @@ def directions(rotation: Array) -> Array:
     changes[:dimensions, :, 0] = np.eye(dimensions)
     changes[dimensions:, :, 1:] = _generators(dimensions) @ rotation
     return changes.reshape(len(changes), -1).T
-
-
-def nearest_rotation(matrix: Array) -> Array:
-    """The rotation nearest to a matrix, or to each of a stack. It is never a reflection."""
-    left, _, right = np.linalg.svd(matrix)
-    left[..., -1] *= np.sign(np.linalg.det(left @ right))[..., None]
-    return left @ right
-
-
-def best_matrix(products: Array, gram: Array, model: str) -> Array:
-    """The least-squares matrix, from the centred sums of moving times fixed and of fixed times fixed, or stacks."""
-    if model == "affine":
-        return products @ np.linalg.pinv(gram, hermitian=True)
-    rotation = nearest_rotation(products)
-    if model == "rigid":
-        return rotation
-    scale = np.sum(rotation * products, axis=(-2, -1)) / np.maximum(np.trace(gram, axis1=-2, axis2=-1), 1e-300)
-    return rotation * scale[..., None, None]
 
 
 def fit_linear(design: Design, moving: Array, model: str, weight: Array | None = None) -> LinearMap:

@@ -8,8 +8,9 @@ from scipy import optimize, special
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from regsure.engine.point_fit import best_matrix
 from regsure.errors import InputError
-from regsure.landmarks.linear import Array, best_matrix, parameter_count
+from regsure.landmarks.linear import Array, parameter_count
 from regsure.landmarks.options import MAX_GEOMETRY_POINTS
 
 Indices = NDArray[np.intp]

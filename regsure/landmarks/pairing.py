@@ -8,7 +8,7 @@ from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
 from regsure.landmarks.matching import match_by_geometry
@@ -99,8 +99,9 @@ def gather_pairs(
     ]
     labels = tuple(fixed.name(row) for row, _ in rows)
     first, second = first[taken[0]], second[taken[1]]
-    used = ~np.isnan(first[:, 0] + second[:, 0]) & ~_left_out(labels, leave_out)
-    return Pairs(first, second, used, labels, tuple(rows), pairing, tuple(unpaired))
+    placed_pairs = ~np.isnan(first[:, 0] + second[:, 0])
+    pairs = Pairs(first, second, placed_pairs, labels, tuple(rows), pairing, tuple(unpaired))
+    return pairs.without(find_pairs(labels, leave_out))
 
 
 def point_list(source: PointSource, side: str, unit: str) -> PointList:
@@ -118,8 +119,9 @@ def point_list(source: PointSource, side: str, unit: str) -> PointList:
     return points
 
 
-def _left_out(labels: tuple[str, ...], names: Iterable[int | str]) -> NDArray[np.bool_]:
-    left_out = np.zeros(len(labels), bool)
+def find_pairs(labels: tuple[str, ...], names: Iterable[int | str]) -> list[int]:
+    """The indices of pairs that are given by label or by index."""
+    indices: list[int] = []
     wanted = [names] if isinstance(names, str | Integral) else list(names)
     rows: dict[str, list[int]] = {}
     for row, label in enumerate(labels if wanted else ()):
@@ -128,11 +130,11 @@ def _left_out(labels: tuple[str, ...], names: Iterable[int | str]) -> NDArray[np
         if isinstance(name, str):
             found = rows.get(label_key(name), [])
         else:
-            found = [name] if isinstance(name, Integral) and 0 <= name < len(left_out) else []
+            found = [name] if isinstance(name, Integral) and 0 <= name < len(labels) else []
         if len(found) != 1:
             raise InputError(
                 f"{'Several pairs are' if found else 'No pair is'} called {name!r}, so it cannot be left out. The "
                 f"pairs are: {listed(labels)}."
             )
-        left_out[found[0]] = True
-    return left_out
+        indices += found
+    return indices

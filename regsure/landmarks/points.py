@@ -39,6 +39,16 @@ class Pairs:
     pairing: str  # "label", "order" or "geometry"
     unpaired: tuple[str, ...] = ()  # Each as "fixed NAME" or "moving NAME".
 
+    def without(self, indices: list[int]) -> "Pairs":
+        used = self.used.copy()
+        used[indices] = False
+        return replace(self, used=used)
+
+    def statuses(self) -> list[str]:
+        """For each pair: "used", "left out" or "unplaced"."""
+        unplaced = np.isnan(self.fixed[:, 0] + self.moving[:, 0])
+        return list(np.where(self.used, "used", np.where(unplaced, "unplaced", "left out")).tolist())
+
 
 def as_points(values: ArrayLike, what: str, dimensions: int | None = None) -> Array:
     """A checked (n, 2) or (n, 3) copy. With `dimensions`, a single point or none will do too."""

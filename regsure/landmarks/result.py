@@ -78,12 +78,12 @@ class LandmarkFit:
     @cached_property
     def statuses(self) -> list[str]:
         """For each pair: "used", "outlier", "swapped", "left out" or "unplaced"."""
-        statuses = np.where(self.used, "used", np.where(np.isnan(self.distances), "unplaced", "left out")).tolist()
+        statuses = self.pairs.statuses()
         for row in self.diagnosis.outliers:
             statuses[row] = "outlier"
         for first, second in self.diagnosis.swapped:
             statuses[first] = statuses[second] = "swapped"
-        return list(statuses)
+        return statuses
 
     @property
     def reasons(self) -> list[str]:

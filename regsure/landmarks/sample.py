@@ -14,7 +14,7 @@ _LANDMARKS = (
     *("left frontal horn", "right frontal horn", "left putamen", "right putamen"),
 )
 _TARGETS = ("lesion", "left thalamus", "right occipital horn", "cerebellum", "occiput")
-_LOCALIZATION_ERROR = 0.9
+_LOCALIZATION_ERROR = 0.8
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class LandmarkSample:
 def make_sample() -> LandmarkSample:
     pair = make_pair("head", ("T1", "CT"), spacing=2.0, degrees=10, shift_mm=10)
     landmarks, targets = ([pair.landmark_names.index(name) for name in names] for names in (_LANDMARKS, _TARGETS))
-    noise = np.random.default_rng(0).normal(0, _LOCALIZATION_ERROR, (len(landmarks), 3))
+    noise = np.random.default_rng(4).normal(0, _LOCALIZATION_ERROR, (len(landmarks), 3))
     return LandmarkSample(
         pair.fixed,
         pair.moving,

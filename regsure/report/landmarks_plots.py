@@ -8,6 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from regsure.landmarks.assessment import Assessment
@@ -98,9 +99,9 @@ def layout_figure(result: Assessment, method: str, suggestion: Array | None) -> 
     layout, views, unit = _Layout(result), _views(result), UNIT_SYMBOLS[result.fit.unit]
     figure = Figure(figsize=(11, 4.1) if len(views) > 1 else (7, 6))
     panels = figure.subplots(1, len(views), squeeze=False)[0]
-    figure.subplots_adjust(0.06 if len(views) > 1 else 0.12, 0.2 if len(views) > 1 else 0.15, 0.99, 0.93, 0.25)
+    figure.subplots_adjust(0.06 if len(views) > 1 else 0.12, 0.2 if len(views) > 1 else 0.15, 0.95, 0.93, 0.25)
     fields = [layout.errors(view, method) for view in views]
-    levels = np.linspace(0, max(field[2].max() for field in fields) * 1.001 or 1.0, 13)
+    levels = MaxNLocator(12).tick_values(0, max(field[2].max() for field in fields) or 1.0)
     for axes, view, field in zip(panels, views, fields, strict=True):
         shading = axes.contourf(*field, levels=levels, cmap="Blues", alpha=0.45)
         if result.space == "fixed" and field[2].min() < result.tolerance < field[2].max():
@@ -114,7 +115,7 @@ def layout_figure(result: Assessment, method: str, suggestion: Array | None) -> 
         axes.set_title(view.title, fontsize=11)
         axes.set(xlabel=f"{view.names[0]} ({unit})", ylabel=f"{view.names[1]} ({unit})")
         axes.tick_params(labelsize=8)
-    bar = figure.colorbar(shading, ax=list(panels), fraction=0.04, pad=0.02, format="%.2g")
+    bar = figure.colorbar(shading, ax=list(panels), fraction=0.04, pad=0.02)
     bar.set_label(f"longest radius ({unit})")
     keys = {
         "landmark and residual": Line2D([], [], color=_INK, marker="o", markersize=3),

@@ -1,0 +1,1 @@
+"""LandmarkError in the scene: markups to a live fit, and the fit to a transform and ellipsoids."""

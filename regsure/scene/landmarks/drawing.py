@@ -1,0 +1,130 @@
+"""Ellipsoids in the scene. A point list carries them, and a model that is derived from the list draws them.
+
+A markups glyph cannot be stretched, hence the model. Any list of such points gets one, also a loaded file's.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import slicer
+import vtk
+from vtk.util.numpy_support import numpy_to_vtk, numpy_to_vtkIdTypeArray, vtk_to_numpy
+
+from regsure.landmarks.assessment import Assessment
+from regsure.landmarks.markups_file import Description
+from regsure.landmarks.points import PointList
+from regsure.scene.landmarks.markups import fill_list
+from regsure.scene.task import Node
+from regsure.scene.transforms import FLIP
+from regsure.scene.volumes import add_node
+
+_MODEL = "RegSure.EllipsoidModel"  # The role of a list's reference to its model.
+WITHIN, BEYOND = (46, 200, 87), (240, 64, 56)
+_COLOURS = "Tolerance"
+
+
+def write_ellipsoids(node: Node, result: Assessment) -> None:
+    regions, unit = result.ellipsoids, result.fit.unit
+    modifying = node.StartModify()
+    try:
+        fill_list(node, PointList(regions.centers, result.labels))
+        for row, (radii, axes) in enumerate(zip(regions.radii.tolist(), FLIP[:3, :3] @ regions.axes, strict=True)):
+            description = Description(tuple(radii), unit, regions.confidence, regions.kind, result.tolerance)
+            node.SetNthControlPointDescription(row, str(description))
+            node.SetNthControlPointOrientationMatrix(row, axes.ravel().tolist())
+            node.SetNthControlPointSelected(row, radii[0] > result.tolerance)
+    finally:
+        node.EndModify(modifying)
+
+
+def model_of(node: Node) -> Node:
+    return node.GetNodeReference(_MODEL)
+
+
+def carries_ellipsoids(node: Node) -> bool:
+    if model_of(node) is not None:
+        return True
+    return node.GetNumberOfControlPoints() > 0 and Description.parse(node.GetNthControlPointDescription(0)) is not None
+
+
+def draw(node: Node) -> None:
+    """Bring the list's model up to date, making it if need be."""
+    rows, descriptions = [], []
+    for row in range(node.GetNumberOfControlPoints()):
+        description = Description.parse(node.GetNthControlPointDescription(row))
+        placed = node.GetNthControlPointPositionStatus(row) == node.PositionDefined
+        if description and placed and node.GetNthControlPointVisibility(row):
+            rows.append(row)
+            descriptions.append(description)
+    centers = np.array([node.GetNthControlPointPosition(row) for row in rows]).reshape(-1, 3)
+    axes = np.array([node.GetNthControlPointOrientationMatrix(row) for row in rows]).reshape(-1, 3, 3)
+    radii = np.array([description.radii for description in descriptions]).reshape(-1, 3)
+    colours = [BEYOND if max(each.radii) > each.tolerance else WITHIN for each in descriptions]
+    model = model_of(node) or _add_model(node)
+    model.SetAndObserveMesh(_surfaces(centers, radii, axes, np.array(colours, np.uint8).reshape(-1, 3)))
+    follow_list(node)
+
+
+def follow_list(node: Node) -> None:
+    """Give the model the list's parent transform and visibility."""
+    if (model := model_of(node)) is not None:
+        model.SetAndObserveTransformNodeID(node.GetTransformNodeID())
+        model.SetDisplayVisibility(node.GetDisplayNode() is None or node.GetDisplayVisibility())
+
+
+def style_list(node: Node) -> None:
+    """Small crosses that do not hide the ellipsoids. A selected point is one beyond the tolerance."""
+    node.SetLocked(True)
+    display = node.GetDisplayNode()
+    display.SetGlyphType(display.Cross2D)
+    display.SetGlyphScale(1.5)
+    display.SetColor([value / 255 for value in WITHIN])
+    display.SetSelectedColor([value / 255 for value in BEYOND])
+
+
+def _add_model(node: Node) -> Node:
+    model = add_node("vtkMRMLModelNode", f"{node.GetName()} surfaces")
+    node.SetNodeReferenceID(_MODEL, model.GetID())
+    model.SetSelectable(False)  # New points would otherwise stick to it.
+    model.CreateDefaultDisplayNodes()
+    display = model.GetDisplayNode()
+    display.SetOpacity(0.45)
+    display.SetVisibility2D(True)
+    display.SetSliceIntersectionThickness(2)
+    display.SetActiveScalar(_COLOURS, vtk.vtkAssignAttribute.POINT_DATA)
+    display.SetScalarRange(0, 255)
+    display.SetScalarRangeFlag(slicer.vtkMRMLDisplayNode.UseDirectMapping)
+    display.SetScalarVisibility(True)
+    return model
+
+
+@cache
+def _sphere() -> tuple[np.ndarray, np.ndarray]:
+    """The corners of a unit sphere's triangles. Its poles lie on the shortest axis, and no ring on its equator."""
+    source = vtk.vtkSphereSource()
+    source.SetRadius(1)
+    source.SetThetaResolution(24)
+    source.SetPhiResolution(12)
+    source.Update()
+    sphere = source.GetOutput()
+    corners, triangles = sphere.GetPoints().GetData(), sphere.GetPolys().GetConnectivityArray()
+    return vtk_to_numpy(corners).astype(float), vtk_to_numpy(triangles).astype(np.int64)
+
+
+def _surfaces(centers: np.ndarray, radii: np.ndarray, axes: np.ndarray, colours: np.ndarray) -> Any:
+    corners, triangles = _sphere()
+    to_world = axes.transpose(0, 2, 1)
+    normals = corners / np.maximum(radii, 1e-30)[:, None] @ to_world
+    normals /= np.linalg.norm(normals, axis=-1, keepdims=True)
+    points, cells, surfaces = vtk.vtkPoints(), vtk.vtkCellArray(), vtk.vtkPolyData()
+    points.SetData(numpy_to_vtk((corners * radii[:, None] @ to_world + centers[:, None]).reshape(-1, 3), deep=True))
+    starts = len(corners) * np.arange(len(centers), dtype=np.int64)
+    cells.SetData(3, numpy_to_vtkIdTypeArray((triangles + starts[:, None]).ravel(), deep=True))
+    surfaces.SetPoints(points)
+    surfaces.SetPolys(cells)
+    surfaces.GetPointData().SetNormals(numpy_to_vtk(normals.reshape(-1, 3).astype(np.float32), deep=True))
+    scalars = numpy_to_vtk(np.repeat(colours, len(corners), axis=0), deep=True)
+    scalars.SetName(_COLOURS)
+    surfaces.GetPointData().SetScalars(scalars)
+    return surfaces

@@ -1,0 +1,149 @@
+"""LandmarkError for scripts and for its panel."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
+
+from regsure.errors import InputError
+from regsure.landmarks.checking import Check
+from regsure.landmarks.next_fiducial import Suggestion
+from regsure.landmarks.pairing import point_list
+from regsure.landmarks.points import PointList
+from regsure.landmarks.sample import make_sample
+from regsure.outputs import AnyPath
+from regsure.progress import Progress
+from regsure.scene import volumes
+from regsure.scene.landmarks import markups, products
+from regsure.scene.landmarks.live import follower
+from regsure.scene.landmarks.outputs import Outputs
+from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
+from regsure.scene.landmarks.settings import LandmarkSettings, Request
+from regsure.scene.task import Node, run
+from regsure.scene.views import show_volumes
+
+_COLOURS = {"fixed": (0.35, 0.65, 1.0), "moving": (1.0, 0.8, 0.2), "targets": (1.0, 1.0, 1.0)}
+
+
+class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
+    """Needs no window, and no package beyond Slicer's own until a report is saved."""
+
+    @property
+    def settings(self) -> LandmarkSettings:
+        node = self.getParameterNode()
+        follower().watch(node)
+        return LandmarkSettings(node)
+
+    @property
+    def result(self) -> SceneFit:
+        """The fit to the points as they are now."""
+        live = follower()
+        live.update()
+        if live.result is None:
+            raise InputError(live.problem)
+        return live.result
+
+    def fit(
+        self,
+        fixedNode: Node,
+        movingNode: Node,
+        targetsNode: Node = None,
+        model: str = "auto",
+        *,
+        leave_out: Iterable[int | str] | None = None,
+        **options: Any,
+    ) -> SceneFit:
+        """Fit two point lists, draw the targets' ellipsoids, and keep both up to date as the points move.
+
+        The options are `noise`, `localization_error`, `pairing`, `leave_out` and `unit` as in `regsure.fit_landmarks`;
+        `confidence`, `kind` ("position" by default), `method`, `tolerance` and `targets_in` for the ellipsoids; and
+        the nodes `fixed_volume` and `moving_volume`.
+        """
+        known = [field.name for field in fields(Request)][3:]
+        if unknown := sorted(options.keys() - known):
+            raise InputError(f"There is no option {unknown[0]!r}. The options are: leave_out, {', '.join(known)}.")
+        for name in ("confidence", "tolerance"):
+            options[name] = float(options.get(name, getattr(Request, name)))
+        if options.get("localization_error") is not None:
+            options["localization_error"] = tuple(np.ravel(options["localization_error"]).astype(float).tolist())
+        settings = self.settings
+        settings.checked_node()
+        inputs = Inputs.read(Request(fixedNode, movingNode, targetsNode, model=model, **options))
+        if leave_out is not None:
+            inputs = inputs.leaving_out(leave_out)
+        assessment = inputs.assess()
+        with follower().paused():
+            settings.store(inputs.request)
+            if leave_out is not None:
+                markups.set_left_out_rows(fixedNode, inputs.left_out)
+            outputs = Outputs.find(fixedNode, movingNode) or Outputs.add(fixedNode, movingNode)
+            result = SceneFit(inputs, assessment, outputs)
+            result.show(aligned=result.aligned)
+        follower().adopt(result)
+        return result
+
+    def leaveOut(self, row: int, leftOut: bool = True) -> None:
+        """Keep the pair of this row of the fixed list out of the fit, or take it back."""
+        fixed = self.settings.fixed
+        if fixed is None or not 0 <= row < fixed.GetNumberOfControlPoints():
+            raise InputError(_("The fixed list has no row {row}.").format(row=row))
+        markups.set_left_out_rows(fixed, set(markups.left_out_rows(fixed)) - {row} | ({row} if leftOut else set()))
+        follower().update()
+
+    def align(self, aligned: bool = True) -> None:
+        """Put the moving list and volume under the transform, or take them out again."""
+        result = self.result
+        with follower().paused():
+            result.show(aligned=aligned)
+        follower().adopt(result)
+
+    def errorMap(self) -> Node:
+        """A volume on the fixed volume's voxels: the longest radius that a target would have at each."""
+        return products.add_error_map(self.result)
+
+    def resample(self, progress: Progress | None = None) -> Node:
+        """A copy of the moving volume on the fixed volume's voxels."""
+        return run(products.add_resampled(self.result), progress)
+
+    def suggest(self) -> Suggestion:
+        """Mark the place where one more pair would shrink the targets' ellipsoids most."""
+        return products.add_suggestion(self.result)
+
+    def check(self, transformNode: Node, fixedNode: Node = None, movingNode: Node = None) -> Check:
+        """The landmarks' errors under any transform that aligns the moving image with the fixed one."""
+        request = self.settings.request() if fixedNode is None else Request(fixedNode, movingNode)
+        return products.check(request, transformNode)[0]
+
+    def saveReport(self, folder: AnyPath, progress: Progress | None = None) -> None:
+        """Write what `regsure landmarks` writes."""
+        run(products.save_report(self.result, Path(folder).absolute()), progress)
+
+    def loadPoints(self, path: AnyPath, side: str = "fixed") -> Node:
+        """A new point list from any file that `regsure landmarks` reads, converted into the chosen unit."""
+        return self._addList(
+            point_list(path, side, self.settings.unit), f"{Path(path).name.split('.')[0]} {side}", side
+        )
+
+    def loadSample(self) -> SceneFit:
+        """Add a simulated head in MR and CT with landmarks and targets, and fit them."""
+        sample = make_sample()
+        fixed = volumes.add_volume(sample.fixed_image, "Sample MR")
+        moving = volumes.add_volume(sample.moving_image, "Sample CT")
+        lists = [self._addList(getattr(sample, role), f"Sample {role}", role) for role in _COLOURS]
+        result = self.fit(*lists, fixed_volume=fixed, moving_volume=moving)
+        lists[2].SetDisplayVisibility(False)  # Each would cover its ellipsoid.
+        self.align()
+        show_volumes(fixed, moving, opacity=0.3, fit=True)
+        return result
+
+    def _addList(self, points: PointList, name: str, role: str) -> Node:
+        node = markups.add_list(name)
+        markups.fill_list(node, points)
+        node.GetDisplayNode().SetSelectedColor(_COLOURS[role])
+        node.GetDisplayNode().SetGlyphScale(1.5)
+        node.GetDisplayNode().SetPointLabelsVisibility(role != "moving")
+        return node

@@ -1,0 +1,130 @@
+"""What is made from a fit on request: the error map, the resampled volume, the next landmark and the report."""
+
+from pathlib import Path
+
+import numpy as np
+import slicer
+from slicer.i18n import tr as _
+
+from regsure.errors import InputError
+from regsure.imaging.resampling import Grid
+from regsure.jobs.landmarks import LandmarksJob
+from regsure.landmarks.checking import Check, check_mapped
+from regsure.landmarks.error_map import error_map
+from regsure.landmarks.markups_file import write_points
+from regsure.landmarks.next_fiducial import Suggestion, suggest_fiducial
+from regsure.landmarks.options import MILLIMETRES
+from regsure.landmarks.points import PointList, from_ras
+from regsure.scene import transforms, volumes
+from regsure.scene.landmarks import markups
+from regsure.scene.landmarks.drawing import BEYOND, WITHIN
+from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
+from regsure.scene.landmarks.settings import Request
+from regsure.scene.scratch import scratch_folder
+from regsure.scene.task import Node, Steps, part
+from regsure.scene.transforms import FLIP
+from regsure.scene.views import show_volumes
+from regsure.scene.volumes import Lattice, Picture
+from regsure.scene.worker.client import worker
+
+
+def _picture(result: SceneFit, side: str) -> Picture:
+    volume = getattr(result.inputs.request, f"{side}_volume")
+    if volume is None:
+        raise InputError(_("Choose the fixed volume.") if side == "fixed" else _("Choose the moving volume."))
+    return Picture.of(volume, result.outputs.placements)
+
+
+def _fixed_lattice(result: SceneFit) -> tuple[Lattice, np.ndarray]:
+    lattice = _picture(result, "fixed").lattice.straightened()
+    return lattice, np.asarray(transforms.as_matrix(lattice.placement))
+
+
+def _error_colours(result: SceneFit) -> Node:
+    """A colour table with a step in the middle, where the tolerance is put."""
+    if result.outputs.errorColours is None:
+        node = slicer.vtkMRMLColorTableNode()
+        node.SetName(slicer.mrmlScene.GenerateUniqueName(_("Error colours")))
+        node.SetTypeToUser()
+        node.SetNumberOfColors(256)
+        node.GetLookupTable().SetTableRange(0, 255)
+        ramps = np.linspace((0, 80, 60), WITHIN, 128), np.linspace((255, 190, 60), BEYOND, 128)
+        for index, colour in enumerate((np.vstack(ramps) / 255).tolist()):
+            node.SetColor(index, str(index), *colour)
+        result.outputs.errorColours = slicer.mrmlScene.AddNode(node)
+    return result.outputs.errorColours
+
+
+def add_error_map(result: SceneFit) -> Node:
+    """Show the map over the fixed volume, green within the tolerance and red beyond it."""
+    request, (lattice, ijk_to_ras) = result.inputs.request, _fixed_lattice(result)
+    matrix = (FLIP @ ijk_to_ras)[:3]
+    spacing = np.linalg.norm(matrix[:, :3], axis=0)
+    grid = Grid(
+        lattice.size, *(tuple(part.ravel().tolist()) for part in (matrix[:, 3], spacing, matrix[:, :3] / spacing))
+    )
+    image = error_map(result.assessment.fit, grid, request.confidence, kind=request.kind, method=request.method)
+    node = result.outputs.renew("errorMap", volumes.add_volume(image, _("Error map")))
+    display = node.GetDisplayNode()
+    display.SetAndObserveColorNodeID(_error_colours(result).GetID())
+    display.SetAutoWindowLevel(False)
+    display.SetWindowLevelMinMax(0, 2 * request.tolerance)
+    show_volumes(request.fixed_volume, node, opacity=0.35)
+    return node
+
+
+def add_resampled(result: SceneFit) -> Steps[Node]:
+    request, (lattice, ijk_to_ras) = result.inputs.request, _fixed_lattice(result)
+    onto_fixed = transforms.inverse(transforms.to_vtk(result.assessment.fit.transform))
+    steps = _picture(result, "moving").then(onto_fixed).resampled(lattice)
+    picture = yield from part(steps, 0, 1, needs=(request.fixed_volume, request.moving_volume))
+    name = _("{name} resampled").format(name=request.moving_volume.GetName())
+    node = volumes.add_node(volumes.volume_class(picture.voxels, picture.labels), name)
+    volumes.fill_volume(node, picture.voxels, ijk_to_ras)
+    node.CreateDefaultDisplayNodes()
+    show_volumes(request.fixed_volume, node)
+    return result.outputs.renew("resampled", node)
+
+
+def add_suggestion(result: SceneFit) -> Suggestion:
+    if result.assessment.at_landmarks:
+        raise InputError(_("Place a target first."))
+    suggestion = suggest_fiducial(result.assessment.fit, result.assessment.fixed_targets)
+    node = result.outputs.renew("suggestion", markups.add_list(_("Next landmark")))
+    markups.fill_list(node, PointList(suggestion.position[None], (_("next landmark"),)))
+    node.SetLocked(True)
+    node.GetDisplayNode().SetGlyphType(slicer.vtkMRMLMarkupsDisplayNode.StarBurst2D)
+    node.GetDisplayNode().SetSelectedColor(1.0, 0.6, 0.1)
+    return suggestion
+
+
+def check(request: Request, transform: Node) -> tuple[Check, Check]:
+    """The landmarks' errors with the transform node as the moving image's parent, and without it."""
+    if not isinstance(transform, slicer.vtkMRMLTransformNode):
+        raise InputError(_("A transform node is needed, not {kind}.").format(kind=type(transform).__name__))
+    pairs = Inputs.read(request, [transform]).pairs()
+    fixed, above = pairs.fixed[pairs.used], transforms.to_world(transform)
+    mapping = transforms.in_turn(transforms.inverse(above), transform.GetTransformFromParent(), above)
+    mapped = from_ras(transforms.move_points(mapping, from_ras(fixed))) if len(fixed) else fixed
+    return check_mapped(pairs, mapped, request.confidence), check_mapped(pairs, fixed, request.confidence)
+
+
+def save_report(result: SceneFit, folder: Path) -> Steps[None]:
+    """Write what `regsure landmarks` writes."""
+    inputs, request, fit = result.inputs, result.inputs.request, result.assessment.fit
+    shared = "targets_in model kind confidence tolerance method noise localization_error pairing unit"
+    options = {name: getattr(request, name) for name in shared.split()}
+    left_out = [label for label, status in zip(fit.pairs.labels, fit.statuses, strict=True) if status == "left out"]
+    with scratch_folder() as scratch:
+        for name in ("fixed", "moving") if result.assessment.at_landmarks else ("fixed", "moving", "targets"):
+            options[name] = scratch / f"{name}.mrk.json"
+            write_points(options[name], getattr(inputs, name), request.unit)
+        # In the unit px the job would count from each image's corner, and the scene does not.
+        if request.fixed_volume is not None and request.unit in MILLIMETRES:
+            to_millimetres = transforms.from_matrix(np.diag([MILLIMETRES[request.unit]] * 3 + [1.0]))
+            for side in ("fixed", "moving") if request.moving_volume is not None else ("fixed",):
+                steps = _picture(result, side).then(to_millimetres).write(scratch / f"{side}.nrrd")
+                options[f"{side}_image"] = yield from part(steps, 0.0, 0.1)
+        leave_out = "".join(f"{label};" for label in left_out) or None
+        job = LandmarksJob(**options, leave_out=leave_out, assumed_error=inputs.assumed_error)
+        yield from part(worker.run_job(job, folder), 0.1, 1.0)

@@ -1,0 +1,124 @@
+"""A fit to markups: computed from the nodes, and then shown in its own."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from slicer.i18n import tr as _
+
+from regsure.errors import InputError
+from regsure.landmarks.assessment import Assessment, assess
+from regsure.landmarks.fit import fit_pairs
+from regsure.landmarks.pairing import find_pairs, gather_pairs
+from regsure.landmarks.points import Pairs, PointList
+from regsure.scene import transforms
+from regsure.scene.landmarks import drawing, markups
+from regsure.scene.landmarks.outputs import Outputs
+from regsure.scene.landmarks.settings import Request
+from regsure.scene.task import Node
+from regsure.scene.volumes import require_volume
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The content of a request's nodes at one moment, as it would lie without the fit's own transform."""
+
+    request: Request
+    fixed: PointList
+    moving: PointList
+    targets: PointList | None
+    left_out: tuple[int, ...]  # Rows of the fixed list.
+    assumed_error: float
+
+    @classmethod
+    def read(cls, request: Request, without: Iterable[Node] = ()) -> "Inputs":
+        lists = [request.fixed, request.moving] + [request.targets] * (request.targets is not None)
+        for node in lists:
+            markups.require_markups(node)
+        if request.fixed is request.moving:
+            raise InputError(_("The fixed and the moving list are the same. Choose two different lists."))
+        outputs = Outputs.find(request.fixed, request.moving)
+        if outputs is not None and outputs.ellipsoids in lists:
+            raise InputError(_("The ellipsoids of this fit cannot be its targets. Choose another list."))
+        ignored = [*without, *(outputs.placements if outputs else ())]
+        fixed, moving, *targets = (markups.points_of(node, ignored) for node in lists)
+        assumed = 1.0
+        for volume in (request.fixed_volume, request.moving_volume):
+            if volume is not None:
+                require_volume(volume)
+        if (volume := request.moving_volume) is not None:
+            sides = zip(volume.GetSpacing(), volume.GetImageData().GetDimensions(), strict=True)
+            assumed = max((step for step, length in sides if length > 1), default=1.0)
+        left_out = tuple(markups.left_out_rows(request.fixed))
+        return cls(request, fixed, moving, targets[0] if targets else None, left_out, assumed)
+
+    def digest(self) -> str:
+        """The same after the scene is saved and reopened, and different whenever the result is."""
+        values = (getattr(self.request, field.name) for field in fields(Request))
+        content: list[Any] = [value for value in values if isinstance(value, str | float | int | tuple)]
+        for points in (self.fixed, self.moving, self.targets or self.fixed):
+            content += [points.labels, (points.positions + 0.0).astype(np.float32).tobytes()]
+        return hashlib.sha256(repr([content, self.left_out, np.float32(self.assumed_error)]).encode()).hexdigest()
+
+    def pairs(self) -> Pairs:
+        request = self.request
+        pairs = gather_pairs(self.fixed, self.moving, request.pairing, (), request.unit, rigid=request.model == "rigid")
+        return pairs.without([index for index, (row, _row) in enumerate(pairs.rows) if row in self.left_out])
+
+    def leaving_out(self, names: Iterable[int | str]) -> "Inputs":
+        pairs = self.pairs()
+        return replace(
+            self, left_out=tuple(sorted({pairs.rows[index][0] for index in find_pairs(pairs.labels, names)}))
+        )
+
+    def assess(self) -> Assessment:
+        request = self.request
+        fit = fit_pairs(
+            self.pairs(), request.model, request.noise, request.localization_error, self.assumed_error, request.unit
+        )
+        options = {name: getattr(request, name) for name in ("confidence", "kind", "method", "tolerance")}
+        return assess(fit, self.targets, space=request.targets_in, **options)
+
+
+class SceneFit:
+    """Has all that `regsure.fit_landmarks` returns, for world points in LPS, and the nodes that show it.
+
+    The numbers are those of one moment. The nodes go on following the points.
+    """
+
+    def __init__(self, inputs: Inputs, assessment: Assessment, outputs: Outputs) -> None:
+        self.inputs, self.assessment, self.outputs = inputs, assessment, outputs
+        self.verdict, self.error, self.reasons = assessment.verdict, assessment.error, assessment.reasons
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["assessment"].fit, name)
+
+    @property
+    def transformNode(self) -> Node:
+        return self.outputs.transform
+
+    @property
+    def ellipsoidsNode(self) -> Node:
+        return self.outputs.ellipsoids
+
+    @property
+    def modelNode(self) -> Node:
+        return self.ellipsoidsNode and drawing.model_of(self.ellipsoidsNode)
+
+    @property
+    def aligned(self) -> bool:
+        return bool(self.outputs.movers) and self.transformNode is not None
+
+    def show(self, *, aligned: bool) -> None:
+        """Put the fit into its nodes. With `aligned`, all that lies in moving space goes under the transform."""
+        outputs, request = self.outputs, self.inputs.request
+        outputs.complete()
+        in_moving_space = request.targets if request.targets_in == "moving" else outputs.ellipsoids
+        movers = dict.fromkeys([request.moving, request.moving_volume, in_moving_space] if aligned else [])
+        stay = (None, request.fixed, request.fixed_volume)
+        outputs.align([node for node in movers if node not in stay])
+        outputs.set_motion(transforms.to_vtk(self.assessment.fit.transform))
+        drawing.write_ellipsoids(outputs.ellipsoids, self.assessment)
+        outputs.outdate(self.inputs.digest())

@@ -1,0 +1,76 @@
+"""What LandmarkError keeps in the scene."""
+
+from dataclasses import dataclass, fields
+
+from regsure.jobs.landmarks import LandmarksJob
+from regsure.jobs.settings import settings_of
+from regsure.landmarks.options import TOLERANCE
+from regsure.scene.settings import Reference, Settings, Value
+from regsure.scene.task import Node
+
+MODULE = "LandmarkError"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The nodes and options of one fit. The options are those of `regsure landmarks`."""
+
+    fixed: Node
+    moving: Node
+    targets: Node = None
+    targets_in: str = "fixed"
+    model: str = "auto"
+    kind: str = "position"
+    confidence: float = 0.95
+    tolerance: float = TOLERANCE
+    method: str = "analytic"
+    noise: str = "auto"
+    localization_error: tuple[float, ...] | None = None
+    pairing: str = "auto"
+    unit: str = "mm"
+    fixed_volume: Node = None
+    moving_volume: Node = None
+
+
+# The settings that hold a field of Request as it is.
+_PLAIN = {
+    field.name: field.name[0] + field.name.title().replace("_", "")[1:]
+    for field in fields(Request)
+    if field.name not in ("confidence", "localization_error")
+}
+
+
+class LandmarkSettings(Settings):
+    fixed = Reference()
+    moving = Reference()
+    targets = Reference()
+    targetsIn = Value(Request.targets_in)
+    model = Value(Request.model)
+    kind = Value(Request.kind)
+    confidencePercent = Value(100 * Request.confidence)
+    tolerance = Value(Request.tolerance)
+    method = Value(Request.method)
+    noise = Value(Request.noise)
+    localizationError = Value("")  # As typed.
+    pairing = Value(Request.pairing)
+    unit = Value(Request.unit)
+    fixedVolume = Reference()
+    movingVolume = Reference()
+    checked = Reference()  # Another transform, to check against the landmarks.
+
+    def request(self) -> Request:
+        return Request(
+            **{field: getattr(self, setting) for field, setting in _PLAIN.items()},
+            confidence=round(self.confidencePercent / 100, 12),
+            localization_error=settings_of(LandmarksJob)["localization_error"].convert(self.localizationError),
+        )
+
+    def store(self, request: Request) -> None:
+        modifying = self.node.StartModify()
+        try:
+            for field, setting in _PLAIN.items():
+                setattr(self, setting, getattr(request, field))
+            self.confidencePercent = round(100 * request.confidence, 10)
+            self.localizationError = " ".join(map(str, request.localization_error or ()))
+        finally:
+            self.node.EndModify(modifying)

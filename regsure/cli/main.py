@@ -1,6 +1,5 @@
 """The entry point: finds the command and turns its end into an exit status."""
 
-import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,6 +10,7 @@ import regsure
 from regsure.cli.job_command import job_command
 from regsure.errors import Cancelled, InputError
 from regsure.jobs.job import JOB_NAMES, job_class
+from regsure.processes import postpone_garbage_collection
 
 BAD_INPUT, INTERRUPTED = 2, 130
 # Commands that are not one job. Each is the `command` of its own module.
@@ -39,10 +39,10 @@ def commands() -> None:
     """
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line and return its exit status."""
+def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -> int:
+    """Run a command line and return its exit status. With `own_process`, nothing has been imported yet."""
     try:
-        return int(commands.main(arguments, prog_name="regsure", standalone_mode=False) or 0)
+        return int(commands.main(arguments, prog_name="regsure", standalone_mode=False, obj=own_process) or 0)
     except click.ClickException as error:
         error.show()
     except InputError as error:
@@ -55,6 +55,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def launch() -> None:
     """Run as a program."""
-    status = main()
-    gc.freeze()  # Spares the interpreter a last search through the compiler's many objects.
-    sys.exit(status)
+    postpone_garbage_collection()
+    sys.exit(main(own_process=True))

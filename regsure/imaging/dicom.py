@@ -65,7 +65,7 @@ def _time_points(stack: Stack) -> list[Stack]:
 
 def _labelled(files: Stack, split: Callable[[Stack], list[Stack]]) -> dict[str, Stack]:
     """Each stack under its series number, with a suffix where that is not enough."""
-    numbered = defaultdict(list)
+    numbered: dict[float, list[Stack]] = defaultdict(list)
     for series in _grouped(files, lambda file: file.tags["series"]):
         stacks = (part for stack in _parallel_stacks(series) for part in _contrasts(stack))
         numbered[series[0].number("series_number") or 0] += [part for stack in stacks for part in split(stack)]

@@ -4,6 +4,7 @@ import math
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 import SimpleITK as sitk
 
@@ -14,7 +15,7 @@ from regsure.imaging.limits import cut_short, require_size
 from regsure.imaging.nifti import read_nifti
 from regsure.outputs import AnyPath, confirm_written, staged_file
 
-ImageSource = sitk.Image | str | os.PathLike[str]
+ImageSource: TypeAlias = sitk.Image | str | os.PathLike[str]
 
 _REMEDY = "Check that it is a complete NRRD, NIfTI, MetaImage, DICOM, TIFF, PNG or JPEG file."
 # ITK reads more formats, but fills up a truncated file of those without a word. DICOM files have any name.

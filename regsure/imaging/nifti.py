@@ -4,7 +4,7 @@ import gzip
 import math
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -81,7 +81,7 @@ def _sheared_sform(header: Any) -> np.ndarray | None:
 def read_nifti(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
     header_file, data_file = _header_and_data_files(path)
     raw = _content(header_file, 0, _LENGTH)
-    order = "<" if int.from_bytes(raw[:4], "little") == _LENGTH else ">"
+    order: Literal["<", ">"] = "<" if int.from_bytes(raw[:4], "little") == _LENGTH else ">"
     header = np.frombuffer(raw, _HEADER.newbyteorder(order))[0]
     if header["length"] != _LENGTH or not 1 <= header["dim"][0] <= 7 or not 0 <= header["offset"] < 2**31:
         raise InputError(f"{path} is not a NIfTI-1 file. Export it again, or convert it to NRRD.")

@@ -5,6 +5,7 @@ Needs only what Slicer bundles.
 
 import os
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import SimpleITK as sitk
@@ -15,7 +16,7 @@ from regsure.imaging.files import read_image
 from regsure.imaging.itk_errors import itk_errors
 from regsure.outputs import AnyPath, confirm_written, staged_file
 
-TransformSource = sitk.Transform | str | os.PathLike[str]
+TransformSource: TypeAlias = sitk.Transform | str | os.PathLike[str]
 
 _FIELD_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 _REMEDY = "Give a complete ITK transform (.h5, .tfm, .txt, .mat), elastix parameter file or displacement field."

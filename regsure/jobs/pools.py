@@ -1,11 +1,8 @@
 """Where tasks run: local processes, or the workers of a Dask scheduler."""
 
-import multiprocessing
 import os
-import signal
-import threading
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,6 +11,7 @@ from typing import Any, Protocol
 import psutil
 
 from regsure.errors import InputError
+from regsure.processes import Child
 from regsure.threads import limit_threads, thread_count
 
 PROCESS_BYTES = 500 * 2**20  # A worker with its packages and kernels loaded.
@@ -44,18 +42,6 @@ def _use_threads(count: int) -> None:
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(count)
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _start_worker(threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends its workers.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    _use_threads(threads)
-
-
 def available_memory() -> int:
     """Free bytes, within the limit that a container or a SLURM job sets."""
     available = int(psutil.virtual_memory().available)
@@ -67,50 +53,38 @@ def available_memory() -> int:
     return available
 
 
-class _Worker:
-    """A process with an executor of its own. In a shared one, a death would fail the other workers' tasks too."""
-
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self.executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (threads,))
-        self.task: Future[Any] | None = None
-
-    def kill(self) -> None:
-        # Executors have no public way to do this before Python 3.14.
-        for process in list((self.executor._processes or {}).values()):
-            process.kill()
-
-
 class LocalPool:
+    """Each process has an executor of its own. In a shared one, a death would fail the others' tasks too."""
+
     lost_worker: type[BaseException] = BrokenExecutor
 
     def __init__(self, workers: int | None, tasks: int | None = None) -> None:
         self._memory = int(0.85 * available_memory())
         count = workers or min(thread_count(), self._memory // (2 * PROCESS_BYTES))
         count = max(1, min(count, tasks or count))
-        self._workers = [_Worker(max(1, thread_count() // count)) for _ in range(count)]
+        self._threads = max(1, thread_count() // count)
+        self._workers = [Child(_use_threads, self._threads) for _ in range(count)]
+        self._tasks: list[Future[Any] | None] = [None] * count
 
     def has_room(self, running: int, memory: Callable[[], int]) -> bool:
         count = len(self._workers)
         return running < count and memory() + count * PROCESS_BYTES <= self._memory
 
     def submit(self, function: Callable[[Any], Any], item: Any) -> Future[Any]:
-        worker = next(worker for worker in self._workers if not worker.task or worker.task.done())
+        free = next(index for index, task in enumerate(self._tasks) if not task or task.done())
         try:
-            worker.task = worker.executor.submit(function, item)
+            task = self._workers[free].submit(function, item)
         except BrokenExecutor:
-            self._workers[self._workers.index(worker)] = _Worker(worker.threads)
-            return self.submit(function, item)
-        return worker.task
+            self._workers[free] = Child(_use_threads, self._threads)
+            task = self._workers[free].submit(function, item)
+        self._tasks[free] = task
+        return task
 
     def close(self, *, abandon: bool) -> None:
         for worker in self._workers if abandon else ():
             worker.kill()
-        closing = [threading.Thread(target=worker.executor.shutdown) for worker in self._workers]
-        for thread in closing:
-            thread.start()
-        for thread in closing:
-            thread.join()
+        with ThreadPoolExecutor(len(self._workers)) as closing:
+            list(closing.map(Child.shutdown, self._workers))
 
 
 def _on_cluster(function: Callable[[Any], Any], item: Any) -> Any:

@@ -1,18 +1,24 @@
 """report.html of a registration and of a ranking."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import SimpleITK as sitk
 
+from regsure.processes import call_in_helper
 from regsure.report.overlays import Overlays
 from regsure.report.page import write_page, write_thumbnail
-from regsure.report.ranking_plots import ranking_figures
 from regsure.report.record import Record
 from regsure.selection.result import Ranking, Registration
 
 # Each preview adds about 80 kB to the page.
 _MOST_PREVIEWS = 24
+
+
+def _without_transforms(ranking: Ranking) -> Ranking:
+    """Small enough to send to another process."""
+    return replace(ranking, candidates=[replace(one, transform=sitk.Transform()) for one in ranking.candidates])
 
 
 def _context(
@@ -29,7 +35,7 @@ def _context(
         "chosen": chosen,
         "order": ranking.order,
         "metrics": list(dict.fromkeys(name for candidate in ranking.candidates for name in candidate.scores)),
-        "figures": ranking_figures(ranking),
+        "figures": call_in_helper("regsure.report.ranking_pictures", "plot_uris", _without_transforms(ranking)),
     }
 
 

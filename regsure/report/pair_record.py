@@ -78,7 +78,7 @@ def ranking_values(ranking: Ranking) -> dict[str, Any]:
 
 
 def ranking_from(values: Mapping[str, Any], candidate_transforms: Sequence[sitk.Transform]) -> Ranking:
-    return Ranking(**_known(Ranking, values) | {"candidates": _candidates(values, candidate_transforms)})
+    return replace(Ranking(**_known(Ranking, values)), candidates=_candidates(values, candidate_transforms))
 
 
 def accept(result: Registration, index: int) -> Registration:

@@ -18,6 +18,7 @@ from pathlib import Path
 import platformdirs
 
 from regsure.errors import InputError
+from regsure.processes import call_in_helper
 from regsure.selection.result import Registration
 from regsure.versions import package_versions
 
@@ -119,9 +120,7 @@ def _write_waiting() -> None:
         by_location[location].append(run)
     for location, runs in by_location.items():
         try:
-            from regsure.selection.run_tables import insert_runs
-
-            insert_runs(location, runs)
+            call_in_helper("regsure.selection.run_tables", "insert_runs", location, runs)
         except Exception as error:
             _warn_once(str(error))
 

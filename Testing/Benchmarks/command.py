@@ -1,0 +1,60 @@
+"""What `regsure register` adds to the API's time: python -m Testing.Benchmarks.command DATA_FOLDER [--cold]"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import regsure
+from regsure.imaging.files import read_image, write_image
+from regsure.selection.database import finish_logging
+
+PAIRS = (
+    ("open/sarcoma/010/CT.nii.gz", "open/sarcoma/010/T1.nii.gz"),
+    ("open/brain/03b/T1.nii.gz", "open/brain/03b/T2.nii.gz"),
+)
+
+
+def seconds(task, repeats=3):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        task()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def measure(paths, scratch):
+    def command():
+        subprocess.run([sys.executable, "-m", "regsure", "register", *paths, "-q", "-o", scratch / "out"], check=True)
+
+    images = [read_image(path) for path in paths]
+    aligned = regsure.register(*images).resample(images[1])
+    finish_logging()
+    api = seconds(lambda: regsure.register(*images))
+    files = seconds(lambda: ([read_image(path) for path in paths], write_image(aligned, scratch / "image.nrrd")))
+    whole = seconds(command)
+    print(f"API {api:.2f} s, files {files:.2f} s, command {whole:.2f} s: it adds {whole - api - files:.2f} s")
+    return command
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--cold", action="store_true", help="also time a first run, which compiles the kernels")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["REGSURE_HISTORY"] = f"{scratch}/runs.sqlite"
+        commands = [measure([options.data / name for name in pair], Path(scratch)) for pair in PAIRS]
+        if options.cold:
+            os.environ["NUMBA_CACHE_DIR"] = f"{scratch}/kernels"
+            print(f"First run: {seconds(commands[0], 1):.0f} s")
+        finish_logging()
+
+
+if __name__ == "__main__":
+    main()

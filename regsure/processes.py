@@ -1,0 +1,83 @@
+"""Child processes that end with their parent, and one that loads slow packages while a command works."""
+
+import atexit
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+
+def postpone_garbage_collection() -> None:
+    """For a process of our own. Imports make a million lasting objects, and searching them takes half a second."""
+    resume = threading.Timer(4, gc.enable)
+    resume.daemon = True
+    resume.start()
+    gc.disable()
+    atexit.register(gc.freeze)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _start_child(prepare: Callable[..., None], *arguments: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends its children.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    postpone_garbage_collection()
+    prepare(*arguments)
+
+
+class Child(ProcessPoolExecutor):
+    """One process, which starts with the first task and runs `prepare(*arguments)` before it."""
+
+    def __init__(self, prepare: Callable[..., None], *arguments: Any) -> None:
+        super().__init__(1, multiprocessing.get_context("spawn"), partial(_start_child, prepare, *arguments))
+
+    def kill(self) -> None:
+        # Executors have no public way to do this before Python 3.14.
+        for process in list((self._processes or {}).values()):
+            process.kill()
+
+
+_helper: Child | None = None
+
+
+def _load(modules: Sequence[str]) -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for module in modules:
+        import_module(module)
+
+
+@contextmanager
+def helper_process(modules: Sequence[str]) -> Iterator[None]:
+    """Import `modules` on another core, for `call_in_helper` to use within the block."""
+    global _helper
+    _helper = helper = Child(_load, modules)
+    try:
+        helper.submit(int)
+        yield
+    finally:
+        _helper = None
+        helper.kill()
+        helper.shutdown()
+
+
+def _call(module: str, function: str, *arguments: Any) -> Any:
+    return getattr(import_module(module), function)(*arguments)
+
+
+def call_in_helper(module: str, function: str, *arguments: Any) -> Any:
+    """Call a function of a slow module in the helper process if there is one, and otherwise here."""
+    if helper := _helper:
+        with suppress(BrokenExecutor):
+            return helper.submit(_call, module, function, *arguments).result()
+    return _call(module, function, *arguments)

@@ -37,7 +37,7 @@ class SequenceJob(Job):
     node_spacing: float | None = option(None, "Between the deformable model's nodes, in the units of the spacing.")
     canvas: str = option(
         "auto",
-        "What the output shows: the anchor's field, what every frame covers, or what any does.",
+        "The output's field: the anchor's, what every frame covers, or what any does.",
         choices=CANVASES,
     )
     drop_poor: bool = option(False, "Leave the poor frames out of the output.")
@@ -91,7 +91,7 @@ class SequenceJob(Job):
         frames = np.clip(movie.frames, 0, None).round().astype(np.uint16)
         facts = {"axes": "TYX", "unit": "mm", "finterval": 0.5}
         tifffile.imwrite(folder / "movie.tif", frames, imagej=True, resolution=(0.8, 0.8), metadata=facts)
-        return cls(input=folder / "movie.tif")
+        return cls(input=folder / "movie.tif", groups=3)
 
     def _stored(self) -> "Alignment | None":
         from regsure.sequence.result import Alignment

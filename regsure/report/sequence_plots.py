@@ -34,14 +34,19 @@ def tree_figure(alignment: Alignment) -> Figure:
     inside = (alignment.groups[children] == alignment.groups[parents]) & ~poor[children]
     edge_colours = np.where(inside[:, None], colours[children], matplotlib.colors.to_rgba(_GREY))
     size, flat = float(np.clip(4000 / count, 2, 30)), count > 300
-    edges = np.stack([points[children], points[parents]], axis=1)
+    along = np.linspace(0, 1, 2 if flat else 9)[:, None]
+    edges = points[children, None] + along * (points[parents] - points[children])[:, None]
+    edges[..., 1] -= (np.minimum(np.abs(parents - children) - 1, 8) * 0.06 * along * (1 - along)).T  # Bowed, to show.
     axes.add_collection(LineCollection(list(edges), colors=edge_colours, linewidths=size**0.5 / 5, rasterized=flat))
     good, bad = frames[~poor[frames]], frames[poor[frames]]
     axes.scatter(*points[good].T, size, colours[good], linewidths=0, zorder=2, rasterized=flat)
     axes.scatter(*points[bad].T, max(size, 12), _POOR, marker="x", linewidths=1, label="poor frame", rasterized=flat)
     rings = {"facecolors": "none", "edgecolors": _INK, "zorder": 3}
     axes.scatter(*points[alignment.local_anchors].T, 70, marker="o", label="group's anchor", **rings)  # type: ignore[arg-type]
-    axes.scatter(*points[alignment.anchor], 170, _INK, marker="*", linewidths=0, zorder=4, label="anchor")
+    axes.scatter(
+        *points[alignment.anchor], 170, _INK, marker="*", linewidths=0, zorder=4, clip_on=False, label="anchor"
+    )
+    axes.set_ylim(-0.05, min(1.08, 1.15 * quality.max() + 0.02))
     _dress(axes, "quality", count)
     axes.set_xlabel("frame")
     return figure

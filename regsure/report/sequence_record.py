@@ -19,9 +19,7 @@ def sequence_values(
     if canvas.name == "all" and canvas.shape != motion.shape:
         reasons.append("The output is larger than a frame, so that it holds all that any good frame saw.")
     elif good.any() and (kept := kept_fractions(motion.voxel_matrices[good], motion.size).min()) <= 0.5:
-        reasons.append(
-            f"A good frame keeps at most {kept:.0%} of itself on this canvas. The canvas 'all' keeps it whole."
-        )
+        reasons.append(f"One good frame keeps only {kept:.0%} of itself on this canvas. The canvas 'all' cuts none.")
     if drop_poor and alignment.poor_frames:
         reasons.append("The poor frames were left out, so the output has gaps in time. motion.csv lists every frame.")
     before, after = summary.mean_ssim

@@ -75,7 +75,7 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
             raise InputError("Every frame is blank, so there is nothing to align. Check the channel and the mask.")
         found = survey(spectra, request, portion(progress, 0.4 * surveyed, surveyed))
         if len(view) == 1:
-            found.placement.good[:], found.placement.quality[:] = True, 1
+            found.placement.quality[:] = 1
         estimate = estimate_by(spectra, found, request, portion(progress, surveyed, 1))
     verdict, reasons = judge(estimate)
     return Alignment(

@@ -1,6 +1,7 @@
 """Choosing what to estimate on: the most telling channel, the user's mask, and not what surrounds the picture."""
 
 import os
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress
     if channel is not None and channel not in range(channels):
         raise InputError(f"There is no channel {channel}. Channels count from 0, and this sequence has {channels}.")
     inside = None if mask is None else _read_mask(mask, movie)
+    if inside is not None and min(View(movie, 0, inside).shape[1:]) < LEAST_SIDE:
+        raise InputError(f"The mask is less than {LEAST_SIDE} pixels across. Draw it around more of the tissue.")
     notes = []
     if channel is None and channels > 1:
         channel = _most_telling_channel(movie, inside, progress)
@@ -41,9 +44,13 @@ def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress
     if inside is None and (picture := _changing_picture(view)) is not None:
         view = View(movie, channel, picture)
         notes.append("The surround of the picture never changes, and was left out of the estimate.")
+        inside = picture
+    if (stuck := _stuck_pixels(view)).any():
+        usable = np.ones(movie.frame_shape, bool) if inside is None else inside.copy()
+        usable[tuple((np.argwhere(stuck) + view.start).T)] = False
+        view = View(movie, channel, usable)
+        notes.append(f"{np.count_nonzero(stuck)} hot or dead pixels were left out of the estimate.")
     view.notes = notes
-    if min(view.shape[1:]) < LEAST_SIDE:
-        raise InputError(f"The mask is less than {LEAST_SIDE} pixels across. Draw it around more of the tissue.")
     return view
 
 
@@ -59,7 +66,7 @@ def _most_telling_channel(movie: Movie, inside: np.ndarray | None, progress: Pro
         # Identical frames, as of a drawn overlay, match perfectly and tell nothing.
         return float(np.mean(matches.prominence * np.where(matches.scores > 0.9999, 0.01, 1)))
 
-    if len(movie) == 1 or (inside is not None and min(View(movie, 0, inside).shape[1:]) < LEAST_SIDE):
+    if len(movie) == 1:
         return None
     return max([None, *range(min(movie.shape[1], _MOST_CHANNELS_TRIED))], key=distinctness)
 
@@ -69,7 +76,7 @@ def _changing_picture(view: View) -> np.ndarray | None:
 
     A still background that an object moves over is no surround: the object does not fill the same outline each time.
     """
-    if len(view) < 3:
+    if len(view) < 3 or min(view.shape[1:]) < 4 * LEAST_SIDE:
         return None
     factors = view.binning(256**2 if view.shape[0] == 1 else 96**3)
     frames = np.concatenate([view.read(frame[None], factors) for frame in view.sample(_SAMPLE_FRAMES)])
@@ -89,6 +96,25 @@ def _changing_picture(view: View) -> np.ndarray | None:
     for axis, factor in enumerate(factors.tolist()):
         core = core.repeat(factor, axis)
     return np.pad(core, [(0, whole - part) for whole, part in zip(view.shape, core.shape, strict=True)])
+
+
+def _stuck_pixels(view: View) -> np.ndarray:
+    """Lone pixels that are far too bright or dark in every frame. They never move, and would outshine the tissue."""
+    stuck = np.zeros(view.shape, bool)
+    frames = view.read(view.sample(_SAMPLE_FRAMES))
+    frames = frames[np.fmax.reduce(frames, axis=(1, 2, 3)) > np.fmin.reduce(frames, axis=(1, 2, 3))]
+    if len(frames) < 2:
+        return stuck
+    steps = np.abs(np.diff(frames[len(frames) // 2, :, :: 1 + view.shape[1] // 64]))
+    if not (usual_step := np.median(steps[steps == steps]) if (steps == steps).any() else 0):
+        return stuck  # On an empty ground, lone pixels are the content.
+    for least in frames.min(axis=0), -frames.max(axis=0):
+        around = np.pad(least, [(0, 0), (1, 1), (1, 1)], mode="reflect")
+        sides = around[:, :-2, 1:-1], around[:, 2:, 1:-1], around[:, 1:-1, :-2], around[:, 1:-1, 2:]
+        excess = least - reduce(np.maximum, sides)
+        # A small spot of tissue lights its neighbours too.
+        stuck |= (excess > 10 * usual_step) & (excess > 4 * (reduce(np.maximum, sides) - reduce(np.minimum, sides)))
+    return stuck & (stuck.mean() < 0.02)
 
 
 def _read_mask(source: Any, movie: Movie) -> np.ndarray:

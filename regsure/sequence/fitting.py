@@ -1,6 +1,5 @@
 """Fitting many frames to one reference image with the shared engine, whose samples are drawn once."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,28 +8,25 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from regsure.engine.bspline import BSpline
-from regsure.engine.bspline_motion import BSplineMotion
 from regsure.engine.linear import optimize_poses
-from regsure.engine.optimizers import Schedule, quasi_newton
+from regsure.engine.optimizers import Schedule
 from regsure.engine.scoring import CORRELATION, Measure
 from regsure.imaging.pyramid import filter_array
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.sequence.motion import Pose, linear_part, translations
 from regsure.sequence.poses import centred_on, joined
+from regsure.sequence.spline_fit import SplineFit
 from regsure.sequence.view import View
 from regsure.sequence.warp import binned
 
 # By the number of axes on which frames move.
 _FINEST_VALUES = {2: 320**2, 3: 128**3}
 _COARSEST_VALUES = {2: 72**2, 3: 32**3}
-_MOST_POINTS = {2: 30_000, 3: 40_000}
-_PATCH_SIDE = {2: 10, 3: 5}
+_MOST_POINTS = {2: 20_000, 3: 40_000}
+_PATCH_SIDE = {2: 10, 3: 6}
 _CELLS_ACROSS = {2: 8, 3: 6}
 _MOST_NODES = 40_000
-_BLUR = 0.7  # Voxels.
-_USUAL_BEND = 0.02  # The second difference of the displacement from node to node, in node spacings.
-_TOL = 0.01
-_IT = 12
+_BLUR = 0.85  # Voxels.
 
 
 @dataclass(frozen=True)
@@ -52,6 +48,8 @@ class Fitter:
             if not free.any() or values < 256:
                 break
             self.levels.insert(0, self.levels[0] * np.where(free & (widths < 1.5 * widths[free].min()), 2, 1))
+        # One level's result is close enough to start a level that is four times as fine.
+        self.levels = [*self.levels[:-1:2], self.levels[-1]]
         self.margin = np.ceil(margin / self.levels[0]).astype(int) * self.levels[0]
         self.window_shape = tuple(((view.shape + 2 * self.margin) // self.levels[-1]).tolist())
         self.centre = ((view.start + (np.array(view.shape) - 1) / 2) * view.spacing)[::-1]
@@ -113,7 +111,7 @@ class Reference:
     """An image that others are fitted to. Threads may share it."""
 
     def __init__(self, fitter: Fitter, pyramid: Sequence[Volume]) -> None:
-        self._fitter = fitter
+        self._fitter, self._volumes = fitter, pyramid
         self._measures = [_patch_correlation(volume, fitter.dimension, fitter.lattice is None) for volume in pyramid]
         self._voxels = [float(volume.spacing[: fitter.dimension].min()) for volume in pyramid]
 
@@ -143,43 +141,20 @@ class Reference:
         return replace(self._measures[level], moving=pyramid[level].voxels[None], to_index=to_index)
 
     @cached_property
-    def _motions(self) -> list[BSplineMotion]:
-        assert self._fitter.lattice is not None
-        return [BSplineMotion(self._fitter.lattice, measure.points) for measure in self._measures]
+    def _spline_fits(self) -> list[SplineFit]:
+        lattice, dimension = self._fitter.lattice, self._fitter.dimension
+        assert lattice is not None
+        levels = zip(self._volumes, self._measures, strict=True)
+        return [SplineFit(lattice, volume, measure, dimension, _BLUR) for volume, measure in levels]
 
     def _fit_spline(self, pyramid: Sequence[Volume], start: Pose) -> Fit:
-        lattice, matrix = self._motions[0].spline, linear_part(start)
+        lattice, matrix = self._fitter.lattice, linear_part(start)
         first = joined(start, np.eye(4), lattice) if isinstance(start, BSpline) else lattice
         assert isinstance(first, BSpline)
-        parameters = first.coefficients.ravel()
-        for level, (voxel, motion) in enumerate(zip(self._voxels, self._motions, strict=True)):
-            objective = _SplineCost(self._on(pyramid, level, matrix), motion, self._fitter.dimension)
-            iterations = _IT if level == len(self._voxels) - 1 else 2 * _IT
-            schedule = Schedule(voxel * (0.3 if level else 0.7), _TOL * voxel, iterations)
-            parameters = quasi_newton(objective, parameters[None], schedule)[0]
-        return Fit(replace(lattice, linear=matrix).with_coefficients(parameters), objective.similarity)
-
-
-class _SplineCost:
-    """Dissimilarity and bending, weighed as likelihood and prior: the noisier the frame, the stiffer its spline."""
-
-    def __init__(self, measure: Measure, motion: BSplineMotion, dimension: int) -> None:
-        self._measure, self._motion, self._dimension = measure, motion, dimension
-        self._stiffness = 0.0
-        self.similarity = 0.0
-
-    def __call__(self, parameters: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cost, forces = self._measure.cost(self._motion.map(parameters[0]))
-        self.similarity = max(self.similarity, 1 - cost)
-        if not self._stiffness:
-            spline, r = self._motion.spline, max(self.similarity, 0.05)
-            independent_points = len(forces) / (2 * math.sqrt(math.pi) * _BLUR) ** self._dimension
-            prior = np.prod(spline.counts) * spline.spacing[:2].max() ** 2 / (2 * _USUAL_BEND**2)
-            self._stiffness = max(1 - r**2, 0.05) / (r * independent_points) * prior
-        penalty, slopes = self._motion.penalty(parameters[0], self._stiffness)
-        slopes += self._motion.pull_back(forces)
-        slopes.reshape(-1, 3)[:, self._dimension :] = 0
-        return np.array([cost + penalty]), slopes[None]
+        coefficients = first.coefficients.reshape(-1, 3)
+        for level, spline_fit in enumerate(self._spline_fits):
+            coefficients, similarity = spline_fit.improve(self._on(pyramid, level, matrix), coefficients)
+        return Fit(replace(first, linear=matrix).with_coefficients(coefficients), similarity)
 
 
 def _patch_correlation(volume: Volume, dimension: int, strongest_first: bool) -> Measure:

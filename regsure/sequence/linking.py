@@ -1,5 +1,6 @@
 """The default method's frame graph: poor frames are set aside, and the good ones are bridged across them."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,10 @@ from scipy.sparse import csgraph
 from regsure.progress import Progress, portion
 from regsure.sequence.clusters import members_of
 from regsure.sequence.graph import Tree, agreed_positions, as_graph, near_pairs
-from regsure.sequence.quality import relative, sharpness
+from regsure.sequence.quality import relative, sharpness, slope_likeness
 from regsure.sequence.spectra import Matches, Spectra
+from regsure.sequence.tasks import run_tasks
+from regsure.sequence.warp import shifted
 
 _LEAST_SUPPORT = 0.65  # Of the usual likeness to the best neighbour.
 _ISLANDS_AHEAD = 3
@@ -54,6 +57,7 @@ def link_frames(spectra: Spectra, width: int, progress: Progress) -> Links:
     if not dim and len(islands := _islands(trusted, pairs, matches)) > 1:
         bridge(_crossings(islands, width))
         trusted = np.isin(np.arange(count), max(_islands(trusted, pairs, matches), key=len))
+    _unwrap(spectra, pairs, matches, trusted, portion(progress, 0.9, 1))
     tree = Tree.minimal(count, pairs, 1 - matches.scores + np.sum(~trusted[pairs], axis=1))
     positions = _positions(trusted, pairs, matches, float(spectra.factors.max()))
     return Links(pairs, matches, trusted, trusted & (support > 0) & (not dim), support, tree, positions)
@@ -88,6 +92,24 @@ def _crossings(islands: list[np.ndarray], width: int) -> np.ndarray:
         pairs += [(here, there) for shore in shores for here in island[-width:] for there in shore]
         pairs += [(here, there) for here in island[:2] for there in largest[max(nearest - 2, 0) : nearest + 2]]
     return np.array([pair for pair in pairs if pair[0] != pair[1]])
+
+
+def _unwrap(spectra: Spectra, pairs: np.ndarray, matches: Matches, trusted: np.ndarray, progress: Progress) -> None:
+    """To the spectra, a long shift looks like a longer one the other way round. The pixels tell which it is."""
+    periods = np.multiply(spectra.fourier.padded, spectra.factors)
+    long = np.abs(matches.shifts) > 0.25 * periods
+
+    def decide(edge: int) -> None:
+        shift = matches.shifts[edge]
+        others = shift - np.sign(shift) * periods * long[edge]
+        options = np.unique(list(itertools.product(*zip(shift, others, strict=True))), axis=0)
+        first, second = spectra.view.read(pairs[edge], spectra.factors)
+        moved = shifted(np.repeat([second], len(options), axis=0), options / spectra.factors, spectra.shape)
+        evidence = [slope_likeness(first, image) * np.sqrt(np.mean(image == image)) for image in moved]
+        matches.shifts[edge] = options[np.argmax(evidence)]
+
+    doubtful = long.any(axis=1) & matches.certain & trusted[pairs].all(axis=1)
+    run_tasks(decide, np.flatnonzero(doubtful).tolist(), progress, "Linking frames")
 
 
 def _positions(trusted: np.ndarray, pairs: np.ndarray, matches: Matches, scale: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from regsure.errors import InputError
 from regsure.progress import Progress, portion
 from regsure.sequence.options import MOST_FRAME_VALUES, MOST_FRAMES
 from regsure.sequence.tasks import batches, run_tasks
-from regsure.threads import map_threads, thread_count
+from regsure.threads import thread_count
 
 AXES = "TCZYX"  # Time, channel and space: the order in which frames are read, whatever the source's.
 _LARGE_FRAME_VALUES = 2**21
@@ -62,7 +62,7 @@ class Movie:
         step = thread_count() * (4 if math.prod(self.shape[1:]) <= _LARGE_FRAME_VALUES else 1)
         for start in range(0, len(pieces), step):
             portion(progress)(start / len(pieces), message)
-            yield from map_threads(self.read, pieces[start : start + step])
+            yield from run_tasks(self.read, pieces[start : start + step], None, message)
 
     def to_array(self, progress: Progress | None = None) -> np.ndarray:
         """All frames, with the source's axes."""

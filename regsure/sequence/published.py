@@ -54,8 +54,6 @@ def published_estimate(spectra: Spectra, found: Survey, request: Request, progre
 def _astray(poses: list[Pose], found: Survey, fitter: Fitter) -> int:
     """How many good frames lie far from where the survey found them."""
     good, view = found.placement.good, fitter.view
-    if not good.any():
-        return 0
     places = np.array([apply_matrix(np.linalg.inv(linear_part(pose)), fitter.centre) for pose in poses])
     misses = (places[:, ::-1] / view.spacing + found.placement.positions)[good]
     allowed = 2 if fitter.model == "translation" else 2 + 0.03 * max(view.shape)

@@ -28,3 +28,11 @@ def relative(scores: np.ndarray) -> np.ndarray:
 def sharpness(detail: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     """From 0 to 1. A blurred frame has lost detail both outright and for its contrast; a dimmed one has not."""
     return np.minimum(np.maximum(relative(detail), relative(detail / np.maximum(contrast, 1e-30))), 1)
+
+
+def slope_likeness(first: np.ndarray, second: np.ndarray) -> float:
+    """The correlation of two images' slopes along the diagonal, where both have data."""
+    a, b = (image[:, 2:, 2:] - image[:, :-2, :-2] for image in (first, second))
+    seen = ~np.isnan(a + b)
+    a, b = a[seen], b[seen]
+    return float(np.sum(a * b)) / max((float(np.sum(a * a)) * float(np.sum(b * b))) ** 0.5, 1e-30)

@@ -4,6 +4,7 @@ Each frame is fitted to the average of its group, and each average to those near
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
 from regsure.sequence.averages import average
 from regsure.sequence.clusters import members_of
-from regsure.sequence.fitting import Fitter, Reference
+from regsure.sequence.fitting import Fit, Fitter, Reference
 from regsure.sequence.linking import Links, between
 from regsure.sequence.motion import Pose, linear_part
 from regsure.sequence.poses import inverted
@@ -23,7 +24,19 @@ from regsure.sequence.warp import binned, seen_through
 
 _SEEDS = 12  # The frames of a group that make its average, unless they are dim.
 _DIM_SEEDS = 48
+_WEAK_TIE = 0.3  # The similarity of two neighbouring averages.
 _MESSAGE = "Fitting frames to their averages"
+
+
+@dataclass(frozen=True)
+class _Average:
+    image: np.ndarray
+    pyramid: list[Volume]
+    reference: Reference
+    spectrum: np.ndarray
+
+
+_Group = tuple[int, _Average]
 
 
 class Refinement:
@@ -36,7 +49,8 @@ class Refinement:
         count, good = len(self.shifts), placement.good
         self.found = Matches(np.zeros((count, 3)), np.zeros(count), np.zeros(count))
         # Where noise and not motion sets frames apart, they are more like their average than like one another.
-        self.dim = good.any() and np.median(placement.quality[good]) > 1.15 * np.median(links.support[good])
+        self.doubts: list[str] = []
+        self.dim = good.sum() > 2 and np.median(placement.quality[good]) > 1.15 * np.median(links.support[good])
 
     def run(self, members: Sequence[np.ndarray], anchors: Sequence[int], anchor: int, progress: Progress) -> list[Pose]:
         """The poses from the points of `anchor` to each frame."""
@@ -44,7 +58,7 @@ class Refinement:
         root = int(groups[anchor])
         done = 0
 
-        def align(group: int) -> list[Volume]:
+        def align(group: int) -> _Average:
             nonlocal done
             start, done = done, done + len(members[group])
             report = portion(progress, start / len(groups), done / len(groups))
@@ -53,9 +67,11 @@ class Refinement:
         first = align(root)
         placed = {root: inverted(self.poses[anchor])}
         for way in (range(root + 1, len(members)), range(root - 1, -1, -1)):
-            if way:
-                chain = _Chain(self.fitter, self.placement.centres, root, first, placed[root])
-                placed |= {group: chain.add(group, align(group)) for group in way}
+            last = key = root, first
+            for group in way:
+                this = group, align(group)
+                placed[group], key = self._place(this, last, key, placed, anchors)
+                last = this
         self._judge()
         return run_tasks(
             lambda frame: self.fitter.joined(self.poses[frame], placed[groups[frame]]),
@@ -64,7 +80,33 @@ class Refinement:
             _MESSAGE,
         )
 
-    def _align_group(self, frames: np.ndarray, anchor: int, progress: Progress) -> list[Volume]:
+    def _place(
+        self, this: _Group, last: _Group, key: _Group, placed: dict[int, Pose], anchors: Sequence[int]
+    ) -> tuple[Pose, _Group]:
+        """The pose from the anchor's points to a group's average, and the key group for the next.
+
+        Errors would add up from neighbour to neighbour, so groups are tied to one key group while they match it.
+        """
+        fitter, (group, average), (neighbour, before) = self.fitter, this, last
+        shift = fitter.shift(self.placement.centres[group] - self.placement.centres[neighbour])
+        starts = self._starts(before.spectrum, average.image, fitter.margin, shift)
+        step = before.reference.fit(average.pyramid, before.reference.rough_fit(average.pyramid, starts).pose)
+        if step.similarity < _WEAK_TIE:
+            step = Fit(shift, step.similarity)
+            if not self.doubts and self.placement.good[anchors[group]]:
+                self.doubts.append(
+                    f"The frames around {anchors[neighbour]} and those around {anchors[group]} hardly match, so only "
+                    "a shift ties them together."
+                )
+        pose = fitter.joined(step.pose, placed[neighbour])
+        start = linear_part(pose) @ np.linalg.inv(linear_part(placed[key[0]]))
+        if key is not last and fitter.overlap(start) > 0.6:
+            direct = key[1].reference.fit(average.pyramid, start)
+            if direct.similarity > max(0.8 * step.similarity, _WEAK_TIE):
+                return fitter.joined(direct.pose, placed[key[0]]), key
+        return pose, last
+
+    def _align_group(self, frames: np.ndarray, anchor: int, progress: Progress) -> _Average:
         fitter = self.fitter
         good = np.union1d(frames[self.placement.good[frames]], [anchor])
         spread = np.linspace(0, len(good) - 1, _DIM_SEEDS if self.dim else _SEEDS).round().astype(int)
@@ -90,14 +132,14 @@ class Refinement:
             own = fitter.read(frame)
             levels, start = fitter.pyramid(own), self.poses[frame] if frame in seeds else starts[frame]
             if not self.placement.good[frame]:  # It may only be turned too far to match by a shift.
-                start = reference.rough_fit(levels, fitter.turned(linear_part(start))).pose
+                start = reference.rough_fit(levels, self._starts(expected, own, 0, linear_part(start))).pose
             self.poses[frame] = reference.fit(levels, start).pose
             matches = self.spectra.match(expected, self._spectrum(self.poses[frame], own, 0))
             for name, values in vars(matches).items():
                 vars(self.found)[name][frame] = values[0]
 
         run_tasks(fit, frames[self.spectra.detail[frames] > 0].tolist(), portion(progress, share, 1), _MESSAGE)
-        return pyramid
+        return _Average(image, pyramid, reference, expected)
 
     def _follow_turns(self, reference: Reference, seeds: np.ndarray, anchor: int, progress: Progress) -> np.ndarray:
         """What each seed needs besides its shift. Each starts from the last, so a turn may grow without limit."""
@@ -130,9 +172,24 @@ class Refinement:
         factors = np.maximum(spectra.factors // fitter.levels[-1], 1)
         placed = fitter.placement(fitter.levels[-1] * factors, margin)
         thumbnail = seen_through(
-            pose, binned(image[None], factors)[0], placed, spectra.shape, fitter.placement(spectra.factors), reach=0.5
+            pose,
+            binned(image[None], factors)[0],
+            placed,
+            spectra.shape,
+            fitter.placement(spectra.factors),
+            reach=np.inf,
         )
         return spectra.of_images(thumbnail[None])
+
+    def _starts(
+        self, expected: np.ndarray, image: np.ndarray, margin: np.ndarray | int, guess: np.ndarray
+    ) -> np.ndarray:
+        """`guess`, and the turns of it that best match the spectrum `expected`, each with the shift that it needs."""
+        turns = self.fitter.turned(guess)
+        seen = np.concatenate([self._spectrum(turn, image, margin) for turn in turns])
+        matches = self.spectra.match(expected.repeat(len(turns), axis=0), seen)
+        best = np.argsort(-matches.scores)[:2]
+        return np.r_[[guess], turns[best] @ self.fitter.shift(matches.shifts[best])]
 
     def _judge(self) -> None:
         """Score the frames as they now lie. One that is still poor keeps its shift and takes a neighbour's turn."""
@@ -153,28 +210,3 @@ class Refinement:
 def _nearest(known: np.ndarray) -> np.ndarray:
     """For each place, which of the known ones is nearest."""
     return np.rint(between(known, np.cumsum(known) - 1.0)).astype(int)
-
-
-class _Chain:
-    """Places one group's average after another. Each is tied to the earliest that it still matches."""
-
-    def __init__(self, fitter: Fitter, centres: np.ndarray, group: int, pyramid: list[Volume], pose: Pose) -> None:
-        self._fitter, self._centres = fitter, centres
-        self._group = group
-        self._last = self._key = Reference(fitter, pyramid), pose
-
-    def add(self, group: int, pyramid: list[Volume]) -> Pose:
-        """The pose from the anchor's points to this group's average."""
-        fitter, (last, last_pose), (key, key_pose) = self._fitter, self._last, self._key
-        shift = fitter.shift(self._centres[group] - self._centres[self._group])
-        step = last.fit(pyramid, last.rough_fit(pyramid, fitter.turned(shift)).pose)
-        pose = fitter.joined(step.pose, last_pose)
-        if key is not last:
-            start = linear_part(pose) @ np.linalg.inv(linear_part(key_pose))
-            direct = key.fit(pyramid, start) if fitter.overlap(start) > 0.6 else None
-            if direct is not None and direct.similarity > 0.8 * step.similarity:
-                pose = fitter.joined(direct.pose, key_pose)
-            else:
-                self._key = self._last
-        self._group, self._last = group, (Reference(fitter, pyramid), pose)
-        return pose

@@ -38,9 +38,9 @@ def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress:
     if placement.good[anchor]:
         anchors[placement.groups[anchor]] = anchor
     poses: np.ndarray | list[Pose]
+    doubts: list[str] = []
     if request.model == "translation":
-        if placement.good.any():
-            refine_shifts(view, placement, members, spectra.factors, progress)
+        refine_shifts(view, placement, members, spectra.factors, progress)
         positions = placement.positions
         poses = translations(((positions - positions[anchor]) * view.spacing)[:, ::-1])
     else:
@@ -50,9 +50,17 @@ def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress:
         reach = np.quantile(np.abs(placement.offsets[placement.good | found.links.trusted]), 0.95, axis=0)
         margin = np.minimum(reach, np.divide(view.shape, 4)) * (request.model == "deformable")
         fitter = Fitter(view, request.model, margin, request.node_spacing)
-        poses = Refinement(fitter, spectra, found.links, placement).run(members, anchors, anchor, progress)
+        refinement = Refinement(fitter, spectra, found.links, placement)
+        poses, doubts = refinement.run(members, anchors, anchor, progress), refinement.doubts
+    loose = placement.good & (placement.quality < 0.5 * found.links.support)
+    if loose.sum() > 0.02 * len(view):
+        richer = " A richer model may follow them." * (request.model != "deformable")
+        doubts.append(
+            f"{loose.sum():,} frames match their neighbours far better than their group's average, so the tissue "
+            f"changes in a way that the {request.model} model does not undo.{richer}"
+        )
     parents = found.links.tree.hung_from(anchor, found.links.pairs).parents
-    return Estimate(poses, anchor, anchors, placement.groups, parents, placement.quality, placement.good)
+    return Estimate(poses, anchor, anchors, placement.groups, parents, placement.quality, placement.good, doubts)
 
 
 def _most_typical(frames: np.ndarray, placement: Placement, links: Links, spectra: Spectra) -> int:
@@ -68,6 +76,6 @@ def _most_typical(frames: np.ndarray, placement: Placement, links: Links, spectr
 def _final_anchor(anchors: list[int], placement: Placement, shape: tuple[int, ...]) -> int:
     """The local anchor nearest the middle of the drift, so that the frames keep most of themselves on its canvas."""
     positions = placement.positions / shape
-    seen = positions[placement.good] if placement.good.any() else positions
+    seen = positions[placement.good]
     distance = np.linalg.norm(positions[anchors] - (seen.min(axis=0) + seen.max(axis=0)) / 2, axis=1)
     return anchors[np.argmax(0.1 * placement.quality[anchors] - distance + 1e3 * placement.good[anchors])]

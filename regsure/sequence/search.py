@@ -27,7 +27,6 @@ class Placement:
     groups: np.ndarray
     good: np.ndarray
     quality: np.ndarray
-    matched: np.ndarray  # The frames whose position was measured and not guessed.
 
     @property
     def positions(self) -> np.ndarray:
@@ -76,9 +75,11 @@ def search_averages(
             break
         # Until the averages have settled, a dim frame that misses its own is no worse than the others.
         good = judged if links.proven.any() or done > 2 else good
-    placement = Placement(offsets, centres, groups, judged, found.scores, judged.copy())
-    _place_poor_frames(placement, found.certain, offsets - moves + found.shifts, spectra.factors)
+    placement = Placement(offsets, centres, groups, judged, found.scores)
     placement.centres = _link_groups(spectra, np.array(averages), centres)
+    _place_poor_frames(placement, found.prominence > 3.5, offsets - moves + found.shifts, spectra.factors)
+    if not judged.any():  # Something must be the anchor: the frame that looks least like noise.
+        judged[np.argmax(spectra.contrast / np.maximum(spectra.detail, 1e-30))] = True
     return placement
 
 
@@ -103,20 +104,19 @@ def fits_its_average(found: Matches, detail: np.ndarray) -> np.ndarray:
     """A burst of activity lowers a frame's correlation, and dim light lowers its signal; a poor frame loses both."""
     scores = found.scores * found.certain
     likeness, signal = relative(scores), relative(scores * detail)
-    return found.certain & ((likeness >= _LEAST_LIKENESS) | ((signal >= _LEAST_LIKENESS) & (likeness >= 0.3)))
+    return found.certain & ((likeness >= _LEAST_LIKENESS) | ((signal >= 0.8) & (likeness >= 0.3)))
 
 
-def _place_poor_frames(placement: Placement, certain: np.ndarray, own: np.ndarray, factors: np.ndarray) -> None:
-    """Put poor frames between their good neighbours, unless they have a sure match of their own near there."""
+def _place_poor_frames(placement: Placement, likely: np.ndarray, own: np.ndarray, factors: np.ndarray) -> None:
+    """Put poor frames between their good neighbours, unless they have a likely match of their own near there."""
     good, positions = placement.good, placement.positions
     if not good.any():
-        placement.offsets = np.zeros_like(own)
+        placement.offsets, placement.centres = np.zeros_like(own), np.zeros_like(placement.centres)
         return
     guessed = between(good, positions) - placement.centres[placement.groups]
     steps = np.abs(np.diff(positions[good], axis=0, prepend=positions[good][:1]))
-    plausible = certain & (np.abs(own - guessed) <= 2 * np.quantile(steps, 0.9, axis=0) + factors).all(axis=1)
+    plausible = likely & (np.abs(own - guessed) <= 2 * np.quantile(steps, 0.9, axis=0) + factors).all(axis=1)
     placement.offsets[~good] = np.where(plausible[:, None], own, guessed)[~good]
-    placement.matched |= plausible
 
 
 def _link_groups(spectra: Spectra, averages: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -54,15 +54,13 @@ def _opened(source: Any, axes: str | None, series: str | None, frame_shape: tupl
         path = Path(source)
         if not os.path.exists(path):  # noqa: PTH110 (Path's raises on an overlong or forbidden path)
             raise InputError(f"There is no file or folder {path}. Check the path.")
+        if path.suffix.lower() == ".npy":
+            return open_npy(path, choose_axes)
         if not path.is_dir():
-            return (
-                open_npy(path, choose_axes) if path.suffix.lower() == ".npy" else _open_file(axes, series, False, path)
-            )
+            return _open_file(axes, series, False, path)
         files = frame_files(path)
-        if len(files) < 2 and (movie := dicom_movie(path, series)) is not None:
-            return movie
-        if not files:
-            raise InputError(f"{path} holds no images. Choose a folder of TIFF, PNG, NIfTI, NRRD or DICOM frames.")
+        if not files or (len(files) == 1 and sum(1 for _ in path.iterdir()) > 4):  # One may be an export's preview.
+            return dicom_movie(path, series)
         return files_movie(files, partial(_open_file, axes, series, True))
     if isinstance(source, list | tuple) and source:
         if all(isinstance(item, str | os.PathLike) for item in source):

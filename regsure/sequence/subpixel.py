@@ -8,6 +8,7 @@ import numpy as np
 from regsure.compiled import compiled
 from regsure.progress import Progress, portion
 from regsure.sequence.averages import average
+from regsure.sequence.quality import slope_likeness
 from regsure.sequence.search import Placement, corrected_centres, overlapping_pairs
 from regsure.sequence.spectra import Fourier, taper
 from regsure.sequence.store import Store
@@ -140,7 +141,7 @@ class _Level:
                 if np.abs(steps).max() < 0.02:
                     break
             settled = np.abs(steps).max(axis=1) < 0.1
-            return misses * self.factors, np.array([_likeness(image, other) for other in moved]) * settled
+            return misses * self.factors, np.array([slope_likeness(image, other) for other in moved]) * settled
 
         if len(pairs):
             pairs = pairs[np.argsort(pairs[:, 0], kind="stable")]
@@ -148,14 +149,6 @@ class _Level:
             misses, scores = map(np.concatenate, zip(*measured, strict=True))
             sure = scores > 0.1
             self.placement.centres = corrected_centres(centres, pairs[sure], misses[sure], scores[sure], 0.3)
-
-
-def _likeness(first: np.ndarray, second: np.ndarray) -> float:
-    """The correlation of two images' slopes along x, where both have data."""
-    a, b = first[..., 2:] - first[..., :-2], second[..., 2:] - second[..., :-2]
-    seen = ~np.isnan(a + b)
-    a, b = a[seen], b[seen]
-    return float(np.sum(a * b) / max(math.sqrt(float(np.sum(a * a)) * float(np.sum(b * b))), 1e-30))
 
 
 @compiled

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from regsure.progress import Progress, portion
 from regsure.threads import map_threads, thread_count
@@ -33,7 +35,14 @@ def run_tasks(
             progress(position / len(items), message)
         return task(items[position])
 
-    return map_threads(run, range(len(items)))
+    # Our threads already fill the cores, and those of the matrix library would only get in their way.
+    with _matrix_libraries().limit(limits=1):
+        return map_threads(run, range(len(items)))
+
+
+@cache
+def _matrix_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def over_groups(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy import uint64
 
 from regsure.compiled import compiled, inlined
 from regsure.engine.bspline import BSpline
@@ -116,13 +117,9 @@ def _shift(frames: np.ndarray, shifts: np.ndarray, fill: float, reach: float, re
 
 
 @inlined
-def _in_plane(frame: np.ndarray, z: int, y: float, x: float) -> float:
-    y0, y1, along_y = _neighbours(y, frame.shape[1])
-    x0, x1, along_x = _neighbours(x, frame.shape[2])
-    # Unsigned indices spare the test for negative ones.
-    plane, up, down, left, right = np.uint64(z), np.uint64(y0), np.uint64(y1), np.uint64(x0), np.uint64(x1)
-    upper = frame[plane, up, left] + along_x * (frame[plane, up, right] - frame[plane, up, left])
-    lower = frame[plane, down, left] + along_x * (frame[plane, down, right] - frame[plane, down, left])
+def _in_plane(values: np.ndarray, first: uint64, right: uint64, down: uint64, along_x: float, along_y: float) -> float:
+    upper = values[first] + along_x * (values[first + right] - values[first])
+    lower = values[first + down] + along_x * (values[first + down + right] - values[first + down])
     return upper + along_y * (lower - upper)
 
 
@@ -130,28 +127,36 @@ def _in_plane(frame: np.ndarray, z: int, y: float, x: float) -> float:
 def _warp(
     frame: np.ndarray, m: np.ndarray, field: np.ndarray, fill: float, reach: float, nearest: bool, result: np.ndarray
 ) -> None:
-    depth, height, width = frame.shape
-    places = np.empty((3, result.shape[2]))
+    """Row by row: first where each voxel looks, in loops that the processor runs many at a time, then the values."""
+    values, length = frame.reshape(-1), result.shape[2]
+    sizes, strides = frame.shape[::-1], (1, frame.shape[2], frame.shape[2] * frame.shape[1])
+    places, firsts, outside = np.empty(length), np.empty(length, np.uint32), np.empty(length, np.uint32)
+    steps, weights = np.zeros((3, length), np.uint32), np.zeros((3, length), frame.dtype)
     for k in range(result.shape[0]):
         for j in range(result.shape[1]):
-            for axis in range(3):
-                place, (a, b, c) = places[axis], (m[axis, 0], m[axis, 1], m[axis, 2])
-                start = b * j + c * k + m[axis, 3]
-                for i in range(len(place)):
-                    place[i] = start + a * i
+            for i in range(length):
+                firsts[i] = outside[i] = 0
+            for axis in range(2 if sizes[2] == 1 else 3):
+                a, b, c, size, stride = m[axis, 0], m[axis, 1], m[axis, 2], sizes[axis], strides[axis]
+                start, step, weight = b * j + c * k + m[axis, 3], steps[axis], weights[axis]
+                for i in range(length):
+                    places[i] = start + a * i
                 if field.size:
                     along_x, along_y, along_z = field[0, k, j], field[1, k, j], field[2, k, j]
-                    for i in range(len(place)):
-                        place[i] += a * along_x[i] + b * along_y[i] + c * along_z[i]
-            for i in range(result.shape[2]):
-                x, y, z = places[0, i], places[1, i], places[2, i]
-                if not (_inside(x, width, reach) & _inside(y, height, reach) & _inside(z, depth, reach)):
-                    result[k, j, i] = fill
-                elif nearest:
-                    result[k, j, i] = frame[int(z + 0.5), int(y + 0.5), int(x + 0.5)]
-                else:
-                    z0, z1, weight = _neighbours(z, depth)
-                    value = _in_plane(frame, z0, y, x)
-                    if z1 > z0:
-                        value += weight * (_in_plane(frame, z1, y, x) - value)
-                    result[k, j, i] = value
+                    for i in range(length):
+                        places[i] += a * along_x[i] + b * along_y[i] + c * along_z[i]
+                for i in range(length):
+                    outside[i] |= not _inside(places[i], size, reach)
+                    place = min(max(places[i], 0.0), size - 1.0)
+                    place = np.floor(place + 0.5) if nearest else place
+                    low = np.int32(place)
+                    firsts[i] += low * stride
+                    step[i], weight[i] = stride * (place > low), place - low
+            row = result[k, j]
+            for i in range(length):
+                first, right, down = uint64(firsts[i]), uint64(steps[0, i]), uint64(steps[1, i])
+                value = _in_plane(values, first, right, down, weights[0, i], weights[1, i])
+                if steps[2, i]:
+                    behind = _in_plane(values, first + uint64(steps[2, i]), right, down, weights[0, i], weights[1, i])
+                    value += weights[2, i] * (behind - value)
+                row[i] = fill if outside[i] else value

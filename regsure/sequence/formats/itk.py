@@ -32,7 +32,7 @@ def image_movie(image: sitk.Image, name: str = "", axes: str | None = None, *, i
     facts = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     listed = "list" in facts.values() or any(key.startswith("axis ") for key in facts) or ".seq." in name.lower()
     letters = checked_axes(axes, array.shape) if axes else _name_axes(image, facts, listed, in_folder)
-    movie = array_movie(array, letters, index_to_world=_placement(image, letters), unit="mm")
+    movie = array_movie(array, letters, index_to_world=placement(image, letters), unit="mm")
     if "T" in letters[:dimension] and not axes and dimension == 3 and "0028|0008" not in facts:
         movie.notes.append("The image has three axes, so the third was taken as time.")
     suffix = next((new for old, new in _SAME_FORMAT.items() if name.lower().endswith(old)), None)
@@ -62,7 +62,7 @@ def _name_axes(image: sitk.Image, facts: dict[str, str], listed: bool, in_folder
     return {2: "YX", 3: "ZYX" if one_volume else "TYX", 4: "TZYX"}[dimension] + "C" * (components > 1)
 
 
-def _placement(image: sitk.Image, letters: str) -> np.ndarray:
+def placement(image: sitk.Image, letters: str) -> np.ndarray:
     """The first three axes' place in the world. Where the third is time, it counts as 1 long."""
     dimension = image.GetDimension()
     count = min(dimension, 3)

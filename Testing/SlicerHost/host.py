@@ -90,6 +90,13 @@ class Host:
             time.sleep(0.005)
         return stall
 
+    def click(self, panel, button):
+        """Click a button that must be enabled, and wait for the work that it starts."""
+        assert button.enabled, button.toolTip
+        button.click()
+        self.raise_swallowed()
+        return self.wait_until(lambda: panel.task is None)
+
     def save_and_reopen(self, folder):
         path = str(Path(folder) / "scene.mrb")
         assert slicer.util.saveScene(path)

@@ -4,8 +4,9 @@ As in Slicer, none of them has a scene until `setMRMLScene` is called on it.
 """
 
 import slicer
+import vtk
 from PySide6.QtCore import Property, Qt, Signal
-from PySide6.QtWidgets import QComboBox, QToolButton, QWidget
+from PySide6.QtWidgets import QComboBox, QSlider, QToolButton, QWidget
 
 from Testing.SlicerHost.ctk_widgets import side_by_side, stored
 
@@ -21,7 +22,7 @@ class qMRMLWidget(QWidget):
 
 
 class qMRMLNodeComboBox(QWidget):
-    """Like the original, it selects a neighbour when the current node is removed, and the first node if it has no None."""
+    """Like the original, it selects a neighbour when its node is removed, and the first node if it has no None."""
 
     _signatures = ("currentNodeChanged(vtkMRMLNode*)", "nodeAboutToBeRemoved(vtkMRMLNode*)")
     currentNodeChanged = Signal(object)
@@ -64,7 +65,7 @@ class qMRMLNodeComboBox(QWidget):
             def relay(caller, name, node, handle=handle):
                 handle(node)
 
-            relay.CallDataType = 13  # VTK_OBJECT
+            relay.CallDataType = vtk.VTK_OBJECT
             scene.AddObserver(event, relay)
 
     def _add(self, node):
@@ -161,4 +162,29 @@ class qSlicerMarkupsPlaceWidget(qMRMLWidget):
         interaction.SetCurrentInteractionMode(interaction.Place if on else interaction.ViewTransform)
 
 
-WIDGETS = (qMRMLWidget, qMRMLNodeComboBox, qMRMLCheckableNodeComboBox, qSlicerMarkupsPlaceWidget)
+class qMRMLSequenceBrowserSeekWidget(qMRMLWidget):
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        self._slider = QSlider(Qt.Horizontal)
+        side_by_side(self, self._slider)
+
+    def setMRMLSequenceBrowserNode(self, browser):
+        self._slider.setMaximum(browser.GetNumberOfItems() - 1 if browser else 0)
+        self._slider.setValue(browser.GetSelectedItemNumber() if browser else 0)
+
+
+class qMRMLSequenceBrowserPlayWidget(qMRMLWidget):
+    RecordingControlsVisible = stored(bool, "RecordingControlsVisible", True)
+
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        side_by_side(self, QToolButton(arrowType=Qt.RightArrow))
+
+    def setMRMLSequenceBrowserNode(self, browser):
+        self.setEnabled(browser is not None)
+
+
+WIDGETS = (
+    *(qMRMLWidget, qMRMLNodeComboBox, qMRMLCheckableNodeComboBox, qSlicerMarkupsPlaceWidget),
+    *(qMRMLSequenceBrowserSeekWidget, qMRMLSequenceBrowserPlayWidget),
+)

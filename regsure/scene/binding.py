@@ -46,15 +46,11 @@ _KINDS = {
 
 
 class Binding:
-    """`choices` gives, for each plain combo box, its values and the label of each."""
+    """`store` is called with the name and the value of each of the user's changes."""
 
-    def __init__(self, ui: Any, settings: Callable[[], Settings], choices: Mapping[str, Mapping[str, str]]) -> None:
-        self._settings = settings
+    def __init__(self, widgets: Mapping[str, Any], store: Callable[[str, Any], None]) -> None:
+        self._widgets, self._store = widgets, store
         self._showing = False
-        self._widgets = {name: getattr(ui, name) for name in settings().fields() if hasattr(ui, name)}
-        for name, labels in choices.items():
-            for value, label in labels.items():
-                getattr(ui, name).addItem(label, value)
         for name, widget in self._widgets.items():
             self._connect(name, widget)
 
@@ -63,7 +59,7 @@ class Binding:
 
         def store() -> None:
             if not self._showing and not slicer.mrmlScene.IsBatchProcessing():
-                setattr(self._settings(), name, kind.read(widget))
+                self._store(name, kind.read(widget))
 
         def let_go(node: Node) -> None:
             # The selector would move on to a neighbouring node, which might then be overwritten as an output.
@@ -74,9 +70,8 @@ class Binding:
         if widget.className() == "qMRMLNodeComboBox":
             widget.connect("nodeAboutToBeRemoved(vtkMRMLNode*)", let_go)
 
-    def show(self) -> None:
+    def show(self, settings: Settings) -> None:
         """Put the settings into the widgets."""
-        settings = self._settings()
         self._showing = True
         try:
             for name, widget in self._widgets.items():

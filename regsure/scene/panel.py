@@ -15,6 +15,7 @@ from slicer.util import VTKObservationMixin
 
 from regsure.errors import Cancelled, InputError
 from regsure.scene.binding import Binding
+from regsure.scene.scratch import unused_folder
 from regsure.scene.status import Status
 from regsure.scene.task import Steps, Task
 from regsure.scene.worker.process import WorkerError
@@ -61,7 +62,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
                 widget.setMRMLScene(slicer.mrmlScene)
         self.status = Status(self.ui.statusArea)
         self.status.cancelButton.connect("clicked()", self.cancel)
-        self._binding = Binding(self.ui, lambda: self.settings, self.choices())
+        for name, labels in self.choices().items():
+            for value, label in labels.items():
+                getattr(self.ui, name).addItem(label, value)
+        fields = self.settings.fields()
+        self._binding = Binding({name: widget for name, widget in vars(self.ui).items() if name in fields}, self._store)
         self.build()
         scene = slicer.mrmlScene
         for event in (scene.EndBatchProcessEvent, scene.EndImportEvent, scene.NodeRemovedEvent):
@@ -91,10 +96,14 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
                 self.addObserver(node, vtk.vtkCommand.ModifiedEvent, self.update)
                 self._observed = node
             with self.reporting():
-                self._binding.show()
+                self._binding.show(self.settings)
                 self.refresh()
         finally:
             self._updating = False
+
+    def _store(self, name: str, value: Any) -> None:
+        with self.reporting():
+            setattr(self.settings, name, value)
 
     def _onSceneClosed(self, caller: Any, event: Any) -> None:
         self.status.verdict.clear()
@@ -159,20 +168,32 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def saveReport(self, steps: Callable[[Path], Steps[Any]]) -> None:
         """Ask for a folder, run `steps(folder)` and open the report that they write."""
         chosen = qt.QFileDialog.getExistingDirectory(self.parent, _("Save the report in a new folder inside"))
-        if not chosen:
-            return
-        names = (f"{self.moduleName} report" + (f" {number}" if number > 1 else "") for number in range(1, 10**6))
-        folder = next(folder for folder in map(Path(chosen).joinpath, names) if not folder.exists())
+        if chosen:
+            folder = unused_folder(Path(chosen), f"{self.moduleName} report")
+            self.start(steps(folder), lambda result: self.openReport(folder))
 
-        def show(result: object) -> None:
-            self.status.message.show("note", _("Report saved"), [str(folder)])
-            qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(folder / "report.html")))
-
-        self.start(steps(folder), show)
+    def openReport(self, folder: Path) -> None:
+        self.status.message.show("note", _("The report is in this folder"), [str(folder)])
+        qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(str(folder / "report.html")))
 
 
-def fill_table(table: Any, headings: Sequence[str], rows: Iterable[Sequence[str]], stretch: int = -1) -> None:
-    """Show text in a read-only QTableWidget of selectable rows. The column `stretch` takes the spare width."""
+def model_labels(models: Iterable[str]) -> dict[str, str]:
+    labels = {
+        "translation": _("Translation"),
+        "rigid": _("Rigid"),
+        "affine": _("Affine"),
+        "deformable": _("Deformable"),
+    }
+    return {model: labels[model] for model in models}
+
+
+def fill_table(
+    table: Any, headings: Sequence[str], rows: Iterable[Sequence[str]], stretch: int = -1, fit: int = 0
+) -> None:
+    """Show text in a read-only QTableWidget of selectable rows.
+
+    The column `stretch` takes the spare width. With `fit`, the table is as high as its rows, up to that many.
+    """
     rows = list(rows)
     blocked = table.blockSignals(True)
     table.editTriggers = qt.QAbstractItemView.NoEditTriggers
@@ -186,4 +207,6 @@ def fill_table(table: Any, headings: Sequence[str], rows: Iterable[Sequence[str]
             table.setItem(row, column, qt.QTableWidgetItem(text))
     table.resizeColumnsToContents()
     table.horizontalHeader().setSectionResizeMode(stretch % len(headings), qt.QHeaderView.Stretch)
+    if fit:  # With room for the headings and a scroll bar.
+        table.setFixedHeight(table.verticalHeader().defaultSectionSize * (min(len(rows), fit) + 2))
     table.blockSignals(blocked)

@@ -1,5 +1,6 @@
-"""Temporary folders that only the user can read, and that are always removed."""
+"""Folders: temporary ones that only the user can read and that are always removed, and names for new ones."""
 
+import itertools
 import shutil
 import tempfile
 import time
@@ -44,3 +45,9 @@ def scratch_folder() -> Iterator[Path]:
         if folder is not None:
             in_use.discard(folder)
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def unused_folder(home: Path, name: str) -> Path:
+    """A path in `home` that does not exist yet: the name, with a number if need be."""
+    names = (name if number == 1 else f"{name} {number}" for number in itertools.count(1))
+    return next(folder for folder in map(home.joinpath, names) if not folder.exists())

@@ -95,6 +95,11 @@ def to_world(node: Node, without: Collection[Node] = ()) -> VtkTransform:
     return in_turn(*(parent.GetTransformToParent() for parent in parents(node) if parent not in without))
 
 
+def from_world(transform_node: Node) -> VtkTransform:
+    """From the world to the coordinates of what lies under a transform node: fixed points to moving points."""
+    return inverse(in_turn(transform_node.GetTransformToParent(), to_world(transform_node)))
+
+
 def _vector_grid(vectors: np.ndarray, geometry: sitk.Image) -> tuple[Any, Any]:
     """LPS vectors (z, y, x, 3) on an image's grid, as the image and the direction matrix that VTK's warps take."""
     image = vtk.vtkImageData()

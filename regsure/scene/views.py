@@ -14,3 +14,9 @@ def show_volumes(background: Node, foreground: Node = None, *, opacity: float = 
             if 1 in background.GetImageData().GetDimensions():  # An oblique slice would show as a line.
                 logic.GetSliceNode().RotateToVolumePlane(background)
             logic.FitSliceToBackground()
+
+
+def shows(volume: Node) -> bool:
+    """Whether the volume is the background of a slice view."""
+    layers = slicer.util.getNodesByClass("vtkMRMLSliceCompositeNode")
+    return volume is not None and any(layer.GetBackgroundVolumeID() == volume.GetID() for layer in layers)

@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,10 +82,26 @@ class Picture:
     def then(self, transform: VtkTransform) -> "Picture":
         return Picture(self.voxels, transforms.in_turn(self.placement, transform), self.labels)
 
-    def checksum(self) -> int:
-        """Of the shape and of up to a million values."""
-        values = self.voxels.reshape(-1)
-        return zlib.crc32(values[:: len(values) // 2**20 | 1].tobytes(), zlib.crc32(repr(self.voxels.shape).encode()))
+    def sighting(self) -> dict[str, Any]:
+        """JSON values by which to tell later whether the picture has been moved or edited."""
+        values, matrix = self.voxels.reshape(-1), transforms.as_matrix(self.placement)
+        return {
+            "checksum": zlib.crc32(values[:: len(values) // 2**20 | 1].tobytes()),
+            "points": self.lattice.points().tolist(),
+            "matrix": None if matrix is None else matrix.tolist(),
+        }
+
+    def matches(self, sighting: dict[str, Any]) -> bool:
+        now = self.sighting()
+        tolerance = 1e-4 * np.ptp(now["points"], axis=0).max()  # Saving a scene rounds.
+        in_place = np.allclose(now["points"], sighting["points"], rtol=0, atol=tolerance)
+        return in_place and now["checksum"] == sighting["checksum"]
+
+    def as_sighted(self, sighting: dict[str, Any]) -> "Picture":
+        """Back where it was then, if it was not warped."""
+        if sighting["matrix"] is None:
+            return self
+        return Picture(self.voxels, transforms.from_matrix(np.array(sighting["matrix"])), self.labels)
 
     def background(self) -> float:
         """What lies beyond the picture: air for CT, otherwise zero."""
@@ -151,6 +167,13 @@ def require_volume(node: Node) -> None:
         raise InputError(_("{name} is empty. Choose a volume that holds an image.").format(name=node.GetName()))
 
 
+def require_unchanged(nodes: Sequence[Node], sightings: Sequence[dict[str, Any]]) -> None:
+    for node, sighting in zip(nodes, sightings, strict=True):
+        if not Picture.of(node).matches(sighting):
+            message = _("{name} was moved or edited during the work, so the result would not fit. Try again.")
+            raise InputError(message.format(name=node.GetName()))
+
+
 def ijk_to_ras(node: Node) -> np.ndarray:
     matrix = vtk.vtkMatrix4x4()
     node.GetIJKToRASMatrix(matrix)
@@ -181,10 +204,10 @@ def add_node(kind: str, name: str) -> Node:
     return slicer.mrmlScene.AddNewNodeByClass(kind, slicer.mrmlScene.GenerateUniqueName(name))
 
 
-def fill_volume(node: Node, voxels: np.ndarray, matrix: np.ndarray) -> None:
-    """Give a volume node a copy of the voxels, and `matrix` from their indices to RAS."""
+def fill_volume(node: Node, voxels: np.ndarray, matrix: np.ndarray, *, copy: bool = True) -> None:
+    """Give a volume node the voxels, and `matrix` from their indices to RAS."""
     node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(matrix))
-    node.SetAndObserveImageData(data_of(voxels))
+    node.SetAndObserveImageData(data_of(voxels, copy))
     if voxels.shape[3:] in ((3,), (4,)) and voxels.dtype == np.uint8:
         node.SetVoxelVectorType(node.VoxelVectorTypeColorRGB if voxels.shape[3] == 3 else node.VoxelVectorTypeColorRGBA)
 
@@ -200,3 +223,20 @@ def add_volume(image: sitk.Image, name: str, *, labels: bool = False, into: Node
     fill_volume(node, voxels, FLIP @ matrix)
     node.CreateDefaultDisplayNodes()
     return node
+
+
+def set_window(node: Node, low: float, high: float) -> None:
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().AutoWindowLevelOff()
+    node.GetDisplayNode().SetWindowLevelMinMax(low, high)
+
+
+def display_like(node: Node, original: Node) -> None:
+    """Give a volume the window and the colours of the one that it was made from."""
+    node.CreateDefaultDisplayNodes()
+    display = original.GetDisplayNode()
+    if display is not None and display.GetClassName() == node.GetDisplayNode().GetClassName():
+        if display.GetColorNodeID():
+            node.GetDisplayNode().SetAndObserveColorNodeID(display.GetColorNodeID())
+        if display.IsA("vtkMRMLScalarVolumeDisplayNode"):
+            set_window(node, display.GetWindowLevelMin(), display.GetWindowLevelMax())

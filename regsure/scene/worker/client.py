@@ -12,9 +12,22 @@ from slicer.i18n import tr as _
 from regsure.jobs.job import Job
 from regsure.outputs import STAGING_PREFIX
 from regsure.scene.task import Step, Steps
+from regsure.scene.worker import serve
 from regsure.scene.worker.process import WorkerError, WorkerProcess, package_folder
 
 _PACKAGES = "regsure.scene.worker.packages"
+
+
+def sweeping(steps: Steps[None], output: Path) -> Steps[None]:
+    """A killed worker cannot remove what it had half written for the folder `output`, so this does."""
+    home = next(folder for folder in (output, *output.parents) if folder.exists())
+    earlier = set(home.glob(STAGING_PREFIX + "*"))
+    try:
+        yield from steps
+    except (GeneratorExit, WorkerError):
+        for staging in set(home.glob(STAGING_PREFIX + "*")) - earlier:
+            shutil.rmtree(staging, ignore_errors=True)
+        raise
 
 
 class Worker:
@@ -28,14 +41,7 @@ class Worker:
 
     def run_job(self, job: Job, output: Path) -> Steps[None]:
         """Run a job into the folder `output`, as the command line does."""
-        home = next(folder for folder in (output, *output.parents) if folder.exists())
-        earlier = set(home.glob(STAGING_PREFIX + "*"))
-        try:
-            yield from self._call("regsure.scene.worker.serve", "run_job", request=job.request(), output=str(output))
-        except (GeneratorExit, WorkerError):  # A killed worker cannot remove what it had half written.
-            for staging in set(home.glob(STAGING_PREFIX + "*")) - earlier:
-                shutil.rmtree(staging, ignore_errors=True)
-            raise
+        return sweeping(self.call(serve.run_job, request=job.request(), output=str(output)), output)
 
     def call(self, function: Callable[..., Any], **arguments: Any) -> Steps[Any]:
         """Run `function(**arguments, progress=...)` in the worker. Arguments and result are JSON values."""

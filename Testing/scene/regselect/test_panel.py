@@ -1,0 +1,196 @@
+"""The real panel, clicked from sample data to result."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import qt
+import SimpleITK as sitk
+import slicer
+
+import regsure
+from regsure.samples import make_pair
+from regsure.scene import volumes
+from regsure.scene.regselect.logic import sample_pair
+from regsure.scene.task import run
+from regsure.scene.worker.client import worker
+from Testing.support.scene import add_pair, add_points, add_transform, in_world, rigid, scene_state, world_error
+
+PAIR = make_pair("head", ("T1", "T2"))
+
+
+@pytest.fixture
+def panel(host):
+    """With a small pair chosen."""
+    panel = host.panel("RegSelect")
+    for selector, node in zip((panel.ui.fixed, panel.ui.moving), add_pair(PAIR), strict=True):
+        selector.setCurrentNode(node)
+    return panel
+
+
+def error(panel):
+    return world_error(PAIR, panel.settings.fixed, panel.settings.moving)
+
+
+def test_two_clicks_align_the_sample_and_show_it(host):
+    panel, view = host.panel("RegSelect"), host.slice_view(size=(96, 96))
+    assert not panel.ui.registerButton.enabled
+    assert "Choose a fixed and a moving volume" in panel.status.hint.text
+    host.click(panel, panel.ui.sampleButton)
+    fixed, moving = panel.ui.fixed.currentNode(), panel.ui.moving.currentNode()
+    assert world_error(sample_pair(), fixed, moving) > 10
+    host.click(panel, panel.ui.registerButton)
+    assert world_error(sample_pair(), fixed, moving) < 1
+    assert panel.status.verdict.title.text.startswith("Reliable")
+    layers = view.logic.GetSliceCompositeNode()
+    assert (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID()) == (fixed.GetID(), moving.GetID())
+    overlay = view.grab()
+    panel.ui.view.setCurrentIndex(1)
+    panel.ui.view.target.activated.emit(1)
+    host.wait_until(lambda: panel.task is None)
+    assert layers.GetBackgroundVolumeID() == panel.settings.checkerboard.GetID()
+    assert np.abs(view.grab().astype(int) - overlay).mean() > 5
+
+
+def test_before_after_and_undo_with_carried_nodes(host, panel):
+    points = add_points(PAIR.moving_landmarks)
+    state, before = scene_state(), error(panel)
+    panel.ui.carry.setCheckState(points, qt.Qt.Checked)
+    panel.ui.resample.checked = True
+    host.click(panel, panel.ui.registerButton)
+    assert np.abs(in_world(points, PAIR.moving_landmarks) - PAIR.fixed_landmarks).max() < 2
+    host.click(panel, panel.ui.toggleButton)
+    assert error(panel) == before
+    assert panel.ui.toggleButton.text == "Show after"
+    assert "Show the result first" in panel.ui.hardenButton.toolTip
+    host.click(panel, panel.ui.toggleButton)
+    assert error(panel) < 1
+    host.click(panel, panel.ui.undoButton)
+    assert state.items() <= scene_state().items()
+    assert not slicer.util.getNodesByClass("vtkMRMLTransformNode")
+    assert len(slicer.util.getNodesByClass("vtkMRMLVolumeNode")) == 2
+
+
+def test_a_candidate_is_previewed_accepted_and_reported_after_reopening(host, panel, tmp_path):
+    panel.ui.model.setCurrentIndex(panel.ui.model.findData("affine"))
+    panel.ui.tolerance.value = 5.0
+    panel.ui.resample.checked = True
+    host.click(panel, panel.ui.registerButton)
+    host.save_and_reopen(tmp_path)
+    assert (panel.ui.model.currentText, panel.ui.tolerance.value) == ("Affine", 5.0)
+    assert panel.ui.moving.currentNode().GetName() == "Moving"
+    assert panel.status.verdict.title.text
+
+    table, moving, result = panel.candidates, panel.settings.moving, panel.logic.stored.result
+    assert table.table.rowCount == len(result.candidates) > 1
+    row = next(row for row in range(table.table.rowCount) if "✓" not in table.table.item(row, 1).text())
+    other = next(candidate for candidate in result.candidates if candidate.name == table.table.item(row, 1).text())
+
+    def shows(transform):
+        partner = [transform.TransformPoint(point) for point in PAIR.fixed_landmarks.tolist()]
+        return np.allclose(in_world(moving, partner), PAIR.fixed_landmarks, atol=1e-4)
+
+    table.table.selectRow(row)
+    assert shows(other.transform)
+    assert panel.status.verdict.title.text == f"Previewing {other.name}"
+    panel.exit()
+    assert shows(result.transform)
+    panel.enter()
+    table.table.selectRow(row)
+    host.click(panel, table.acceptButton)
+    assert shows(other.transform)
+    assert panel.status.verdict.title.text == "Check the result"
+    host.click(panel, table.plotsButton)
+    assert table.plots[0].pixmap.width() > 300
+
+    host.click(panel, panel.ui.hardenButton)
+    assert moving.GetParentTransformNode() is None
+    assert "hardened" in panel.ui.undoButton.toolTip
+    host.answers.append(str(tmp_path))
+    host.click(panel, panel.ui.reportButton)
+    folder = tmp_path / "RegSelect report"
+    assert host.dialogs[-1] == str(folder / "report.html")
+    assert json.loads((folder / "report.json").read_text())["strategy"] == other.name
+    saved = sitk.GetArrayFromImage(sitk.ReadImage(folder / "registered.nrrd")).astype(float)
+    assert np.mean(np.abs(saved - slicer.util.arrayFromVolume(panel.logic.stored.volume)) <= 1) > 0.999
+
+
+def test_after_a_failure_the_volume_stays(host, panel):
+    noise = sitk.GetImageFromArray(np.random.default_rng(0).random((40, 40, 40)))
+    noise.SetSpacing((4, 4, 4))
+    moving = volumes.add_volume(noise, "<b>Noise</b>")
+    panel.ui.moving.setCurrentNode(moving)
+    host.click(panel, panel.ui.registerButton)
+    assert panel.status.verdict.title.text == "Failed"
+    assert "<b>Noise</b> is shown where it was before" in panel.status.verdict.details.text
+    assert moving.GetParentTransformNode() is None
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        (lambda panel: panel.status.cancelButton.click(), "Cancelled"),
+        (lambda panel: os.kill(worker.process.pid, signal.SIGKILL), "worker process stopped"),
+        (lambda panel: slicer.mrmlScene.RemoveNode(panel.settings.moving), "Moving was deleted"),
+        (lambda panel: slicer.mrmlScene.Clear(), "scene was closed"),
+        (lambda panel: add_transform(rigid(), "Nudge", panel.settings.fixed), "Fixed was moved or edited"),
+    ],
+)
+def test_a_mishap_gives_a_message_and_leaves_the_scene_intact(host, panel, mishap, message):
+    panel.ui.registerButton.click()
+    host.wait_until(lambda: panel.status.bar.value > 5)
+    assert not panel.ui.registerButton.enabled
+    mishap(panel)
+    state = scene_state()
+    host.wait_until(lambda: panel.task is None)
+    assert message in panel.status.message.title.text + panel.status.message.details.text
+    assert scene_state() == state
+    assert panel.logic.stored is None
+
+
+def test_transforms_from_other_tools_are_ranked_and_previewed(host, panel, tmp_path):
+    moving = panel.settings.moving
+    near = sitk.CompositeTransform([PAIR.transform, rigid((2, 0, 0), (3, 0, 0))])
+    nodes = [add_transform(rigid(), "Far", moving), add_transform(PAIR.transform, "True"), add_transform(near, "Near")]
+    assert "two transforms" in panel.ui.rankButton.toolTip
+    for node in nodes:
+        panel.ui.ranked.setCheckState(node, qt.Qt.Checked)
+    host.click(panel, panel.ui.rankButton)
+    table = panel.rankedCandidates
+    assert [table.table.item(row, 1).text() for row in range(3)] == ["True", "Near", "Far ✓"]
+    table.table.selectRow(1)
+    host.click(panel, table.backButton)
+    assert moving.GetParentTransformNode() is nodes[0]
+    table.table.selectRow(0)
+    host.click(panel, table.acceptButton)
+    assert error(panel) < 1e-6
+    host.answers.append(str(tmp_path))
+    host.click(panel, panel.ui.rankReportButton)
+    assert json.loads((tmp_path / "RegSelect report" / "report.json").read_text())["order"] == [1, 2, 0]
+
+
+def test_the_edge_map_of_a_chosen_forest_lies_on_its_volume(host, panel):
+    moving = panel.settings.moving
+    parent = add_transform(rigid(), "Parent", moving)
+    panel.ui.edgeForest.currentPath = "missing.npz"
+    host.click(panel, panel.ui.movingEdgesButton)
+    assert "missing.npz" in panel.status.message.details.text
+    panel.ui.edgeForest.currentPath = str(next(Path(regsure.__file__).parent.glob("edges/**/*3d*.npz")))
+    host.click(panel, panel.ui.movingEdgesButton)
+    edges = slicer.util.getNode("Moving edges")
+    assert edges.GetParentTransformNode() is parent
+    lattice = volumes.Picture.of(moving).lattice
+    strength = run(volumes.Picture.of(edges).resampled(lattice)).voxels
+    boundary = sitk.GetArrayFromImage(sitk.LabelContour(PAIR.moving_labels)) > 0
+    assert np.nanmean(strength[boundary]) > 2 * np.nanmean(strength[~boundary])
+
+
+def test_a_deleted_output_is_not_replaced_by_its_neighbour(host, panel):
+    precious, output = add_transform(rigid(), "Precious"), add_transform(rigid(), "Output")
+    panel.ui.outputTransform.setCurrentNode(output)
+    slicer.mrmlScene.RemoveNode(output)
+    assert panel.settings.outputTransform is None
+    assert precious.GetScene()

@@ -1,0 +1,164 @@
+"""What users bring, through MSTSequence's logic."""
+
+import numpy as np
+import pytest
+import slicer
+from scipy import ndimage
+
+from regsure import InputError
+from regsure.samples import make_sequence
+from regsure.scene import transforms, volumes
+from regsure.scene.sequence.frames import browser_of
+from regsure.scene.sequence.logic import MSTSequenceLogic, add_sequence
+from regsure.scene.task import run
+from regsure.scene.volumes import Picture
+from Testing.support.scene import add_transform, rigid, scene_state
+
+MOVIE = make_sequence("head", count=8, spacing=2.5)
+OBLIQUE = transforms.as_matrix(transforms.to_vtk(rigid((30, 20, 40))))
+
+
+@pytest.fixture
+def logic(host):
+    return MSTSequenceLogic()
+
+
+def frames_of(sequence):
+    count = sequence.GetNumberOfDataNodes()
+    return np.array([slicer.util.arrayFromVolume(sequence.GetNthDataNode(index)) for index in range(count)])
+
+
+def world_misses(movie, result, sequence):
+    """How far each frame's anatomy, under its transform node, lies from the anchor's."""
+
+    def seen(index):
+        points = movie.points[index] / movie.spacing
+        placement = Picture.of(sequence.GetNthDataNode(index)).placement
+        own = transforms.move_points(placement, np.pad(points, ((0, 0), (0, 3 - points.shape[1]))))
+        return transforms.move_points(result.GetNthDataNode(index).GetTransformToParent(), own)
+
+    places = np.array([seen(index) for index in range(len(movie.frames))])
+    return np.linalg.norm(places - np.median(places, axis=0), axis=2).mean(axis=1)
+
+
+@pytest.mark.parametrize("model", ["translation", "rigid", "affine", "deformable"])
+@pytest.mark.parametrize("dimension", [2, 3])
+def test_the_transforms_reproduce_the_frames_in_an_oblique_plane_after_reopening(
+    host, logic, model, dimension, tmp_path
+):
+    movie = make_sequence("head", "T2", model, count=5, dimension=dimension, spacing=2.0 if dimension == 2 else 5.0)
+    frames = movie.frames[:, None] if dimension == 2 else movie.frames
+    sequence = add_sequence(frames, OBLIQUE * (*movie.spacing, *[1] * (4 - dimension)), "Cine")
+    parent = add_transform(rigid(), "Parent", browser_of(sequence).GetProxyNode(sequence))
+    result = logic.align(sequence, model, canvas="all")
+    assert result.browserNode is browser_of(sequence)
+    assert result.volumeNode.GetParentTransformNode() is result.transformNode.GetParentTransformNode() is parent
+    host.save_and_reopen(tmp_path)
+
+    stored = logic.stored
+    assert world_misses(movie, stored.transforms, stored.input).max() < 0.5 * movie.spacing[0]
+    last = Picture.of(stored.input.GetNthDataNode(4)).then(stored.transforms.GetNthDataNode(4).GetTransformToParent())
+    aligned = Picture.of(stored.aligned.GetNthDataNode(4))
+    assert np.corrcoef(run(last.resampled(aligned.lattice)).voxels.ravel(), aligned.voxels.ravel())[0, 1] > 0.995
+    if model == "deformable":
+        spline = transforms.to_sitk(stored.transforms.GetNthDataNode(4).GetTransformFromParent(), np.eye(3))
+        assert spline.Downcast().GetName() == "CompositeTransform"  # Not a dense field.
+
+
+def test_a_colour_cine_keeps_its_colours_and_timing(logic):
+    grey = (MOVIE.frames / MOVIE.frames.max() * 255).clip(0).astype(np.uint8)
+    sequence = add_sequence(np.stack([grey, grey // 2, 0 * grey], -1)[:, None], np.diag([2.5, 2.5, 1, 1]), "Echo", 0.04)
+    sequence.SetIndexUnit("ms")
+    result = logic.align(browser_of(sequence).GetProxyNode(sequence))  # Users pick the volume that shows it.
+    assert world_misses(MOVIE, result.transformSequenceNode, sequence).max() < 0.5
+    frames = frames_of(result.sequenceNode)
+    assert (frames.shape, frames.dtype) == ((8, 1, *grey.shape[1:], 3), np.uint8)
+    assert not frames[..., 2].any()
+    assert (result.sequenceNode.GetIndexUnit(), result.sequenceNode.GetNthIndexValue(7)) == ("ms", "0.28")
+    assert result.volumeNode.IsA("vtkMRMLVectorVolumeNode")
+
+
+def test_slices_across_another_axis_and_at_changing_places_are_aligned(logic):
+    sequence = add_sequence(MOVIE.frames[:, :, None], np.diag([2.5, 7, 2.5, 1]), "Coronal")
+    sequence.GetNthDataNode(3).SetOrigin(40, 5, -9)
+    result = logic.align(sequence)
+    places = []
+    for index in range(8):
+        points = np.insert(MOVIE.points[index] / 2.5, 1, 0, axis=1)
+        own = transforms.move_points(Picture.of(sequence.GetNthDataNode(index)).placement, points)
+        places.append(
+            transforms.move_points(result.transformSequenceNode.GetNthDataNode(index).GetTransformToParent(), own)
+        )
+    assert np.ptp(places, axis=0).max() < 1
+
+
+def test_a_volume_whose_third_axis_is_time_comes_back_as_one_too(host, logic):
+    view = host.slice_view()
+    stack = volumes.add_node("vtkMRMLScalarVolumeNode", "Stack")
+    volumes.fill_volume(stack, MOVIE.frames, np.diag([2.5, 2.5, 3, 1]))
+    region = volumes.add_node("vtkMRMLMarkupsROINode", "On one slice")
+    region.SetCenter(90, 110, 12)
+    region.SetSize(150, 150, 2)
+    result = logic.align(stack, mask=region, anchor=2)
+    assert MOVIE.errors(2, result.transform).max() < 0.5
+    np.testing.assert_array_equal(slicer.util.arrayFromVolume(result.stackNode), frames_of(result.sequenceNode)[:, 0])
+    logic.showFrame(5)
+    assert view.logic.GetSliceOffset() == pytest.approx(15)
+
+
+def test_sparse_spots_keep_their_type_and_do_not_wrap(logic):
+    spots = np.zeros((64, 64))
+    spots[tuple(np.random.default_rng(0).integers(8, 56, (2, 25)))] = 200_000
+    shifts = np.arange(6) / 2
+    frames = np.array([ndimage.shift(ndimage.gaussian_filter(spots, 1), (0, x), order=1) for x in shifts], np.uint16)
+    result = logic.align(add_sequence(frames[:, None], np.eye(4), "Spots"), anchor=0)
+    np.testing.assert_allclose(result.shifts[:, 0], shifts, atol=0.1)
+    assert frames_of(result.sequenceNode).dtype == np.uint16
+    assert frames_of(result.sequenceNode).max() <= frames.max()
+
+
+def test_a_jump_in_low_counts_is_found(logic):
+    frames = np.repeat(100 + 30 * MOVIE.frames[:1] / MOVIE.frames.max(), 6, axis=0).astype(np.uint8)
+    frames[3:] = np.roll(frames[3:], 5, axis=2)
+    result = logic.align(add_sequence(frames[:, None], np.eye(4), "Dim"), anchor=0)
+    np.testing.assert_allclose(result.shifts[:, 0], [0, 0, 0, 5, 5, 5], atol=0.1)
+
+
+def test_poor_frames_first_and_in_a_long_run_are_flagged_and_harmless(logic):
+    movie = make_sequence("head", count=24, spacing=2.5, poor={0: "blank", **dict.fromkeys(range(8, 16), "noise")})
+    result = logic.align(add_sequence(movie.frames[:, None], np.diag([2.5, 2.5, 1, 1]), "Gaps"))
+    assert result.poor_frames == movie.poor_frames
+    assert movie.errors(result.anchor, result.transform).max() < 0.5
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_one_or_two_frames_with_nan_borders(logic, count):
+    frames = MOVIE.frames[:count].astype(np.float32)
+    frames[:, :4] = np.nan
+    result = logic.align(add_sequence(frames[:, None], np.eye(4), "Short"))
+    assert result.sequenceNode.GetNumberOfDataNodes() == count
+    assert np.isfinite(slicer.util.arrayFromTransformMatrix(result.transformNode)).all()
+
+
+def test_label_maps_are_carried_without_new_values(logic):
+    logic.align(add_sequence(MOVIE.frames[:, None], np.eye(4), "Movie"))
+    labels, frame = volumes.add_node("vtkMRMLSequenceNode", "Labels"), slicer.vtkMRMLLabelMapVolumeNode()
+    for index, voxels in enumerate(MOVIE.frames):
+        volumes.fill_volume(frame, 10 * (voxels[None] > voxels.mean()).astype(np.uint8), np.eye(4))
+        labels.SetDataNodeAtValue(frame, f"{index / 2:g}")
+    carried = logic.apply(labels)
+    assert carried.GetNthDataNode(0).IsA("vtkMRMLLabelMapVolumeNode")
+    assert set(np.unique(frames_of(carried))) == {0, 10}
+    assert np.mean(frames_of(carried)[0] == frames_of(carried)[-1]) > 0.93
+
+
+def test_what_is_no_sequence_of_like_images_is_refused(logic):
+    uneven = add_sequence(MOVIE.frames[:, None], np.eye(4), "Uneven")
+    uneven.GetNthDataNode(5).SetSpacing(2, 2, 1)
+    empty, transform = volumes.add_node("vtkMRMLSequenceNode", "Empty"), add_transform(rigid())
+    logic.getParameterNode()
+    state = scene_state()
+    for node, cause in ((uneven, "Frame 5 of Uneven differs"), (empty, "holds no volumes"), (transform, "is needed")):
+        with pytest.raises(InputError, match=cause):
+            logic.align(node)
+    assert scene_state() == state

@@ -1,0 +1,65 @@
+"""Volumes that are made only to be looked at: the checkerboard and edge maps."""
+
+import numpy as np
+from slicer.i18n import tr as _
+
+from regsure.imaging.files import read_image
+from regsure.jobs.job import job_from_request
+from regsure.scene import transforms, volumes
+from regsure.scene.placement import set_parent
+from regsure.scene.scratch import scratch_folder
+from regsure.scene.task import Node, Step, Steps, part
+from regsure.scene.views import show_volumes
+from regsure.scene.volumes import Picture
+from regsure.scene.worker.client import worker
+
+_SQUARES = 8
+
+
+def _grey(voxels: np.ndarray, node: Node) -> np.ndarray:
+    """From 0 to 255, in the window that the user has set."""
+    values = voxels[..., :3].mean(axis=-1) if voxels.ndim == 3 else voxels.astype(np.float32)
+    display = node.GetDisplayNode()
+    if display is not None and display.IsA("vtkMRMLScalarVolumeDisplayNode"):
+        low, high = display.GetWindowLevelMin(), display.GetWindowLevelMax()
+    else:
+        low, high = node.GetImageData().GetScalarRange()
+    return np.asarray(np.clip(np.nan_to_num((values - low) / ((high - low) or 1)), 0, 1) * 255, np.uint8)
+
+
+def checkerboard(fixed: Node, moving: Node, into: Node) -> Steps[Node]:
+    """Cubes of the two volumes in turn, as they lie now."""
+    below = Picture.of(fixed)
+    above = yield from part(Picture.of(moving).resampled(below.lattice), 0, 0.7)
+    spacing, size = np.array(fixed.GetSpacing()), below.lattice.size
+    side = (spacing * size).max() / _SQUARES
+    # The middle slices, which the views show first, must not lie on a border between cubes.
+    i, j, k = (
+        np.round((np.arange(n) - n / 2) * step / side).astype(int) for n, step in zip(size, spacing, strict=True)
+    )
+    odd = (j[:, None] + i) % 2 == 1
+    board = np.empty(size[::-1], np.uint8)
+    for z in range(len(board)):
+        yield Step(0.7 + 0.3 * z / len(board), _("Making the checkerboard"))
+        board[z] = np.where(odd ^ (k[z] % 2 == 1), _grey(above.voxels[z], moving), _grey(below.voxels[z], fixed))
+    node = into if into and into.GetScene() else volumes.add_node("vtkMRMLScalarVolumeNode", _("Checkerboard"))
+    volumes.fill_volume(node, board, volumes.ijk_to_ras(fixed))
+    set_parent(node, fixed.GetParentTransformNode())
+    volumes.set_window(node, 0, 255)
+    show_volumes(node)
+    return node
+
+
+def edge_map(node: Node, forest: str) -> Steps[Node]:
+    """A volume's boundaries as a forest finds them, shown over it. They lie in its space, so they move with it."""
+    with scratch_folder() as folder:
+        image = yield from Picture.of(node, transforms.parents(node)).write(folder / "image.nrrd")
+        job = job_from_request({"job": "edge-map", "image": image, "forest": forest})
+        yield from worker.run_job(job, folder / "result")
+        edges = read_image(folder / "result" / "edges.nrrd")
+    made = volumes.add_volume(edges, _("{name} edges").format(name=node.GetName()))
+    set_parent(made, node.GetParentTransformNode())
+    volumes.set_window(made, 0, made.GetImageData().GetScalarRange()[1])
+    made.GetDisplayNode().SetAndObserveColorNodeID("vtkMRMLColorTableNodeYellow")
+    show_volumes(node, made)
+    return made

@@ -1,0 +1,163 @@
+"""RegSelect for scripts and for its panel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
+
+from regsure.errors import InputError
+from regsure.outputs import AnyPath
+from regsure.progress import Progress
+from regsure.samples import SamplePair, make_pair
+from regsure.scene import volumes
+from regsure.scene.regselect import displays, registering
+from regsure.scene.regselect.ranking import RankedTransforms
+from regsure.scene.regselect.settings import RegSelectSettings
+from regsure.scene.regselect.stored import StoredRegistration
+from regsure.scene.task import Node, Steps, part, run
+from regsure.scene.views import show_volumes
+from regsure.selection.result import Registration
+
+
+def sample_pair() -> SamplePair:
+    return make_pair("head", ("CT", "T1"), spacing=2.0, degrees=14, shift_mm=12)
+
+
+@dataclass
+class SceneRegistration(Registration):
+    """A Registration with its nodes. `transform` maps world points of the fixed volume to the moving one, in LPS."""
+
+    transformNode: Node = None
+    volumeNode: Node = None  # The resampled volume, if one was asked for.
+
+
+def _with_nodes(stored: StoredRegistration) -> SceneRegistration:
+    return SceneRegistration(**vars(stored.result), transformNode=stored.corrections[0], volumeNode=stored.volume)
+
+
+class RegSelectLogic(ScriptedLoadableModuleLogic):
+    """Each method blocks until it is done, and needs no window. Those named ...Steps are for a `Task`."""
+
+    @property
+    def settings(self) -> RegSelectSettings:
+        return RegSelectSettings(self.getParameterNode())
+
+    @property
+    def stored(self) -> StoredRegistration | None:
+        """The latest registration in the scene."""
+        node = self.settings.result
+        return None if node is None else StoredRegistration(node)
+
+    def loadSample(self) -> tuple[Node, Node]:
+        """Add a simulated CT and MR of one head, and choose them as fixed and moving."""
+        pair, settings = sample_pair(), self.settings
+        fixed, moving = volumes.add_volume(pair.fixed, "Sample CT"), volumes.add_volume(pair.moving, "Sample MR")
+        settings.fixed, settings.moving = fixed, moving
+        show_volumes(fixed, moving, fit=True)
+        return fixed, moving
+
+    def register(
+        self,
+        fixedNode: Node = None,
+        movingNode: Node = None,
+        model: str | None = None,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> SceneRegistration:
+        """Align `movingNode` with `fixedNode`, and place it under the result unless the verdict is "failed".
+
+        The options are those of `regsure.register`, with nodes for `initial`, `fixed_mask` and `moving_mask`, and:
+        `carry` (nodes that move along), `resample`, `outputTransform` and `outputVolume`.
+        Without volumes, the inputs and options are those of the panel.
+        """
+        return run(self.registerSteps(fixedNode, movingNode, **options, **{"model": model} if model else {}), progress)
+
+    def registerSteps(
+        self, fixedNode: Node = None, movingNode: Node = None, **options: Any
+    ) -> Steps[SceneRegistration]:
+        settings = self.settings
+        if fixedNode is None and movingNode is None:
+            if obstacle := settings.obstacle():
+                raise InputError(obstacle)
+            fixedNode, movingNode, options = settings.fixed, settings.moving, settings.options() | options
+        if (earlier := self.stored) and not earlier.obstacle():
+            earlier.preview(None)
+        given = {
+            field.name: options.pop(field.name) for field in fields(registering.PairNodes) if field.name in options
+        }
+        nodes = registering.PairNodes(fixedNode, movingNode, **given)
+        resample = bool(options.pop("resample", False)) or nodes.outputVolume is not None
+        if options.get("history") is False:
+            options["history"] = "off"
+        stored = yield from registering.register(nodes, resample, options)
+        if earlier and earlier.node.GetScene() and nodes.outputTransform not in earlier.corrections:
+            stored.previous = earlier.node
+        elif earlier:
+            slicer.mrmlScene.RemoveNode(earlier.node)
+        settings.result = stored.node
+        return _with_nodes(stored)
+
+    def accept(self, index: int) -> SceneRegistration:
+        """Use `result.candidates[index]` in place of the automatic choice."""
+        run(self._latest().accept(index))
+        return _with_nodes(self._latest())
+
+    def showAfter(self, after: bool = True) -> None:
+        """Show the moving volume and the carried nodes as registered, or as they were before."""
+        stored = self._latest()
+        stored.preview(None)
+        stored.correction.apply(after)
+        self.settings.node.Modified()
+
+    def undo(self) -> None:
+        """Take back the latest registration. The one before it becomes the latest."""
+        stored = self._latest()
+        previous = stored.previous
+        stored.undo()
+        self.settings.result = previous
+
+    def harden(self) -> None:
+        self._latest().harden()
+        self.settings.node.Modified()
+
+    def saveReport(self, folder: AnyPath, progress: Progress | None = None) -> None:
+        """Write what `regsure register` writes, for the latest registration."""
+        run(self._latest().save_report(Path(folder).absolute()), progress)
+
+    def rank(
+        self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node], progress: Progress | None = None
+    ) -> RankedTransforms:
+        """Rank transforms from any tool, each as the moving volume's parent. Nothing is moved."""
+        return run(self.rankSteps(fixedNode, movingNode, transformNodes), progress)
+
+    def rankSteps(self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node]) -> Steps[RankedTransforms]:
+        volumes.require_volume(movingNode)
+        ranking = RankedTransforms(fixedNode, movingNode, transformNodes)
+        return part(ranking.compute(), 0, 1, needs=(fixedNode, movingNode, *transformNodes))
+
+    def edgeMap(self, volumeNode: Node, forest: AnyPath = "auto", progress: Progress | None = None) -> Node:
+        """A new volume with the edge map from a forest: "auto", a modality, or a file from `regsure train-edges`."""
+        return run(self.edgeMapSteps(volumeNode, forest), progress)
+
+    def edgeMapSteps(self, volumeNode: Node, forest: AnyPath = "auto") -> Steps[Node]:
+        volumes.require_volume(volumeNode)
+        return part(displays.edge_map(volumeNode, str(forest)), 0, 1, needs=[volumeNode])
+
+    def showOverlay(self, fixedNode: Node, movingNode: Node) -> None:
+        show_volumes(fixedNode, movingNode)
+        if self.settings.checkerboard is not None:
+            slicer.mrmlScene.RemoveNode(self.settings.checkerboard)
+
+    def checkerboardSteps(self, fixedNode: Node, movingNode: Node) -> Steps[None]:
+        steps = displays.checkerboard(fixedNode, movingNode, self.settings.checkerboard)
+        self.settings.checkerboard = yield from part(steps, 0, 1, needs=(fixedNode, movingNode))
+
+    def _latest(self) -> StoredRegistration:
+        if self.stored is None:
+            raise InputError(_("There is no registration in the scene. Register first."))
+        return self.stored

@@ -1,0 +1,110 @@
+"""The steps of one registration, from nodes through the worker to nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+import slicer
+from slicer.i18n import tr as _
+
+from regsure.errors import InputError
+from regsure.imaging.transform_files import read_transform, write_transform
+from regsure.jobs.job import job_from_request
+from regsure.scene import transforms, volumes
+from regsure.scene.archive import pack
+from regsure.scene.masks import mask_on
+from regsure.scene.placement import Correction, vacate
+from regsure.scene.regselect.stored import StoredRegistration, load, resampled
+from regsure.scene.scratch import scratch_folder
+from regsure.scene.task import Node, Steps, part
+from regsure.scene.volumes import Picture
+from regsure.scene.worker.client import worker
+
+
+@dataclass(frozen=True)
+class PairNodes:
+    """The nodes that a registration reads and writes."""
+
+    fixed: Node
+    moving: Node
+    fixed_mask: Node = None
+    moving_mask: Node = None
+    initial: Any = None  # A transform node, a SimpleITK transform or a file.
+    carry: Sequence[Node] = ()
+    outputTransform: Node = None
+    outputVolume: Node = None
+
+    def check(self) -> None:
+        volumes.require_volume(self.fixed)
+        volumes.require_volume(self.moving)
+        if self.fixed is self.moving or self.fixed in self.carry:
+            raise InputError(_("The fixed volume cannot move too. Choose another volume as the moving one."))
+        if self.outputVolume is not None:
+            if self.outputVolume in (self.fixed, self.moving, self.fixed_mask, self.moving_mask, *self.carry):
+                raise InputError(_("The resampled volume would replace an input. Choose another output volume."))
+            if self.outputVolume.GetClassName() != self.moving.GetClassName():
+                raise InputError(_("The output volume must be of the moving volume's kind. Choose a new volume."))
+        if self.outputTransform is not None and self.outputTransform is self.initial:
+            raise InputError(_("The result would replace the initial transform. Choose another output transform."))
+
+    def all(self) -> list[Node]:
+        nodes = (*vars(self).values(), *self.carry)
+        return [node for node in nodes if isinstance(node, slicer.vtkMRMLNode)]
+
+
+def _write_inputs(nodes: PairNodes, pictures: dict[str, Picture], folder: Path) -> Steps[dict[str, Path]]:
+    files = {}
+    for name, picture in pictures.items():
+        files[name] = yield from picture.write(folder / f"{name}.nrrd")
+        if mask_node := getattr(nodes, f"{name}_mask"):
+            mask = yield from mask_on(mask_node, picture.lattice.straightened())
+            files[f"{name}_mask"] = yield from mask.write(folder / f"{name}_mask.nrrd")
+    initial = nodes.initial
+    if initial in transforms.parents(nodes.moving):  # It is in effect already.
+        initial = sitk.Transform(3, sitk.sitkIdentity)
+    elif isinstance(initial, slicer.vtkMRMLTransformNode):
+        initial = transforms.to_sitk(transforms.from_world(initial), pictures["fixed"].lattice.points())
+    if initial is not None:
+        files["initial"] = folder / "initial.h5"
+        write_transform(read_transform(initial), files["initial"])
+    return files
+
+
+def _compute(nodes: PairNodes, resample: bool, options: dict[str, Any]) -> Steps[tuple[str, list[Any], Picture | None]]:
+    pictures = {"fixed": Picture.of(nodes.fixed), "moving": Picture.of(nodes.moving)}
+    sightings = [picture.sighting() for picture in pictures.values()]
+    with scratch_folder() as folder:
+        # The options are checked before anything is written.
+        job = job_from_request(options | {"job": "register", "fixed": folder, "moving": folder, "transform_only": True})
+        job.check()
+        files = yield from part(_write_inputs(nodes, pictures, folder), 0, 0.05)
+        yield from part(worker.run_job(replace(job, **files), folder / "result"), 0.05, 0.95)
+        archive = pack(folder / "result")
+    result, volume = load(archive), None
+    if resample and result.verdict != "failed":
+        volume = yield from part(resampled(pictures["fixed"], pictures["moving"], result.transform), 0.95, 1)
+    volumes.require_unchanged((nodes.fixed, nodes.moving), sightings)
+    return archive, sightings, volume
+
+
+def register(nodes: PairNodes, resample: bool, options: dict[str, Any]) -> Steps[StoredRegistration]:
+    nodes.check()
+    archive, sightings, volume = yield from part(_compute(nodes, resample, options), 0, 1, needs=nodes.all())
+
+    result, output = load(archive), nodes.outputTransform
+    failed = result.verdict == "failed"
+    if output is not None and (failed or output in transforms.parents(nodes.fixed)):
+        vacate(output)
+    name = _("{moving} to {fixed}").format(moving=nodes.moving.GetName(), fixed=nodes.fixed.GetName())
+    carried = [node for node in dict.fromkeys(nodes.carry) if node is not nodes.moving]
+    correction = Correction.create([nodes.moving, *carried], name, linear=result.transform.IsLinear(), into=output)
+    stored = StoredRegistration(volumes.add_node("vtkMRMLScriptedModuleNode", "RegSelect result"))
+    stored.archive, stored.sightings, stored.resample = archive, sightings, resample
+    stored.fixed, stored.moving, stored.carried = nodes.fixed, nodes.moving, carried
+    stored.corrections, stored.chosenTransform, stored.chosenVolume = correction.nodes, output, nodes.outputVolume
+    stored.show(result.transform, applied=not failed)
+    if volume is not None:
+        stored.store_volume(volume)
+    return stored

@@ -1,0 +1,161 @@
+"""A registration as the scene holds it: its result, its nodes, and what the user can do with them."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+import slicer
+from slicer.i18n import tr as _
+
+from regsure.errors import InputError
+from regsure.jobs.accept import AcceptJob
+from regsure.report.pair_record import accept, load_registration
+from regsure.report.record import read_record, write_record
+from regsure.scene import transforms, volumes
+from regsure.scene.archive import unpacked
+from regsure.scene.placement import Correction, set_parent
+from regsure.scene.settings import Reference, References, Settings, Value
+from regsure.scene.task import Steps, part
+from regsure.scene.volumes import Picture
+from regsure.scene.worker.client import worker
+from regsure.selection.result import Candidate, Registration
+
+
+@lru_cache(maxsize=1)
+def load(archive: str) -> Registration:
+    with unpacked(archive) as folder:
+        return load_registration(folder)
+
+
+def resampled(fixed: Picture, moving: Picture, transform: sitk.Transform) -> Steps[Picture]:
+    return moving.then(transforms.inverse(transforms.to_vtk(transform))).resampled(fixed.lattice)
+
+
+class StoredRegistration(Settings):
+    archive = Value("")
+    sightings = Value[list[dict[str, Any]]]([])  # Of the fixed and the moving volume, when they were registered.
+    fixed = Reference()
+    moving = Reference()
+    carried = References()
+    corrections = References()
+    chosenTransform = Reference()  # Output nodes that the user chose, and that Undo therefore leaves.
+    chosenVolume = Reference()
+    resample = Value(False)
+    volume = Reference()
+    accepted = Value[int | None](None)  # The candidate that the user preferred.
+    previewed = Value[int | None](None)
+    appliedBeforePreview = Value(True)
+    hardened = Value(False)
+    previous = Reference()
+
+    @property
+    def result(self) -> Registration:
+        automatic = load(self.archive)
+        return automatic if self.accepted is None else accept(automatic, self.accepted)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return load(self.archive).candidates
+
+    @property
+    def metrics_used(self) -> list[str]:
+        return load(self.archive).metrics_used
+
+    @property
+    def explanation(self) -> list[str]:
+        return load(self.archive).choice
+
+    @property
+    def current(self) -> int:
+        return [candidate.name for candidate in self.candidates].index(self.result.strategy)
+
+    @property
+    def correction(self) -> Correction:
+        return Correction(self.corrections)
+
+    def obstacle(self) -> str:
+        """Why the moving volume can no longer be switched, if so."""
+        if self.hardened:
+            return str(_("The result has been hardened."))
+        if self.fixed is None or self.moving is None or not self.corrections:
+            return str(_("A node of this result has been deleted."))
+        return ""
+
+    def show(self, transform: sitk.Transform, applied: bool) -> None:
+        self.correction.set(transforms.to_vtk(transform))
+        self.correction.apply(applied)
+
+    def preview(self, index: int | None) -> None:
+        """Show a candidate in the views. None goes back to the result."""
+        if index is None and self.previewed is None:
+            return
+        if index is not None:
+            self._registered_pictures()
+            if self.previewed is None:
+                self.appliedBeforePreview = self.correction.applied
+        transform = self.result.transform if index is None else self.candidates[index].transform
+        self.show(transform, index is not None or self.appliedBeforePreview)
+        self.previewed = index
+
+    def accept(self, index: int) -> Steps[None]:
+        """Make a candidate the result, and resample again if there was to be a resampled volume."""
+        fixed, moving = self._registered_pictures()
+        transform = self.candidates[index].transform
+        if self.resample:
+            needs = (self.node, self.fixed, self.moving)
+            self.store_volume((yield from part(resampled(fixed, moving, transform), 0, 1, needs=needs)))
+        self.show(transform, True)
+        self.accepted, self.previewed = index, None
+
+    def store_volume(self, picture: Picture) -> None:
+        name = _("{name} registered").format(name=self.moving.GetName())
+        node = self.volume or self.chosenVolume or volumes.add_node(self.moving.GetClassName(), name)
+        volumes.fill_volume(node, picture.voxels, volumes.ijk_to_ras(self.fixed))
+        set_parent(node, self.fixed.GetParentTransformNode())
+        volumes.display_like(node, self.moving)
+        self.volume = node
+
+    def harden(self) -> None:
+        self.preview(None)
+        if obstacle := self.obstacle() or ("" if self.correction.applied else _("The result is not applied.")):
+            raise InputError(obstacle)
+        for node in (self.moving, *self.carried):
+            node.HardenTransform()
+        self.hardened = True
+
+    def undo(self) -> None:
+        if self.hardened:
+            raise InputError(self.obstacle())
+        self.correction.remove(keep=self.chosenTransform)
+        if self.volume is not None and self.volume is not self.chosenVolume:
+            slicer.mrmlScene.RemoveNode(self.volume)
+        slicer.mrmlScene.RemoveNode(self.node)
+
+    def save_report(self, output: Path) -> Steps[None]:
+        """Write what `regsure register` writes."""
+        if self.fixed is None or self.moving is None:
+            raise InputError(_("A node of this result has been deleted."))
+        pictures = [
+            Picture.of(node, self.corrections).as_sighted(sighting)
+            for node, sighting in zip((self.fixed, self.moving), self.sightings, strict=True)
+        ]
+        self._require_unchanged(pictures)
+        with unpacked(self.archive) as folder:
+            record = read_record(folder)
+            for name, picture in zip(("fixed", "moving"), pictures, strict=True):
+                path = yield from part(picture.write(folder.parent / f"{name}.nrrd"), 0, 0.1)
+                record["settings"][name] = str(path)
+            write_record(folder, record)
+            yield from part(worker.run_job(AcceptJob(result=folder, candidate=str(self.current + 1)), output), 0.1, 1)
+
+    def _registered_pictures(self) -> list[Picture]:
+        if obstacle := self.obstacle():
+            raise InputError(obstacle)
+        pictures = [Picture.of(node, self.corrections) for node in (self.fixed, self.moving)]
+        self._require_unchanged(pictures)
+        return pictures
+
+    def _require_unchanged(self, pictures: list[Picture]) -> None:
+        if not all(map(Picture.matches, pictures, self.sightings)):
+            raise InputError(_("A volume has been moved or edited since it was registered. Register again."))

@@ -1,0 +1,147 @@
+"""The RegSelect panel."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ctk
+import slicer
+from slicer.i18n import tr as _
+
+from regsure.scene.panel import Panel, model_labels
+from regsure.scene.regselect.candidates import CandidateTable, Contest
+from regsure.scene.regselect.logic import RegSelectLogic
+from regsure.scene.regselect.ranking import RankedTransforms
+from regsure.scene.regselect.settings import RegSelectSettings
+from regsure.scene.regselect.stored import StoredRegistration
+from regsure.scene.status import verdict_title
+from regsure.selection.options import MODALITIES, MODELS, STRATEGIES
+
+
+class RegSelectWidget(Panel):
+    logicClass = RegSelectLogic
+
+    def choices(self) -> Mapping[str, Mapping[str, str]]:
+        automatic = {"": _("Automatic")}
+        modalities = automatic | {name: name for name in MODALITIES} | {"other": _("Other")}
+        selectors = {"fitness": _("Fitness predictor"), "classifier": _("Classifier"), "file": _("From a file")}
+        return {
+            "model": model_labels(MODELS),
+            "effort": {"fast": _("Fast"), "standard": _("Standard"), "exhaustive": _("Exhaustive")},
+            "strategy": automatic | {name: name for name in STRATEGIES},
+            "fixedModality": modalities,
+            "movingModality": modalities,
+            "selector": {"": _("Default")} | selectors,
+            "view": {"overlay": _("Overlay"), "checkerboard": _("Checkerboard")},
+        }
+
+    def build(self) -> None:
+        ui, logic = self.ui, self.logic
+        self.ranking: RankedTransforms | None = None
+        self.candidates = CandidateTable(self, ui.candidatesArea, self._compare)
+        self.rankedCandidates = CandidateTable(self, ui.rankingArea, self._compare)
+        for path in (ui.selectorFile, ui.edgeForest, ui.movingEdgeForest):
+            path.filters = ctk.ctkPathLineEdit.Files | ctk.ctkPathLineEdit.Readable
+            path.nameFilters = [_("RegSure models") + " (*.npz)"]
+        self.onClick(ui.sampleButton, logic.loadSample)
+        self.onClick(ui.registerButton, self._register)
+        self.onClick(ui.toggleButton, self._toggle)
+        self.onClick(ui.undoButton, self._undo)
+        self.onClick(ui.hardenButton, self._harden)
+        self.onClick(ui.reportButton, lambda: self.saveReport(logic.stored.save_report))
+        self.onClick(ui.fixedEdgesButton, lambda: self._showEdges(self.settings.fixed, 0))
+        self.onClick(ui.movingEdgesButton, lambda: self._showEdges(self.settings.moving, -1))
+        self.onClick(ui.rankButton, self._rank)
+        self.onClick(ui.rankReportButton, lambda: self.ranking and self.saveReport(self.ranking.save_report))
+        ui.view.connect("activated(int)", lambda: self._compare(self.settings))
+
+    def exit(self) -> None:
+        with self.reporting():
+            self._endPreviews()
+
+    def refresh(self) -> None:
+        ui, settings, stored = self.ui, self.settings, self.logic.stored
+        self.enable(ui.sampleButton)
+        self.enable(ui.registerButton, settings.obstacle(), hint=True)
+        self.enable(ui.view, settings.lack_of_inputs())
+        self.enable(ui.outputVolume, "" if settings.resample else _("Check Resample first."))
+        self.enable(ui.selectorFile, "" if settings.selector == "file" else _("Set the selector to From a file."))
+        self.enable(ui.movingEdgeForest, "" if settings.edgeForest else _("Choose the first forest."))
+        self.enable(ui.fixedEdgesButton, "" if settings.fixed else _("Choose a fixed volume."))
+        self.enable(ui.movingEdgesButton, "" if settings.moving else _("Choose a moving volume."))
+
+        none = "" if stored else _("Register first.")
+        applied = stored is not None and (stored.hardened or stored.correction.applied)
+        obstacle = stored.obstacle() if stored else none
+        previewing = _("Accept the candidate or end its preview.") if stored and stored.previewed is not None else ""
+        ui.toggleButton.text = _("Show after") if stored and not applied else _("Show before")
+        self.enable(ui.toggleButton, obstacle or previewing)
+        self.enable(ui.undoButton, obstacle if stored and stored.hardened else none)
+        self.enable(ui.hardenButton, obstacle or previewing or ("" if applied else _("Show the result first.")))
+        self.enable(ui.reportButton, none or previewing)
+        self._showVerdict(stored, applied)
+        self.candidates.show(stored, _("After a registration, the strategies that were tried appear here."))
+
+        if self.ranking is not None and self.ranking.moving.GetScene() is None:
+            self.ranking = None
+        few = _("Check at least two transforms.") if len(settings.ranked) < 2 else ""
+        self.enable(ui.rankButton, settings.lack_of_inputs() or few)
+        self.enable(ui.rankReportButton, self.ranking.obstacle() if self.ranking else _("Rank first."))
+        self.rankedCandidates.show(self.ranking, _("Check at least two transforms and press Rank."))
+
+    def _showVerdict(self, stored: StoredRegistration | None, applied: bool) -> None:
+        if stored is None or stored.fixed is None or stored.moving is None:
+            self.status.verdict.clear()
+            return
+        result = stored.result
+        if stored.previewed is not None and stored.previewed != stored.current:
+            title = _("Previewing {name}").format(name=stored.candidates[stored.previewed].name)
+            self.status.verdict.show("note", title, [_("The verdict is not about this candidate.")])
+            return
+        title, details = verdict_title(result.verdict), list(result.reasons)
+        if result.error_mm is not None and result.verdict != "failed":
+            title += ": " + _("mean error estimated below {error:.2g} mm").format(error=result.error_mm)
+        if result.deformation is not None:
+            low, high = result.deformation.jacobian_range
+            details.append(_("Local volume changes by a factor of {low:.2f} to {high:.2f}.").format(low=low, high=high))
+        names = {"moving": stored.moving.GetName(), "fixed": stored.fixed.GetName()}
+        state = _("{moving} has been moved onto {fixed}.") if applied else _("{moving} is shown where it was before.")
+        self.status.verdict.show(result.verdict, title, [*details, state.format(**names)])
+
+    def _compare(self, pair: Contest | RegSelectSettings) -> None:
+        if pair.fixed is None or pair.moving is None:
+            return
+        if self.settings.view == "checkerboard":
+            self.start(self.logic.checkerboardSteps(pair.fixed, pair.moving))
+        else:
+            self.logic.showOverlay(pair.fixed, pair.moving)
+
+    def _endPreviews(self) -> None:
+        for contest in (self.ranking, self.logic.stored):
+            if contest is not None and contest.previewed is not None:
+                contest.preview(None)
+
+    def _register(self) -> None:
+        self._endPreviews()
+        self.start(self.logic.registerSteps(), lambda result: self._compare(self.logic.stored))
+
+    def _toggle(self) -> None:
+        self.logic.showAfter(not self.logic.stored.correction.applied)
+        self._compare(self.logic.stored)
+
+    def _undo(self) -> None:
+        self._endPreviews()
+        self.logic.undo()
+        self._compare(self.settings)
+
+    def _harden(self) -> None:
+        self._endPreviews()
+        with slicer.util.WaitCursor():
+            self.logic.harden()
+
+    def _showEdges(self, node: Any, which: int) -> None:
+        self.start(self.logic.edgeMapSteps(node, (self.settings.forests() or ["auto"])[which]))
+
+    def _rank(self) -> None:
+        self._endPreviews()
+        steps = self.logic.rankSteps(self.settings.fixed, self.settings.moving, self.settings.ranked)
+        self.start(steps, lambda ranking: setattr(self, "ranking", ranking))

@@ -1,0 +1,1 @@
+"""The logic and the panel of the MSTSequence module."""

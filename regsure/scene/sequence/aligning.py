@@ -1,0 +1,151 @@
+"""The steps of one alignment, from nodes or a file through the worker to nodes."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import slicer
+from slicer.i18n import tr as _
+
+from regsure.jobs.job import job_from_request
+from regsure.jobs.sequence import TRANSFORMS
+from regsure.report.record import plain
+from regsure.scene import transforms, volumes
+from regsure.scene.archive import pack, unpacked
+from regsure.scene.placement import set_parent
+from regsure.scene.scratch import scratch_folder
+from regsure.scene.sequence import plots, worker_side
+from regsure.scene.sequence.frames import Frames, browser_of
+from regsure.scene.sequence.stored import StoredAlignment, load
+from regsure.scene.task import Node, Step, Steps, part
+from regsure.scene.worker.client import worker
+from regsure.sequence.result import Alignment
+
+
+def _resample(frames: Frames, options: dict[str, Any], mask: Node = None) -> Steps[tuple[str, Node]]:
+    """The stored alignment, and a sequence of aligned frames that is not yet in the scene."""
+    with scratch_folder() as folder:
+        if frames.first.IsA("vtkMRMLLabelMapVolumeNode"):
+            options = options | {"interpolation": "nearest"}
+        job: Any = job_from_request(options | {"job": "sequence", "input": folder})
+        job.check()
+        yield from frames.gather()
+        job = replace(job, **(yield from part(frames.write(folder / "frames.npy"), 0, 0.1)))
+        if mask is not None:
+            job = replace(job, mask=(yield from part(frames.write_mask(mask, folder / "mask.npy"), 0.1, 0.1)))
+        places = {"frames": str(folder / "aligned"), "stored": str(folder / "stored")}
+        file = yield from part(worker.call(worker_side.align, request=job.request(), **places), 0.1, 0.8)
+        archive = pack(folder / "stored")
+        alignment = load(archive)
+        matrix = frames.matrices[alignment.anchor].copy()
+        matrix[:3, 3] += matrix[:3, :3] @ alignment.canvas(job.canvas).start
+        kept = np.flatnonzero(~alignment.poor | (not job.drop_poor)).tolist()
+        name = _("{name} aligned").format(name=frames.node.GetName())
+        return archive, (yield from part(frames.read(Path(file), matrix, kept, name), 0.8, 1))
+
+
+def _transform_sequence(frames: Frames, alignment: Alignment) -> Steps[Node]:
+    """Each transform, as the parent of its frame, puts it on the anchor."""
+    sequence = frames.new_sequence(_("{name} transforms").format(name=frames.node.GetName()))
+    linear = alignment.model != "deformable"
+    node = slicer.vtkMRMLLinearTransformNode() if linear else slicer.vtkMRMLTransformNode()
+    node.SetName(sequence.GetName())
+    anchor = frames.matrices[alignment.anchor]
+    for index, (value, matrix) in enumerate(zip(frames.values, frames.matrices, strict=True)):
+        yield Step(index / len(alignment), _("Loading the transforms"))
+        motion = transforms.to_vtk(alignment.world_transform(index, transforms.FLIP @ anchor))
+        transforms.set_from_parent(
+            node, transforms.in_turn(motion, transforms.from_matrix(matrix @ np.linalg.inv(anchor)))
+        )
+        sequence.SetDataNodeAtValue(node, value)
+    return sequence
+
+
+def _stack(sequence: Node) -> Steps[Node]:
+    """A sequence of slices as one volume, not yet in the scene."""
+    first = sequence.GetNthDataNode(0)
+    plane, stack = volumes.voxels_of(first.GetImageData())[0], first.CreateNodeInstance()
+    stack.UnRegister(None)
+    stack.SetName(slicer.mrmlScene.GenerateUniqueName(_("{name} stack").format(name=sequence.GetName())))
+    voxels = np.empty((sequence.GetNumberOfDataNodes(), *plane.shape), plane.dtype)
+    for index in range(len(voxels)):
+        yield Step(index / len(voxels), _("Loading the aligned frames"))
+        voxels[index] = volumes.voxels_of(sequence.GetNthDataNode(index).GetImageData())[0]
+    volumes.fill_volume(stack, voxels, volumes.ijk_to_ras(first), copy=False)
+    return stack
+
+
+def _show_in(browser: Node, frames: Frames, sequences: list[Node]) -> None:
+    """Add sequences to the scene and to a browser, placed and displayed like the frames that they came from."""
+    for sequence in sequences:
+        slicer.mrmlScene.AddNode(sequence)
+        browser.AddSynchronizedSequenceNode(sequence)
+    slicer.modules.sequences.logic().UpdateProxyNodesFromSequences(browser)
+    for proxy in map(browser.GetProxyNode, sequences):
+        set_parent(proxy, frames.parent)
+        if proxy.IsA("vtkMRMLVolumeNode") and frames.shown is not None:
+            volumes.display_like(proxy, frames.shown)
+
+
+def _store(archive: str, name: str) -> StoredAlignment:
+    stored = StoredAlignment(volumes.add_node("vtkMRMLScriptedModuleNode", "MSTSequence result"))
+    stored.archive = archive
+    stored.made = plots.add_plots(load(archive), name)
+    stored.motionChart, stored.qualityChart, stored.table = stored.made[:3]
+    return stored
+
+
+def _compute(frames: Frames, options: dict[str, Any], mask: Node) -> Steps[tuple[str, Node, Node, Node]]:
+    archive, aligned = yield from part(_resample(frames, options, mask), 0, 0.9)
+    moves = yield from part(_transform_sequence(frames, load(archive)), 0.9, 0.97)
+    return archive, aligned, moves, (yield from part(_stack(aligned), 0.97, 1)) if frames.is_stack else None
+
+
+def align_node(node: Node, options: dict[str, Any], mask: Node) -> Steps[StoredAlignment]:
+    frames = Frames(node)
+    archive, aligned, moves, stack = yield from part(_compute(frames, options, mask), 0, 1, needs=(node, mask))
+
+    stored, browser, made = _store(archive, node.GetName()), browser_of(node), [aligned, moves]
+    if browser is None:
+        browser = volumes.add_node("vtkMRMLSequenceBrowserNode", _("{name} browser").format(name=node.GetName()))
+        made.append(browser)
+        if not frames.is_stack:
+            browser.AddSynchronizedSequenceNode(node)
+    _show_in(browser, frames, [moves, aligned])  # The first leads a new browser, and has every frame.
+    if stack is not None:
+        made.append(slicer.mrmlScene.AddNode(stack))
+        set_parent(stack, frames.parent)
+        volumes.display_like(stack, node)
+    stored.input, stored.aligned, stored.transforms, stored.stack, stored.browser = node, aligned, moves, stack, browser
+    stored.options, stored.checksum, stored.made = plain(options), frames.checksum, [*stored.made, *made]
+    return stored
+
+
+def align_file(file: Path, output: Path, options: dict[str, Any]) -> Steps[StoredAlignment]:
+    yield from worker.run_job(job_from_request(options | {"job": "sequence", "input": file}), output)
+    with scratch_folder() as folder:
+        (folder / "stored").mkdir()
+        shutil.copy(output / TRANSFORMS, folder / "stored")
+        stored = _store(pack(folder / "stored"), file.name)
+    stored.folder = str(output)
+    return stored
+
+
+def apply(stored: StoredAlignment, node: Node) -> Steps[Node]:
+    """A new sequence of a node's frames, moved by a stored alignment."""
+    frames = Frames(node)
+    with unpacked(stored.archive) as folder:
+        options = {name: stored.options.get(name) for name in ("canvas", "drop_poor")}
+        steps = _resample(frames, options | {"transforms": folder / TRANSFORMS})
+        _archive, aligned = yield from part(steps, 0, 1, needs=(node, stored.node))
+    browser, made = browser_of(node) or stored.browser, [aligned]
+    if browser is None or not slicer.vtkSlicerSequencesLogic.IsNodeCompatibleForBrowsing(
+        browser.GetMasterSequenceNode(), aligned
+    ):
+        browser = volumes.add_node("vtkMRMLSequenceBrowserNode", _("{name} browser").format(name=node.GetName()))
+        made.append(browser)
+    _show_in(browser, frames, [aligned])
+    stored.made = [*stored.made, *made]
+    return aligned

@@ -1,0 +1,137 @@
+"""The frames of a sequence node, or of a volume whose third axis is time, to and from the worker's files."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import slicer
+from numpy.lib import format as npy
+from slicer.i18n import tr as _
+
+from regsure.errors import InputError
+from regsure.scene import transforms, volumes
+from regsure.scene.masks import mask_on
+from regsure.scene.task import Node, Step, Steps
+from regsure.scene.volumes import Lattice, Picture
+
+
+def browser_of(sequence: Node) -> Node:
+    if not sequence.IsA("vtkMRMLSequenceNode"):
+        return None
+    return slicer.modules.sequences.logic().GetFirstBrowserNodeForSequenceNode(sequence)
+
+
+def sequence_behind(node: Node) -> Node:
+    """The sequence that a volume shows one frame of, else the node itself. Users pick either for the other."""
+    if not isinstance(node, slicer.vtkMRMLSequenceNode | slicer.vtkMRMLVolumeNode):
+        raise InputError(_("A sequence, a volume or a file is needed, not {kind}.").format(kind=type(node).__name__))
+    browser = slicer.modules.sequences.logic().GetFirstBrowserNodeForProxyNode(node)
+    return browser.GetSequenceNode(node) if browser else node
+
+
+class Frames:
+    """Frames of one size, type and spacing. Each may lie elsewhere: `matrices` maps its indices to RAS."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.is_stack = not node.IsA("vtkMRMLSequenceNode")
+        self.checksum = 0
+        self.voxels: list[np.ndarray] = []
+        self.matrices: list[np.ndarray] = []
+        self.values: list[str] = []  # Of the sequence's index.
+        self.first = node if self.is_stack else node.GetNthDataNode(0) if node.GetNumberOfDataNodes() else None
+        if not isinstance(self.first, slicer.vtkMRMLVolumeNode):
+            raise InputError(_("{name} holds no volumes. Choose a sequence of images.").format(name=node.GetName()))
+
+    @property
+    def shown(self) -> Node:
+        """The volume through which the user sees the frames, if any."""
+        browser = browser_of(self.node)
+        return self.node if self.is_stack else browser.GetProxyNode(self.node) if browser else None
+
+    @property
+    def parent(self) -> Node:
+        return self.shown.GetParentTransformNode() if self.shown else None
+
+    def _items(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        if self.is_stack:
+            matrix = volumes.ijk_to_ras(self.node)
+            yield from ((str(k), plane[None], matrix) for k, plane in enumerate(Picture.of(self.node).voxels))
+            return
+        count = self.node.GetNumberOfDataNodes()
+        for value, frame in [(self.node.GetNthIndexValue(n), self.node.GetNthDataNode(n)) for n in range(count)]:
+            volumes.require_volume(frame)
+            voxels, matrix = volumes.voxels_of(frame.GetImageData()), volumes.ijk_to_ras(frame)
+            if 1 in voxels.shape[1:3]:  # A single slice across i or j is turned to lie across k.
+                thin = voxels.shape.index(1, 1)
+                voxels, matrix[:, [2, 2 - thin]] = voxels.swapaxes(0, thin), matrix[:, [2 - thin, 2]]
+            yield value, voxels, matrix
+
+    def gather(self) -> Steps[None]:
+        for value, voxels, matrix in self._items():
+            yield Step(0.0, _("Reading the frames"))
+            self.values.append(value)
+            self.voxels.append(voxels)
+            self.matrices.append(matrix)
+            same_steps = np.allclose(np.linalg.norm(matrix[:3, : self.dimension], axis=0), self.spacing, rtol=1e-3)
+            if not same_steps or (voxels.shape, voxels.dtype) != (self.voxels[0].shape, self.voxels[0].dtype):
+                message = _("Frame {number} of {name} differs from the first in size, spacing or type. Resample it.")
+                raise InputError(message.format(number=len(self.voxels) - 1, name=self.node.GetName()))
+
+    @property
+    def dimension(self) -> int:
+        return 2 if len(self.voxels[0]) == 1 else 3
+
+    @property
+    def spacing(self) -> list[float]:
+        return [float(step) for step in np.linalg.norm(self.matrices[0][:3, : self.dimension], axis=0)]
+
+    def write(self, path: Path) -> Steps[dict[str, Any]]:
+        """Write an .npy file, and return the job's settings that describe it."""
+        first = self.voxels[0]
+        shape = (len(self.voxels), *first.shape[3 - self.dimension :])
+        with path.open("wb") as file:
+            npy.write_array_header_1_0(file, {"descr": first.dtype.str, "fortran_order": False, "shape": shape})
+            for index, voxels in enumerate(self.voxels):
+                yield Step(index / len(self.voxels), _("Passing the frames to the worker"))
+                self.checksum = zlib.crc32(voxels[:, ::7].tobytes(), self.checksum)
+                file.write(np.ascontiguousarray(voxels).data)
+        axes = "T" + "ZYX"[3 - self.dimension :] + "C" * (first.ndim == 4)
+        return {"input": path, "axes": axes, "spacing": self.spacing}
+
+    def write_mask(self, mask_node: Node, path: Path) -> Steps[Path]:
+        """In a stack, what the mask covers in any slice counts in all."""
+        to_world = transforms.to_world(self.shown) if self.shown else transforms.in_turn()
+        placement = transforms.in_turn(transforms.from_matrix(self.matrices[0]), to_world)
+        lattice = Picture.of(self.node).lattice if self.is_stack else Lattice(self.voxels[0].shape[2::-1], placement)
+        inside = (yield from mask_on(mask_node, lattice)).voxels
+        np.save(path, inside.max(axis=0) if self.dimension == 2 else inside)
+        return path
+
+    def new_sequence(self, name: str) -> Node:
+        """An empty sequence with the same index, not yet in the scene."""
+        sequence = slicer.vtkMRMLSequenceNode()
+        sequence.SetName(slicer.mrmlScene.GenerateUniqueName(name))
+        sequence.SetIndexName("frame" if self.is_stack else self.node.GetIndexName())
+        sequence.SetIndexUnit("" if self.is_stack else self.node.GetIndexUnit())
+        if not self.is_stack:
+            sequence.SetIndexType(self.node.GetIndexType())
+            sequence.SetNumericIndexValueTolerance(self.node.GetNumericIndexValueTolerance())
+        return sequence
+
+    def read(self, path: Path, matrix: np.ndarray, kept: Sequence[int], name: str) -> Steps[Node]:
+        """A new sequence, not yet in the scene, of the frames in an .npy file. They stand for the frames `kept`."""
+        sequence, frame = self.new_sequence(name), self.first.CreateNodeInstance()
+        frame.UnRegister(None)
+        frame.SetName(sequence.GetName())
+        with path.open("rb") as file:
+            reader = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            (_count, *shape), _order, dtype = reader(file)
+            for done, index in enumerate(kept):
+                yield Step(done / len(kept), _("Loading the aligned frames"))
+                voxels = np.fromfile(file, dtype, int(np.prod(shape))).reshape([1] * (self.dimension == 2) + shape)
+                volumes.fill_volume(frame, voxels, matrix)
+                sequence.SetDataNodeAtValue(frame, self.values[index])
+        return sequence

@@ -1,11 +1,14 @@
 import gzip
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import SimpleITK as sitk
 import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
@@ -100,6 +103,16 @@ def test_microscope_stack_has_its_calibration_and_its_channels(tmp_path, flavour
     image = read_image(tmp_path / "stack.tif")
     assert image.GetSpacing() == pytest.approx((0.0005, 0.0005, 0.003))
     np.testing.assert_array_equal(sitk.GetArrayFromImage(image), np.moveaxis(voxels, 1, -1))
+
+
+@pytest.mark.parametrize("ending", ["nii", "tif"])
+@given(st.lists(st.tuples(st.integers(0, 351), st.sampled_from([0, 1, 127, 128, 255])), min_size=1, max_size=4))
+def test_damaged_header_is_read_or_refused(tmp_path, ending, changes):
+    write_image(noise_image((3, 4, 5)), path := tmp_path / f"scan.{ending}")
+    for offset, value in changes:
+        patch(path, offset, "B", value)
+    with suppress(InputError):
+        assert read_image(path).GetNumberOfPixels() > 0
 
 
 def test_what_is_no_image_is_refused(tmp_path):

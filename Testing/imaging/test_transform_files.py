@@ -70,6 +70,22 @@ def test_truncated_transform_is_refused(tmp_path, ending, kept):
         read_transform(path)
 
 
+TYPED = "#Insight Transform File V1.0\nTransform: Euler3DTransform_double_3_3\nParameters: {}\nFixedParameters: {}"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_typed_transform(tmp_path, newline):
+    (tmp_path / "typed.txt").write_text(TYPED.format("0.1 -0.2  0.3 4 5 6", "10 20 30"), newline=newline)
+    np.testing.assert_allclose(mapped(read_transform(tmp_path / "typed.txt")), mapped(EULER))
+
+
+@pytest.mark.parametrize("numbers", [("0 0", "0 0 0"), ("0 0 0 0 0 0", ""), ("0,1 0 0 0 0 0", "0 0 0"), ("", "")])
+def test_mistyped_transform_is_refused(tmp_path, numbers):
+    (tmp_path / "typed.tfm").write_text(TYPED.format(*numbers))
+    with pytest.raises(InputError, match="right count of numbers"):
+        read_transform(tmp_path / "typed.tfm")
+
+
 def test_image_or_nan_is_no_transform(tmp_path):
     sitk.WriteImage(sitk.Image([4] * 3, sitk.sitkFloat32), tmp_path / "scan.nrrd")
     with pytest.raises(InputError, match="not a displacement field"):

@@ -31,7 +31,7 @@ def read(tmp_path):
         "\ufeffName;Fixed;Moving;Model;Tolerance (mm);Modalities\r\n"
         "007;a.nii;scans\\b é.nii;Affine;2,5;ct mr\r\n;;;\r\n",
         "Our cohort, 2026\n\n\tNAME\tjob\tmoving\tfixed\t--tolerance-mm\tmodel\tmodalities\tnotes\t#age\tinput\n"
-        '0\t007\tRegister\t scans/b é.nii \t./a.nii\t2.50\tAFFINE\t"CT, MR"\tmoved\t61\t\n# s2 withdrew\n',
+        '0\t007\tRegister\t scans/b é.nii \t./a.nii\t2.50\tAFFINE\t"CT, MR"\tmoved\t61\tNA\n# s2 withdrew\n',
     ],
 )
 def test_manifest_as_spreadsheets_save_it(tmp_path, read, text):

@@ -1,5 +1,6 @@
 """The entry point: finds the command and turns its end into an exit status."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -56,4 +57,6 @@ def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -
 def launch() -> None:
     """Run as a program."""
     postpone_garbage_collection()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that cannot be printed is no reason to fail.
     sys.exit(main(own_process=True))

@@ -23,6 +23,8 @@ def itk_errors(problem: str, remedy: str) -> Iterator[None]:
         # After "Reason:" comes the C library's last error, which is seldom about this file.
         detail = f" ({cause})" if cause.isprintable() and cause and not cause.startswith("Reason:") else ""
         raise InputError(f"{problem}{detail}. {remedy}") from error
+    except UnicodeDecodeError as error:  # ITK's message quoted a damaged file.
+        raise InputError(f"{problem}. {remedy}") from error
     except TypeError as error:
         if "std::string" not in str(error) and "PathType" not in str(error):
             raise

@@ -14,6 +14,7 @@ from regsure.errors import InputError
 from regsure.imaging.elastix_files import is_elastix_file, read_elastix
 from regsure.imaging.files import read_image
 from regsure.imaging.itk_errors import itk_errors
+from regsure.imaging.transform_checks import require_whole_matlab, require_whole_text
 from regsure.outputs import AnyPath, confirm_written, staged_file
 
 TransformSource: TypeAlias = sitk.Transform | str | os.PathLike[str]
@@ -29,23 +30,6 @@ def _read_field(path: Path) -> sitk.Transform:
     return sitk.DisplacementFieldTransform(sitk.Cast(field, sitk.sitkVectorFloat64))
 
 
-def _require_whole_text(path: Path) -> None:
-    """ITK leaves out the lines that a text file lacks, which would lose the centre of a rotation."""
-    text = path.read_bytes()
-    stages = text.count(b"\nTransform:") - text.count(b"\nTransform: Composite")
-    if min(text.count(b"\nParameters:"), text.count(b"\nFixedParameters:")) < stages:
-        raise InputError(f"{path} is truncated: it lacks some parameters. {_REMEDY}")
-
-
-def _require_whole_matlab(path: Path) -> None:
-    from scipy.io import loadmat
-
-    try:
-        loadmat(path)["fixed"]
-    except Exception as error:  # Whatever the damage leads scipy to.
-        raise InputError(f"{path} is truncated, or is not ITK's binary format. {_REMEDY}") from error
-
-
 def _stored_bytes(transform: sitk.Transform) -> int:
     if transform.GetName() != "CompositeTransform":
         return int(8 * transform.GetNumberOfParameters()) + 2**15
@@ -59,9 +43,9 @@ def _read(path: Path) -> sitk.Transform:
     if is_elastix_file(path):
         return read_elastix(path)
     if path.suffix in (".tfm", ".txt"):
-        _require_whole_text(path)
+        require_whole_text(path)
     if path.suffix == ".mat":
-        _require_whole_matlab(path)
+        require_whole_matlab(path)
     return sitk.ReadTransform(str(path)).Downcast()
 
 

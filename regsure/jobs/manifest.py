@@ -16,7 +16,7 @@ from regsure.tables import Row, column_key, read_table
 
 BATCH_JOBS = ("register", "sequence", "landmarks")
 MAX_ROWS = 100_000
-_REMARKS = ("note", "notes", "comment", "comments")
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _MOST_PROBLEMS = 20
 # The batch's own files, and the names that Windows keeps for devices.
 _RESERVED = re.compile(r"index\.html|summary\.csv|report\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -76,7 +76,7 @@ def _values(row: Row, columns: list[str | None]) -> dict[str, str]:
         key = columns[index] if index < len(columns) else ""
         if cell and key == "":
             raise InputError(f"{cell!r} has no column heading. Put quotes around a value that holds the separator.")
-        if cell and key:
+        if cell and key and (cell != "NA" or key == "name"):  # R writes NA into empty cells.
             values[key] = cell
     return values
 

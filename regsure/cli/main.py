@@ -1,6 +1,7 @@
 """The entry point: finds the command and turns its end into an exit status."""
 
 import io
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -57,6 +58,7 @@ def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -
 def launch() -> None:
     """Run as a program."""
     postpone_garbage_collection()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As SLURM ends a job: clean up as after Ctrl-C.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that cannot be printed is no reason to fail.
     sys.exit(main(own_process=True))

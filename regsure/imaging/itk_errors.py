@@ -20,6 +20,8 @@ def itk_errors(problem: str, remedy: str) -> Iterator[None]:
     except RuntimeError as error:
         last_line = str(error).strip().rpartition("\n")[2]
         cause = re.sub(r"^.*(ERROR: ?(\w+ ?\(\w+\): ?)?|\[\w+\] \w+: )", "", last_line).strip(" .")[:200]
+        if "fread got only" in cause or "bytes but received" in cause:
+            cause = "it is truncated"
         # After "Reason:" comes the C library's last error, which is seldom about this file.
         detail = f" ({cause})" if cause.isprintable() and cause and not cause.startswith("Reason:") else ""
         raise InputError(f"{problem}{detail}. {remedy}") from error

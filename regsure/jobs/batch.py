@@ -122,7 +122,7 @@ def run_batch(
         for folder in output, *(output / row.folder for row in pending):
             remove_leftovers(folder)
         with staged_folder(output, inputs=[manifest]) as scratch:
-            write_summary(scratch, Path(manifest).name, rows)
+            write_summary(scratch, Path(manifest).absolute(), rows)
 
     with ExitStack() as at_the_end, open_pool(scheduler, workers, len(pending)) as pool:
         summarise()  # An earlier summary must not outlive the results that it describes.

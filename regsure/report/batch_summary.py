@@ -1,6 +1,7 @@
 """summary.csv and index.html of a batch, worst first."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.4g}")
 
 
-def write_summary(folder: Path, title: str, rows: Sequence[RowResult]) -> None:
+def write_summary(folder: Path, manifest: Path, rows: Sequence[RowResult]) -> None:
     rows = sorted(rows, key=_badness)
     cells = (
         (
@@ -77,5 +78,5 @@ def write_summary(folder: Path, title: str, rows: Sequence[RowResult]) -> None:
         for row in rows
     )
     write_table(folder / "summary.csv", _COLUMNS, cells)
-    page = render("batch.html", title=title, rows=rows, counts=tally(rows))
+    page = render("batch.html", title=manifest.name, home=f"{manifest.parent}{os.sep}", rows=rows, counts=tally(rows))
     (folder / "index.html").write_text(page, encoding="utf-8", errors="replace")

@@ -2,7 +2,7 @@
 const view = document.getElementById("view");
 
 function redraw() {
-  const mode = view.elements.mode.value, fade = Number(view.elements.fade.value), square = 32;
+  const mode = view.elements.mode.value, fade = Number(view.elements.fade.value), square = 48;
   document.querySelectorAll(".planes canvas").forEach((canvas) => canvas.remove());
   if (mode === "colours") return;
   for (const picture of document.querySelectorAll(".planes img")) {

@@ -35,7 +35,7 @@ class Plan:
 
 PLANS = {
     2: Plan(90, (Level(200, 8, 40_000, 30), Level(600, 16, 150_000, 30)), stiffness=0.1, tension=0.5),
-    3: Plan(52, (Level(64, 14, 60_000, 20), Level(100, 28, 400_000, 25)), stiffness=0.02, tension=0.5),
+    3: Plan(52, (Level(64, 14, 100_000, 50), Level(100, 28, 300_000, 25)), stiffness=0.03, tension=0.15),
 }
 CLEAR_SUPPORT = 0.55  # From here on the images say enough for the finest and softest B-spline.
 CHANCE_SUPPORT = 0.2  # Unrelated images can reach this much, so the matches are not believed below it.

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from functools import cache, reduce
+from math import comb
 from weakref import WeakSet
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage, special
 
 from regsure.engine.bspline import BSpline, along_axes, lattice_jacobians
 
@@ -40,6 +40,8 @@ def unfolded(spline: BSpline, movable: np.ndarray | bool = True) -> BSpline:
     changed = None
     passes = 0
     while (folds := folded_cells(spline, changed)).any():
+        from scipy import ndimage  # Slow to import, and folds are rare.
+
         # Smoothing a few nodes cannot undo a fold that their neighbours force, so the patch widens with time.
         reach = passes // 4
         nodes = np.pad(folds, [(0, 0) if flat else (1, 2), (1, 2), (1, 2)])
@@ -126,7 +128,9 @@ def _bernstein_fit(degree: int) -> tuple[np.ndarray, np.ndarray]:
     """Positions from 0 to 1, and the matrix from a polynomial's values there to its Bernstein coefficients."""
     orders = np.arange(degree + 1)
     t = (1 - np.cos(np.pi * orders / degree))[:, None] / 2
-    return t[:, 0], np.linalg.inv(special.comb(degree, orders) * t**orders * (1 - t) ** (degree - orders))
+    return t[:, 0], np.linalg.inv(
+        np.array([comb(degree, order) for order in orders]) * t**orders * (1 - t) ** (degree - orders)
+    )
 
 
 def _over_windows(combine: np.ufunc, values: np.ndarray, window: tuple[int, ...]) -> np.ndarray:
@@ -139,7 +143,8 @@ def _over_windows(combine: np.ufunc, values: np.ndarray, window: tuple[int, ...]
 
 def _inside_still_layers(spline: BSpline) -> np.ndarray:
     inside = np.zeros(spline.coefficients.shape[:3], bool)
-    inside[(..., *[slice(_STILL_LAYERS, -_STILL_LAYERS)] * spline.dimension)] = True
+    inner = slice(_STILL_LAYERS, -_STILL_LAYERS)
+    inside[inner if spline.dimension == 3 else 0, inner, inner] = True
     return inside
 
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import ndimage
 
-from regsure.engine.bending_run import CHANCE_SUPPORT, CLEAR_SUPPORT, BendingRun, Level
+from regsure.engine.bending_run import CHANCE_SUPPORT, CLEAR_SUPPORT, PLANS, BendingRun, Level
 from regsure.engine.bspline import BSpline
 from regsure.engine.bspline_folding import sealed
 from regsure.engine.bspline_motion import map_points
-from regsure.engine.overlap import overlap_with
-from regsure.imaging.pyramid import Pyramid
+from regsure.engine.overlap import Overlap, overlap_with
+from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.progress import Progress, portion
 from regsure.threads import map_threads
@@ -54,9 +53,10 @@ def register_deformable(
     voxel = max(_voxel_size(side.base) for side in (fixed, moving))
     if min(here.extent, there.extent) < _LEAST_VOXELS_ACROSS * voxel:
         return _unbent(fixed.base, matrix)
+    first, second = map_threads(_working_pyramid, (here, there))
     runs = [
-        BendingRun(here.pyramid, there.pyramid, matrix, here.extent, echoes == (False, True)),
-        BendingRun(there.pyramid, here.pyramid, inverse, there.extent, echoes == (True, False)),
+        BendingRun(first, second, matrix, here.extent, echoes == (False, True)),
+        BendingRun(second, first, inverse, there.extent, echoes == (True, False)),
     ]
     found = map_threads(BendingRun.search, runs)
     if not all(len(matches.centres) for matches in found):
@@ -78,9 +78,15 @@ def register_deformable(
     inconsistency = _mean_distance(map_points(backward, map_points(forward, centres)), centres, weights)
     bend = _mean_distance(map_points(spline, centres), apply_matrix(matrix, centres), weights)
     error = _error_bound(inconsistency, support, voxel, here.extent)
-    region = here.pyramid.level(runs[0].search_spacing)
+    region = first.level(runs[0].search_spacing)
     jacobians = spline.jacobians_on(region.voxels.shape, region.to_world)[region.mask]
     return Deformed(spline, (float(jacobians.min()), float(jacobians.max())), inconsistency, support, bend, error)
+
+
+def _working_pyramid(overlap: Overlap) -> Pyramid:
+    """One that starts at the finest level in use, so that a huge image is read only once."""
+    voxels = PLANS[overlap.pyramid.base.dimension].levels[-1].voxels
+    return Pyramid(overlap.pyramid.level(overlap.extent / voxels))
 
 
 def _agreement(forward: BSpline, backward: BSpline) -> BSpline:
@@ -95,7 +101,7 @@ def _agreement(forward: BSpline, backward: BSpline) -> BSpline:
     other = map_points(forward, 2 * nodes - map_points(backward, ahead))
     noise = ((other - ahead) @ np.linalg.inv(forward.linear)[:3, :3].T / 2).reshape(shape)
     mean = forward.coefficients + noise
-    noise_power, power = (ndimage.gaussian_filter(np.sum(part**2, axis=-1), 1.0) for part in (noise, mean))
+    noise_power, power = (filter_array((x**2).sum(axis=-1).astype(np.float32), np.ones(3)) for x in (noise, mean))
     return forward.with_coefficients(mean * np.maximum(1 - noise_power / (power + 1e-30), 0)[..., None])
 
 
@@ -104,7 +110,7 @@ def _error_bound(inconsistency: float, support: float, voxel: float, extent: flo
     if support < CHANCE_SUPPORT:
         return None
     unconfirmed = max(0.0, 1 - support / CLEAR_SUPPORT)
-    return inconsistency + 0.4 * voxel + unconfirmed**3 * extent / 2
+    return inconsistency * (1 + 3 * unconfirmed) + 0.4 * voxel + unconfirmed**3 * extent / 2
 
 
 def _unbent(fixed: Volume, matrix: np.ndarray) -> Deformed:

@@ -7,7 +7,7 @@ then lets neighbouring blocks share their scores, at a price for differing that 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
 from regsure.compiled import compiled
 from regsure.engine.descriptors import self_similarity
@@ -66,7 +66,8 @@ def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, sp
     own_best = _peaks(scores) - reach
     for axis in range(3):
         scores = _shared_along(scores, axis)
-    agreed = ndimage.median_filter(_peaks(scores) - reach, (3, 3, 3, 1), mode="nearest")
+    padded = np.pad(_peaks(scores) - reach, [(1, 1)] * 3 + [(0, 0)], mode="edge")
+    agreed = np.median(sliding_window_view(padded, (3, 3, 3), axis=(0, 1, 2)), axis=(4, 5, 6))
     centres = np.argwhere(np.ones(counts[::-1]))[:, ::-1] * block + (block - 1) / 2
     agreed, own_best = agreed.reshape(-1, 3), own_best.reshape(-1, 3)
     kept = (weights.ravel() > 0.02) & ~np.isnan(there.at(centres + agreed, to_world))

@@ -8,6 +8,7 @@ from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume, apply_matrix
 
 _PROBES = 20_000
+_LEAST_FILL = 0.2  # A scattered overlap counts as this much of its box, which bounds the grids laid over it.
 _MARGIN = 0.15  # Of the overlap's extent: room for what moves into it.
 
 
@@ -37,6 +38,8 @@ def overlap_with(own: Pyramid, other: Pyramid, matrix: np.ndarray) -> Overlap:
         return Overlap(own, 0.0)
     extent = small.content_extent * (len(shared) / in_small.sum()) ** (1 / d) / (scale if swapped else 1)
     part = around(base, apply_matrix(across, shared) if swapped else shared, _MARGIN * extent)
+    box = float(np.prod((part.size * part.spacing)[:d]))
+    extent = max(extent, (_LEAST_FILL * box) ** (1 / d))
     return Overlap(own if part is base else Pyramid(part), extent)
 
 

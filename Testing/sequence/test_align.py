@@ -5,6 +5,7 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import regsure
 from regsure.samples import make_sequence
@@ -230,3 +231,14 @@ def test_lists_of_arrays_and_of_images_are_sequences():
 def test_bad_input_is_refused_with_its_cause(frames, options, cause):
     with pytest.raises(regsure.InputError, match=cause):
         regsure.align_sequence(frames, **options)
+
+
+def test_faint_sparse_spots_in_a_large_field():
+    random, shifts = np.random.default_rng(0), jitter(8, 9).round().astype(int)
+    scene = np.zeros((900, 900), np.float32)
+    scene[random.integers(900, size=120), random.integers(900, size=120)] = 9
+    scene = ndimage.gaussian_filter(scene, 1.2)
+    frames = np.array([np.roll(scene, shift, (1, 0)) for shift in shifts]) + random.normal(0, 0.5, (8, 900, 900))
+    aligned = regsure.align_sequence(frames.astype(np.float32))
+    assert misses(aligned, shifts).mean() < 0.7
+    assert not aligned.poor_frames

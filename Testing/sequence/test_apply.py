@@ -122,7 +122,7 @@ def test_common_is_covered_by_every_frame_and_all_cuts_none(degrees, x, y):
     )
     frames = np.ones((2, 20, 30), np.uint8)
     assert aligned.apply(frames, "common").all()
-    assert aligned.apply(frames, "all")[1].sum() == pytest.approx(600, abs=15)
+    assert aligned.apply(frames, "all")[1].sum(dtype=int) == pytest.approx(600, abs=15)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "u1", "i1", "u2", ">u2", "i2", "u4", "i4", "i8", "u8", "f2", "f4", "f8"])

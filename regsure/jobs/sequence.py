@@ -122,7 +122,7 @@ class SequenceJob(Job):
         from regsure.sequence.summary import summarise
 
         canvas = alignment.canvas(self.canvas)
-        summary = summarise(alignment, movie, canvas, portion(progress, 0, 0.6))
+        summary = summarise(alignment, movie, canvas, portion(progress, 0, 0.6), mask=self.mask)
         portion(progress)(0.6, "Writing the report")
         alignment.save(folder / TRANSFORMS)
         write_motion_table(folder / "motion.csv", alignment, movie)

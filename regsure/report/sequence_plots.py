@@ -39,13 +39,11 @@ def tree_figure(alignment: Alignment) -> Figure:
     edges[..., 1] -= (np.minimum(np.abs(parents - children) - 1, 8) * 0.06 * along * (1 - along)).T  # Bowed, to show.
     axes.add_collection(LineCollection(list(edges), colors=edge_colours, linewidths=size**0.5 / 5, rasterized=flat))
     good, bad = frames[~poor[frames]], frames[poor[frames]]
-    axes.scatter(*points[good].T, size, colours[good], linewidths=0, zorder=2, rasterized=flat)
-    axes.scatter(*points[bad].T, max(size, 12), _POOR, marker="x", linewidths=1, label="poor frame", rasterized=flat)
-    rings = {"facecolors": "none", "edgecolors": _INK, "zorder": 3}
-    axes.scatter(*points[alignment.local_anchors].T, 70, marker="o", label="group's anchor", **rings)  # type: ignore[arg-type]
-    axes.scatter(
-        *points[alignment.anchor], 170, _INK, marker="*", linewidths=0, zorder=4, clip_on=False, label="anchor"
-    )
+    axes.scatter(good, quality[good], size, colours[good], linewidths=0, zorder=2, rasterized=flat)
+    axes.scatter(bad, quality[bad], max(size, 12), _POOR, marker="x", linewidths=1, label="poor frame", rasterized=flat)
+    anchors, anchor = alignment.local_anchors, alignment.anchor
+    axes.plot(anchors, quality[anchors], "o", color=_INK, markersize=9, fillstyle="none", label="group's anchor")
+    axes.plot(anchor, quality[anchor], "*", color=_INK, markersize=12, label="anchor")
     axes.set_ylim(-0.05, min(1.08, 1.15 * quality.max() + 0.02))
     _dress(axes, "quality", count)
     axes.set_xlabel("frame")

@@ -16,12 +16,14 @@ from regsure.sequence.motion import Motion, linear_part
 from regsure.sequence.movie import Movie
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
-from regsure.sequence.robust import robust_estimate, survey
+from regsure.sequence.robust import Survey, robust_estimate, survey
 from regsure.sequence.sources import open_movie
 from regsure.sequence.spectra import Spectra
 from regsure.sequence.store import Store
 from regsure.sequence.tasks import run_tasks
 from regsure.sequence.verdict import judge
+
+_FAINT = 0.25  # A median quality.
 
 
 def align_sequence(
@@ -68,15 +70,16 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
     else:
         estimate_by = robust_estimate
     surveyed = 0.5 if (request.model, request.method) == ("translation", "robust") else 0.1
-    spectra = Spectra(view)
-    with Store(len(view), spectra.fourier.shape, np.complex64) as store:
-        spectra.fill(store, portion(progress, 0, 0.4 * surveyed))
-        if not spectra.detail.any():
-            raise InputError("Every frame is blank, so there is nothing to align. Check the channel and the mask.")
-        found = survey(spectra, request, portion(progress, 0.4 * surveyed, surveyed))
-        if len(view) == 1:
-            found.placement.quality[:] = 1
-        estimate = estimate_by(spectra, found, request, portion(progress, surveyed, 1))
+    spectra, found = _surveyed(Spectra(view), request, portion(progress, 0, surveyed))
+    good, quality = found.placement.good, found.placement.quality
+    if len(view) == 1:
+        quality[:] = 1
+    elif spectra.factors.max() > 2 and np.median((quality * good)[spectra.detail > 0]) < _FAINT:
+        # Binning drowns small, sparse spots in the noise around them, so look again more closely.
+        closer = _surveyed(Spectra(view, fine=True), request, portion(progress, surveyed, surveyed))
+        if closer[1].placement.good.sum() >= good.sum():
+            spectra, found = closer
+    estimate = estimate_by(spectra, found, request, portion(progress, surveyed, 1))
     verdict, reasons = judge(estimate)
     return Alignment(
         motion=_motion(estimate, movie, portion(progress, 1, 1)),
@@ -94,6 +97,14 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
         unit=movie.unit,
         index_to_world=movie.index_to_world,
     )
+
+
+def _surveyed(spectra: Spectra, request: Request, progress: Progress) -> tuple[Spectra, Survey]:
+    with Store(len(spectra.view), spectra.fourier.shape, np.complex64) as store:
+        spectra.fill(store, portion(progress, 0, 0.4))
+        if not spectra.detail.any():
+            raise InputError("Every frame is blank, so there is nothing to align. Check the channel and the mask.")
+        return spectra, survey(spectra, request, portion(progress, 0.4, 1))
 
 
 def _check(request: Request, movie: Movie) -> None:

@@ -96,7 +96,7 @@ def _checked_fill(fill: float | None, movie: Movie, anchor: int) -> float:
     if fill is None:
         if movie.dtype.kind in "ub" or movie.dtype.itemsize == 1:
             return 0.0
-        return background_value(sitk.GetImageFromArray(movie.read(np.array([anchor]))[0, 0].astype(np.float32)))
+        return background_value(sitk.GetImageFromArray(movie.read(np.array([anchor]))[0, 0].astype(float)))
     if movie.dtype.kind in "ui" and not np.iinfo(movie.dtype).min <= fill <= np.iinfo(movie.dtype).max:
         raise InputError(f"Frames of type {movie.dtype} cannot hold the fill value {fill}. Choose another.")
     return float(fill)

@@ -21,6 +21,7 @@ from regsure.sequence.view import View
 
 _SAMPLE_FRAMES = 12
 _MOST_CHANNELS_TRIED = 16
+_STUCK_STEPS = 10  # How far a stuck pixel stands out, in usual steps from one pixel to the next.
 
 
 def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress) -> View:
@@ -32,26 +33,29 @@ def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress
         )
     if channel is not None and channel not in range(channels):
         raise InputError(f"There is no channel {channel}. Channels count from 0, and this sequence has {channels}.")
-    inside = None if mask is None else _read_mask(mask, movie)
-    if inside is not None and min(View(movie, 0, inside).shape[1:]) < LEAST_SIDE:
-        raise InputError(f"The mask is less than {LEAST_SIDE} pixels across. Draw it around more of the tissue.")
+    inside = None if mask is None else read_mask(mask, movie)
     notes = []
     if channel is None and channels > 1:
         channel = _most_telling_channel(movie, inside, progress)
         chosen = "the mean of the channels" if channel is None else f"channel {channel}"
         notes.append(f"Motion was estimated on {chosen}.")
-    view = View(movie, channel, inside)
-    if inside is None and (picture := _changing_picture(view)) is not None:
-        view = View(movie, channel, picture)
-        notes.append("The surround of the picture never changes, and was left out of the estimate.")
-        inside = picture
-    if (stuck := _stuck_pixels(view)).any():
-        usable = np.ones(movie.frame_shape, bool) if inside is None else inside.copy()
-        usable[tuple((np.argwhere(stuck) + view.start).T)] = False
-        view = View(movie, channel, usable)
-        notes.append(f"{np.count_nonzero(stuck)} hot or dead pixels were left out of the estimate.")
-    view.notes = notes
+    usable, left_out = usable_pixels(movie, channel, inside)
+    view = View(movie, channel, usable)
+    view.notes = notes + left_out
     return view
+
+
+def usable_pixels(movie: Movie, channel: int | None, inside: np.ndarray | None) -> tuple[np.ndarray | None, list[str]]:
+    """The pixels that show tissue, or None for all; and what was left out besides what is not `inside`."""
+    notes = []
+    if inside is None and (inside := _changing_picture(View(movie, channel))) is not None:
+        notes.append("The surround of the picture never changes, and was left out of the estimate.")
+    view = View(movie, channel, inside)
+    if (stuck := _stuck_pixels(view)).any():
+        inside = np.ones(movie.frame_shape, bool) if inside is None else inside.copy()
+        inside[tuple((np.argwhere(stuck) + view.start).T)] = False
+        notes.append(f"Lone pixels that stand out in every frame were left out of the estimate: {stuck.sum()}.")
+    return inside, notes
 
 
 def _most_telling_channel(movie: Movie, inside: np.ndarray | None, progress: Progress) -> int | None:
@@ -61,8 +65,7 @@ def _most_telling_channel(movie: Movie, inside: np.ndarray | None, progress: Pro
         progress(0, "Choosing a channel")
         view = View(movie, channel, inside)
         spectra, firsts = Spectra(view), np.minimum(view.sample(_SAMPLE_FRAMES), len(view) - 2)
-        pairs = (spectra.of_images(view.read(frames, spectra.factors)) for frames in (firsts, firsts + 1))
-        matches = spectra.match(*pairs)
+        matches = spectra.match(spectra.of_frames(firsts), spectra.of_frames(firsts + 1))
         # Identical frames, as of a drawn overlay, match perfectly and tell nothing.
         return float(np.mean(matches.prominence * np.where(matches.scores > 0.9999, 0.01, 1)))
 
@@ -88,9 +91,11 @@ def _changing_picture(view: View) -> np.ndarray | None:
     if not 0.1 < changing.mean() < 0.95:
         return None
     box = np.ones([3 if side > 4 else 1 for side in changing.shape], bool)
-    picture = ndimage.binary_opening(ndimage.binary_closing(changing, box), box, iterations=2)
-    core = ndimage.binary_erosion(picture, box)
-    rim = picture & ~core & ndimage.binary_dilation(~changing, box)
+    picture = ndimage.grey_opening(ndimage.grey_closing(changing, box.shape), [2 * side - 1 for side in box.shape])
+    # JPEG smears the picture's edge over a few pixels, so the rim is taken from farther in.
+    depth = max(1, min(changing.shape[1:]) // 50)
+    core = ndimage.binary_erosion(picture, box, depth, border_value=1)
+    rim = ndimage.binary_dilation(core, box) & ~core
     if core.mean() < 0.1 or not rim.any() or steps[:, rim].mean() < 0.7 * steps[:, core].mean():
         return None
     for axis, factor in enumerate(factors.tolist()):
@@ -108,17 +113,23 @@ def _stuck_pixels(view: View) -> np.ndarray:
     steps = np.abs(np.diff(frames[len(frames) // 2, :, :: 1 + view.shape[1] // 64]))
     if not (usual_step := np.median(steps[steps == steps]) if (steps == steps).any() else 0):
         return stuck  # On an empty ground, lone pixels are the content.
-    for least in frames.min(axis=0), -frames.max(axis=0):
+    for sign, least in (1, frames.min(axis=0)), (-1, -frames.max(axis=0)):
         around = np.pad(least, [(0, 0), (1, 1), (1, 1)], mode="reflect")
         sides = around[:, :-2, 1:-1], around[:, 2:, 1:-1], around[:, 1:-1, :-2], around[:, 1:-1, 2:]
-        excess = least - reduce(np.maximum, sides)
-        # A small spot of tissue lights its neighbours too.
-        stuck |= (excess > 10 * usual_step) & (excess > 4 * (reduce(np.maximum, sides) - reduce(np.minimum, sides)))
+        z, y, x = np.nonzero(least - reduce(np.maximum, sides) > _STUCK_STEPS * usual_step)
+        rows, columns = (np.pad(np.arange(side), 1, mode="reflect") for side in view.shape[1:])
+        ring = sign * frames[:, z, rows[y + np.c_[[0, 2, 1, 1]]], columns[x + np.c_[[1, 1, 0, 2]]]]
+        excess = sign * frames[:, z, y, x] - ring.max(axis=1)
+        # A small spot of tissue does not stand so far above an even ground.
+        lone = np.median(excess, axis=0) > np.maximum(
+            4 * np.median(np.ptp(ring, axis=1), axis=0), _STUCK_STEPS * usual_step
+        )
+        stuck[z[lone], y[lone], x[lone]] = True
     return stuck & (stuck.mean() < 0.02)
 
 
-def _read_mask(source: Any, movie: Movie) -> np.ndarray:
-    """True where a mask is not 0. An image with a place of its own in the world may have any grid."""
+def read_mask(source: Any, movie: Movie) -> np.ndarray:
+    """True where a mask is not 0. A volume with a place of its own in the world may have any grid."""
     shape = movie.frame_shape
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".npy", ".tif", ".tiff"):
         with open_movie(source) as file:
@@ -126,7 +137,7 @@ def _read_mask(source: Any, movie: Movie) -> np.ndarray:
     elif isinstance(source, str | os.PathLike | sitk.Image):
         volume = Volume.from_image(read_image(source))
         volume = volume.with_voxels(np.nan_to_num(volume.voxels) != 0)
-        if all(map(_is_placed, (volume.to_world, movie.index_to_world))) and (volume.dimension == 3) == (shape[0] > 1):
+        if movie.placed and _is_placed(volume.to_world) and volume.dimension == 3 and shape[0] > 1:
             volume = volume.resampled(shape, movie.index_to_world)
         values = volume.voxels >= 0.5
     else:
@@ -137,7 +148,10 @@ def _read_mask(source: Any, movie: Movie) -> np.ndarray:
         raise InputError(f"The mask has the shape {sides}, but a frame has {wanted}. Draw it on one frame.")
     if not values.any():
         raise InputError("The mask covers nothing of the frames. Draw it on one of them.")
-    return np.broadcast_to(values.reshape(sides) != 0, shape)
+    inside = np.broadcast_to(values.reshape(sides) != 0, shape)
+    if min(View(movie, 0, inside).shape[1:]) < LEAST_SIDE:
+        raise InputError(f"The mask is less than {LEAST_SIDE} pixels across. Draw it around more of the tissue.")
+    return inside
 
 
 def _is_placed(index_to_world: np.ndarray) -> bool:

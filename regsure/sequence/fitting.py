@@ -1,6 +1,6 @@
 """Fitting many frames to one reference image with the shared engine, whose samples are drawn once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,6 +26,7 @@ _MOST_POINTS = {2: 20_000, 3: 40_000}
 _PATCH_SIDE = {2: 10, 3: 6}
 _CELLS_ACROSS = {2: 8, 3: 6}
 _MOST_NODES = 40_000
+_CLOSE = 0.85  # After a fit this similar, the next level but one can follow.
 _BLUR = 0.85  # Voxels.
 
 
@@ -38,8 +39,10 @@ class Fit:
 class Fitter:
     """What all fits in one sequence share. A window is a frame with a margin, for an average of shifted frames."""
 
-    def __init__(self, view: View, model: str, margin: np.ndarray, node_spacing: float | None = None) -> None:
-        self.view, self.model = view, model
+    def __init__(
+        self, view: View, model: str, margin: np.ndarray, node_spacing: float | None, check: Callable[[], None]
+    ) -> None:
+        self.view, self.model, self.check = view, model, check
         self.dimension = len(view.moving_axes)
         self.levels = [view.binning(_FINEST_VALUES[self.dimension])]
         while (values := np.prod(view.shape // self.levels[0])) > _COARSEST_VALUES[self.dimension]:
@@ -48,8 +51,6 @@ class Fitter:
             if not free.any() or values < 256:
                 break
             self.levels.insert(0, self.levels[0] * np.where(free & (widths < 1.5 * widths[free].min()), 2, 1))
-        # One level's result is close enough to start a level that is four times as fine.
-        self.levels = [*self.levels[:-1:2], self.levels[-1]]
         self.margin = np.ceil(margin / self.levels[0]).astype(int) * self.levels[0]
         self.window_shape = tuple(((view.shape + 2 * self.margin) // self.levels[-1]).tolist())
         self.centre = ((view.start + (np.array(view.shape) - 1) / 2) * view.spacing)[::-1]
@@ -67,6 +68,7 @@ class Fitter:
 
     def read(self, frame: int) -> np.ndarray:
         """A frame at the finest level."""
+        self.check()
         return self.view.read(np.array([frame]), self.levels[-1])[0]
 
     def pyramid(self, image: np.ndarray, margin: np.ndarray | int = 0) -> list[Volume]:
@@ -131,7 +133,9 @@ class Reference:
         matrices = linear_part(start)[None]
         for level, voxel in enumerate(self._voxels):
             last = level == len(self._voxels) - 1
-            schedule = Schedule(voxel * (0.3 if level else 1), voxel * (0.002 if last else 0.03), 30)
+            schedule = Schedule(
+                voxel * (0.3 if level else 1), voxel * (0.002 if last else 0.03), 30, check=self._fitter.check
+            )
             poses = optimize_poses(self._on(pyramid, level), matrices, model, self._fitter.dimension, schedule)
             matrices = poses.matrices
         return Fit(matrices[0], float(poses.similarity[0]))
@@ -151,9 +155,13 @@ class Reference:
         lattice, matrix = self._fitter.lattice, linear_part(start)
         first = joined(start, np.eye(4), lattice) if isinstance(start, BSpline) else lattice
         assert isinstance(first, BSpline)
-        coefficients = first.coefficients.reshape(-1, 3)
+        coefficients, similarity = first.coefficients.reshape(-1, 3), 0.0
         for level, spline_fit in enumerate(self._spline_fits):
-            coefficients, similarity = spline_fit.improve(self._on(pyramid, level, matrix), coefficients)
+            if similarity > _CLOSE and level % 2 and level < len(pyramid) - 1:
+                continue
+            coefficients, similarity = spline_fit.improve(
+                self._on(pyramid, level, matrix), coefficients, self._fitter.check
+            )
         return Fit(replace(first, linear=matrix).with_coefficients(coefficients), similarity)
 
 
@@ -178,7 +186,7 @@ def _patch_correlation(volume: Volume, dimension: int, strongest_first: bool) ->
     jitter = (rng.random((len(corners), len(offsets), 3), np.float32) - 0.5) * (np.arange(3) < dimension)
     points = apply_matrix(volume.to_world, np.clip(corners[:, None] + offsets + jitter, 0, volume.size - 1))
     values = volume.at(points)
-    whole = values.std(axis=1) > 0
+    whole = np.ptp(values, axis=1) > 0
     points, values = (points[whole], values[whole]) if whole.any() else (np.zeros((1, 2, 3)), np.array([[0.0, 1.0]]))
     spreads = values.std(axis=1, dtype=float)
     floor = 1e-3 * float(np.mean(spreads**2))

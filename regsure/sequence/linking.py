@@ -115,7 +115,7 @@ def _unwrap(spectra: Spectra, pairs: np.ndarray, matches: Matches, trusted: np.n
 def _positions(trusted: np.ndarray, pairs: np.ndarray, matches: Matches, scale: float) -> np.ndarray:
     """Where the edges place the trusted frames. Where no sure edge decides, frames stay where they are."""
     usable = trusted[pairs].all(axis=1) & matches.certain
-    ranks, count = np.cumsum(trusted) - 1, np.count_nonzero(trusted)
+    ranks, count = np.cumsum(trusted) - 1, int(trusted.sum())
     trust = matches.scores[usable] ** 2
     positions = np.zeros((len(trusted), 3))
     positions[trusted] = agreed_positions(count, ranks[pairs[usable]], matches.shifts[usable], trust, scale / 2)

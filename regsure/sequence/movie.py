@@ -30,6 +30,7 @@ class Movie:
     source_shape: tuple[int, ...]
     index_to_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # (x, y, z) indices to LPS.
     unit: str = "px"
+    placed: bool = False  # Whether the source says where in the world it lies.
     times: np.ndarray | None = None  # Of each frame, in `time_unit`.
     time_unit: str = "s"
     notes: list[str] = field(default_factory=list)  # What had to be assumed about the file.

@@ -16,7 +16,7 @@ from regsure.sequence.motion import Pose, linear_part
 from regsure.sequence.robust import Survey
 from regsure.sequence.spectra import Spectra
 from regsure.sequence.store import Store
-from regsure.sequence.tasks import batches, run_tasks
+from regsure.sequence.tasks import Pulse, batches, run_tasks
 from regsure.sequence.warp import seen_through, shifted
 
 _LEAST_OVERLAP = 0.25
@@ -34,16 +34,17 @@ class _Route:
 
 def published_estimate(spectra: Spectra, found: Survey, request: Request, progress: Progress) -> Estimate:
     """Align by the method that `request` names. The survey lends its edges and its quality scores, and no more."""
-    count = len(spectra.view)
+    count, pulse = len(spectra.view), Pulse(progress)
+    fitter = Fitter(spectra.view, request.model, np.zeros(3), request.node_spacing, pulse.check)
     with Store(count, spectra.shape, np.float32) as thumbnails:
-        method = _Published(spectra, found, request, thumbnails)
+        method = _Published(spectra, found, request, fitter, thumbnails)
         ways = {"template": method.to_template, "sequential": method.in_sequence, "one-stage": method.in_one_stage}
-        route = ways.get(request.method, method.in_two_stages)(progress)
+        route = ways.get(request.method, method.in_two_stages)(pulse)
     placement = found.placement
     groups = np.zeros(count, int) if route.groups is None else route.groups
     anchors = route.local_anchors or [route.anchor]
     estimate = Estimate(route.poses, route.anchor, anchors, groups, route.parents, placement.quality, placement.good)
-    if astray := _astray(route.poses, found, method.fitter):
+    if astray := _astray(route.poses, found, fitter):
         estimate.doubts.append(
             f"The method '{request.method}' puts {astray} good frames far from where they match the frames around "
             "them. The method 'robust' is less easily led astray."
@@ -61,9 +62,8 @@ def _astray(poses: list[Pose], found: Survey, fitter: Fitter) -> int:
 
 
 class _Published:
-    def __init__(self, spectra: Spectra, found: Survey, request: Request, thumbnails: Store) -> None:
-        self.spectra, self.request, self.thumbnails = spectra, request, thumbnails
-        self.fitter = Fitter(spectra.view, request.model, np.zeros(3), request.node_spacing)
+    def __init__(self, spectra: Spectra, found: Survey, request: Request, fitter: Fitter, thumbnails: Store) -> None:
+        self.spectra, self.request, self.fitter, self.thumbnails = spectra, request, fitter, thumbnails
         self.frames = np.arange(len(spectra.view))
         self.pairs = near_pairs(self.frames, request.width)
         self.shifts = found.links.matches.shifts[: len(self.pairs)]
@@ -72,8 +72,14 @@ class _Published:
     def to_template(self, progress: Progress) -> _Route:
         """Every frame on one frame, by default the first."""
         anchor = self.request.anchor or 0
-        pairs = np.c_[np.full_like(self.frames, anchor), self.frames]
-        starts = self.fitter.shift(self.spectra.match_frames(pairs, portion(progress, 0, 0.1)).shifts)
+        spectra = self.spectra
+        template = spectra.of_frames(np.array([anchor]))
+
+        def match(frames: np.ndarray) -> np.ndarray:
+            return spectra.match(template.repeat(len(frames), axis=0), spectra.of_frames(frames)).shifts
+
+        shifts = run_tasks(match, batches(self.frames, spectra.view.size), portion(progress, 0, 0.1), _MESSAGE)
+        starts = self.fitter.shift(np.concatenate(shifts))
         poses = self._fit_all(anchor, self.frames, list(starts), portion(progress, 0.1, 1))
         return _Route(poses, anchor, np.where(self.frames == anchor, -1, anchor))
 
@@ -113,7 +119,7 @@ class _Published:
             report = portion(progress, *(0.4 + 0.3 * (len(poses) + np.array([0, len(frames)])) / len(own)))
             fitted = self._fit_all(local, frames, list(rigid[frames] @ np.linalg.inv(rigid[local])), report)
             poses |= {frame: fitter.joined(pose, place) for frame, pose in zip(frames.tolist(), fitted, strict=True)}
-        final = self._fit_all(anchor, self.frames, [poses[frame] for frame in self.frames], portion(progress, 0.7, 1))
+        final = self._fit_all(anchor, self.frames, [poses[i] for i in sorted(poses)], portion(progress, 0.7, 1))
         return _Route(final, anchor, tree.hung_from(anchor, self.pairs).parents, groups, anchors)
 
     def _spanning_tree(self, progress: Progress) -> tuple[Tree, np.ndarray]:
@@ -143,6 +149,7 @@ class _Published:
         placed = self.fitter.placement(self.spectra.factors)
 
         def error(fixed: int, moving: int) -> float:
+            self.fitter.check()
             pose = matrices[moving] @ np.linalg.inv(matrices[fixed])
             first, second = self.thumbnails[np.array([fixed, moving])]
             return float(_mean_squares((first - seen_through(pose, second, placed, first.shape, placed))[None])[0])
@@ -165,7 +172,7 @@ class _Published:
 
         poses: list[Pose] = [np.eye(4)] * len(self.frames)
         for frame, step in zip(children, run_tasks(fit, children, progress, _MESSAGE), strict=True):
-            progress(1, _MESSAGE)
+            fitter.check()
             above = poses[tree.parents[frame]]
             poses[frame] = (
                 fitter.joined(step, above) if model == "deformable" else linear_part(step) @ linear_part(above)

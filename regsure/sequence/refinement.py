@@ -24,7 +24,7 @@ from regsure.sequence.warp import binned, seen_through
 
 _SEEDS = 12  # The frames of a group that make its average, unless they are dim.
 _DIM_SEEDS = 48
-_WEAK_TIE = 0.3  # The similarity of two neighbouring averages.
+_WEAK_TIE = 0.3  # Two images that are less similar than this do not show the same.
 _MESSAGE = "Fitting frames to their averages"
 
 
@@ -129,11 +129,12 @@ class Refinement:
         expected = self._spectrum(np.eye(4), image, fitter.margin)
 
         def fit(frame: int) -> None:
-            own = fitter.read(frame)
+            own, hopeless = fitter.read(frame), False
             levels, start = fitter.pyramid(own), self.poses[frame] if frame in seeds else starts[frame]
             if not self.placement.good[frame]:  # It may only be turned too far to match by a shift.
-                start = reference.rough_fit(levels, self._starts(expected, own, 0, linear_part(start))).pose
-            self.poses[frame] = reference.fit(levels, start).pose
+                rough = reference.rough_fit(levels, self._starts(expected, own, 0, linear_part(start)))
+                start, hopeless = rough.pose, rough.similarity < _WEAK_TIE
+            self.poses[frame] = start if hopeless else reference.fit(levels, start).pose
             matches = self.spectra.match(expected, self._spectrum(self.poses[frame], own, 0))
             for name, values in vars(matches).items():
                 vars(self.found)[name][frame] = values[0]
@@ -150,7 +151,7 @@ class Refinement:
             for place in places:
                 shift, levels = self.shifts[seeds[place]], fitter.pyramid(fitter.read(seeds[place]))
                 starts = np.r_[[shift], fitter.turned(shift @ turn)[: 1 if self.dim else None]]
-                turn = turns[place] = np.linalg.solve(shift, reference.rough_fit(levels, starts).pose)
+                turn = turns[place] = np.linalg.solve(shift, linear_part(reference.rough_fit(levels, starts).pose))
 
         ways = np.flatnonzero(seeds > anchor), np.flatnonzero(seeds < anchor)[::-1]
         run_tasks(follow, ways, progress, _MESSAGE)

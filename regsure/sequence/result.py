@@ -133,7 +133,11 @@ class Alignment:
 
     def _is_whole(self) -> bool:
         motion, count = self.motion, len(self)
-        expected = [(motion.matrices, (count, 4, 4)), (motion.spacing, (3,)), (self.index_to_world, (4, 4))]
+        expected: list[tuple[Any, tuple[int, ...]]] = [
+            (motion.matrices, (count, 4, 4)),
+            (motion.spacing, (3,)),
+            (self.index_to_world, (4, 4)),
+        ]
         expected += [(getattr(self, name), (count,)) for name in _PER_FRAME]
         if motion.bends is not None:
             expected += [(motion.bends, (count, *motion.bends.shape[1:4], 3)), (motion.lattices, (count, 4, 4))]

@@ -42,7 +42,7 @@ def open_movie(
             movie.resources.close()
             raise
         movie.index_to_world = movie.index_to_world @ np.diag([*steps / movie.spacing, 1])
-        movie.unit = "mm" if movie.unit == "px" else movie.unit
+        movie.unit, movie.placed = "mm" if movie.unit == "px" else movie.unit, False
     return movie
 
 
@@ -68,7 +68,7 @@ def _opened(source: Any, axes: str | None, series: str | None, frame_shape: tupl
         if all(isinstance(item, sitk.Image) for item in source):
             first = image_movie(source[0], ".nrrd", in_folder=True)
             frames = _as_array([sitk.GetArrayViewFromImage(item) for item in source])
-            return array_movie(frames, "T" + first.axes, index_to_world=first.index_to_world, unit="mm")
+            return array_movie(frames, "T" + first.axes, index_to_world=first.index_to_world, unit="mm", placed=True)
     array = _as_array(source)
     return array_movie(array, choose_axes(array.shape), write=write_npy)
 

@@ -13,7 +13,7 @@ from regsure.sequence.store import Store
 from regsure.sequence.tasks import batches, run_tasks
 from regsure.sequence.view import View
 
-THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes.
+_THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes.
 _FRAMES_FOR_FILTER = 32
 _TINY = 1e-30
 
@@ -102,9 +102,9 @@ class Fourier:
 class Spectra:
     """The filtered spectra of binned frames, scaled so that their products give correlation coefficients."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, fine: bool = False) -> None:
         self.view = view
-        self.factors = view.binning(THUMBNAIL_VALUES[len(view.moving_axes)])
+        self.factors = view.binning(_THUMBNAIL_VALUES[len(view.moving_axes)] * (16 if fine else 1))
         shape = tuple((view.shape // self.factors).tolist())
         self.fourier = Fourier(shape, view.moving_axes)
         self.shape, self.size = shape, math.prod(shape)
@@ -123,6 +123,10 @@ class Spectra:
 
         self.store = store
         run_tasks(compute, batches(np.arange(len(self.view)), self.view.size), progress, "Reading the frames")
+
+    def of_frames(self, indices: np.ndarray) -> np.ndarray:
+        """Spectra that do not come from the store."""
+        return self._filtered(self._thumbnails(indices))[0]
 
     def of_images(self, images: np.ndarray) -> np.ndarray:
         """The spectra of images that are binned by `factors`."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import reduce
+from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg
@@ -14,11 +14,12 @@ from regsure.engine.scoring import Measure
 from regsure.imaging.pyramid import gradient_magnitude
 from regsure.imaging.volume import Volume
 
-_USUAL_BEND = 0.18  # The second difference of the displacement from node to node, in node spacings.
+_USUAL_BEND = 0.2  # The second difference of the displacement from node to node, in node spacings.
+_REACH = 2.5  # In node spacings: over about this distance from the data, a deformation dies away.
 _USUAL_SIMILARITY = 0.9
 _MOST_WHITENED_NODES = 1500  # The whitening is a dense matrix.
 _STEPS = 20
-_SETTLED = 0.15  # Voxels.
+_SETTLED = 0.22  # Voxels.
 
 
 class SplineFit:
@@ -31,25 +32,34 @@ class SplineFit:
         self._motion = BSplineMotion(lattice, measure.points)
         self._dimension, self._voxel = dimension, float(volume.spacing[:dimension].min())
         prior = np.prod(lattice.counts) * lattice.spacing[:2].max() ** 2 / (2 * _USUAL_BEND**2)
-        self._prior = prior * (2 * math.sqrt(math.pi) * blur) ** dimension / len(measure.points)
+        independent = np.count_nonzero(volume.mask) / (2 * math.sqrt(math.pi) * blur) ** dimension
+        self._prior = prior / max(min(independent, len(measure.points)), 1)
+        # Where no data hold it, bending alone would let the spline run on in a straight line, however far.
+        self._leash = 1 / (np.prod(lattice.counts) * (_REACH * lattice.spacing[:2].max()) ** 4)
         self._whitening = None
         if np.prod(lattice.counts) <= _MOST_WHITENED_NODES:
             curvature = _image_curvature(lattice, volume, measure) / dimension
             self._scale = max(float(curvature.diagonal().mean()), 1e-30)
-            curvature += 2 * self._stiffness(_USUAL_SIMILARITY) * _bending_matrix(lattice)
+            curvature += (
+                2
+                * self._stiffness(_USUAL_SIMILARITY)
+                * (_bending_matrix(lattice) + self._leash * np.eye(len(curvature)))
+            )
             lower = linalg.cholesky(curvature / self._scale + 1e-3 * np.eye(len(curvature)), lower=True)
             self._whitening = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True)
 
-    def improve(self, measure: Measure, start: np.ndarray) -> tuple[np.ndarray, float]:
+    def improve(self, measure: Measure, start: np.ndarray, check: Callable[[], None]) -> tuple[np.ndarray, float]:
         """Better coefficients than `start`, as (nodes, 3), and their similarity."""
         for _ in range(3):
-            start, before, after = self._descend(measure, start)
+            start, before, after = self._descend(measure, start, check)
             # What looked like noise was partly misalignment, so the spline may be less stiff than it was.
             if self._stiffness(after) > self._stiffness(before) / 2:
                 break
         return start, after
 
-    def _descend(self, measure: Measure, start: np.ndarray) -> tuple[np.ndarray, float, float]:
+    def _descend(
+        self, measure: Measure, start: np.ndarray, check: Callable[[], None]
+    ) -> tuple[np.ndarray, float, float]:
         motion, whitening = self._motion, self._whitening
         first = measure.cost(motion.map(start))
         similarity = 1 - first[0]
@@ -60,11 +70,14 @@ class SplineFit:
 
         def objective(steps: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nonlocal similarity
+            check()
             trial = coefficients(steps)
             cost, forces = measure.cost(motion.map(trial)) if steps.any() else first
             similarity = max(similarity, 1 - cost)
             penalty, slopes = motion.penalty(trial, stiffness)
-            slopes = (slopes + motion.pull_back(forces)).reshape(-1, 3)
+            pull = stiffness * self._leash * trial
+            penalty += float(np.vdot(pull, trial))
+            slopes = (slopes + motion.pull_back(forces)).reshape(-1, 3) + 2 * pull
             slopes[:, self._dimension :] = 0
             return np.array([cost + penalty]), (slopes if whitening is None else whitening @ slopes).reshape(1, -1)
 
@@ -97,5 +110,6 @@ def _bending_matrix(lattice: BSpline) -> np.ndarray:
     total = np.zeros((math.prod(lattice.counts),) * 2)
     for pair in itertools.product(range(lattice.dimension), repeat=2):
         steps = [np.diff(np.eye(count), pair.count(axis), axis=0) for axis, count in enumerate(lattice.counts)]
-        total += reduce(np.kron, [step.T @ step for step in steps[::-1]]) / np.prod(lattice.spacing[[*pair]]) ** 2
+        along_x, along_y, along_z = (step.T @ step for step in steps)
+        total += np.kron(along_z, np.kron(along_y, along_x)) / np.prod(lattice.spacing[[*pair]]) ** 2
     return total / len(total)

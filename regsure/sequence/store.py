@@ -13,7 +13,7 @@ MOST_BYTES_IN_MEMORY = 2**28
 
 
 class Store:
-    """Rows that threads may read and write. Use it in a `with` block, which deletes the file."""
+    """Rows that threads may read and write. Use it in a `with` block, after which the rows are gone."""
 
     def __init__(self, count: int, shape: Sequence[int], dtype: DTypeLike) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
@@ -27,6 +27,7 @@ class Store:
         return self
 
     def __exit__(self, *error: Any) -> None:
+        self._rows = self._rows[:0].copy()
         if self._file:
             self._file.close()
 

@@ -18,7 +18,7 @@ from regsure.sequence.warp import shifted
 
 _MESSAGE = "Refining the shifts"
 _MOST_ROUNDS = 3
-_SETTLED = 0.15  # Voxels. A step leaves a small part of the error that it finds.
+_SETTLED = 0.07  # Voxels. A step leaves a small part of the error that it finds.
 _FRAMES_FOR_NOISE = 16
 _CHUNK = 512
 
@@ -37,17 +37,18 @@ class Template:
         seen = ~np.isnan(slopes.sum(axis=0) + image)
         self._level = float(image[seen].mean()) if seen.any() else 0.0
         self._terms = np.where(seen, np.stack([*slopes, image - self._level, seen]), 0)
+        depth, height, width = image.shape
         spectra = fourier.forward(self._terms[:-2]) * weights
         curvature = sum(-1j * np.sin(fourier.frequencies[axis]) * spectra[n] for n, axis in enumerate(self._axes))
-        filtered = fourier.backward(np.stack([*spectra, curvature]))[(..., *map(slice, image.shape))]
+        filtered = fourier.backward(np.stack([*spectra, curvature]))[:, :depth, :height, :width]
         self._weights = np.concatenate([filtered * seen, self._terms[-1:]])
 
     def steps(self, images: np.ndarray) -> np.ndarray:
         """The (n, 3) shifts to add, at most one voxel each, for images that were resampled onto the template."""
         count = len(self._terms)
         sums = np.zeros((len(images), count, count + 1))
-        flat = (array.reshape(len(array), -1) for array in (images, self._terms, self._weights))
-        _add_products(*flat, np.float32(self._level), sums)
+        flat, terms, weights = (array.reshape(len(array), -1) for array in (images, self._terms, self._weights))
+        _add_products(flat, terms, weights, np.float32(self._level), sums)
         # Along an axis without structure, as along stripes, the small damping leaves the step at 0.
         diagonal = np.arange(count - 2)
         sums[:, diagonal, diagonal] += 1e-4 * np.abs(sums[:, diagonal, diagonal]).max(axis=1, keepdims=True)
@@ -108,24 +109,21 @@ class _Level:
         return (weights / max(weights.max(), 1e-30)).astype(np.float32)
 
     def _refine_group(self, group: int, progress: Progress | None) -> None:
-        frames, offsets = self.members[group], self.placement.offsets
+        frames = self.members[group]
         for done in range(_MOST_ROUNDS):
-            start, stop = 1 - 0.5**done, 1 - 0.5 ** (done + 1)
-            image = average(self._aligned, frames, self.shape, self.view.size, portion(progress, start, start))
+            report = portion(progress, 1 - 0.5**done, 1 - 0.5 ** (done + 1))
+            image = average(self._aligned, frames, self.shape, self.view.size, portion(report, 0, 0.4))
             self.averages[np.array([group])] = image[None]
-            if len(frames) < 2:
+            if len(frames) < 2 or self._step(frames, image, portion(report, 0.4, 1)) < _SETTLED:
                 return
-            template = Template(image, self.weights, self.fourier)
 
-            def measure(some: np.ndarray, template: Template = template) -> np.ndarray:
-                return template.steps(self._aligned(some))
-
-            pieces = batches(frames, self.view.size)
-            steps = np.concatenate(run_tasks(measure, pieces, portion(progress, start, stop), _MESSAGE))
-            steps -= steps.mean(axis=0)  # The average stays where it is.
-            offsets[frames] += steps * self.factors
-            if np.sqrt(np.mean(steps**2) * 3) < _SETTLED:
-                return
+    def _step(self, frames: np.ndarray, image: np.ndarray, progress: Progress) -> float:
+        """Move the frames towards their average, and return the RMS step."""
+        template, pieces = Template(image, self.weights, self.fourier), batches(frames, self.view.size)
+        steps = np.concatenate(run_tasks(lambda some: template.steps(self._aligned(some)), pieces, progress, _MESSAGE))
+        steps -= steps.mean(axis=0)  # The average stays where it is.
+        self.placement.offsets[frames] += steps * self.factors
+        return math.sqrt(3 * np.mean(steps**2))
 
     def _link_groups(self, progress: Progress) -> None:
         centres = self.placement.centres
@@ -152,7 +150,9 @@ class _Level:
 
 
 @compiled
-def _add_products(images: np.ndarray, terms: np.ndarray, weights: np.ndarray, level: float, sums: np.ndarray) -> None:
+def _add_products(
+    images: np.ndarray, terms: np.ndarray, weights: np.ndarray, level: np.float32, sums: np.ndarray
+) -> None:
     """sums[n, i] += weights[i] . (*terms, images[n] - level), over the voxels at which the image has data."""
     count = len(terms)
     values, seen, masked = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)

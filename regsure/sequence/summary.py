@@ -1,18 +1,20 @@
 """What an alignment did to the pictures: SSIM, mean images and a kymograph, before and after."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 from regsure.progress import Progress
 from regsure.sequence.canvas import Canvas
+from regsure.sequence.content import read_mask, usable_pixels
 from regsure.sequence.motion import translations
 from regsure.sequence.movie import Movie
 from regsure.sequence.result import Alignment
 from regsure.sequence.tasks import run_tasks
 from regsure.sequence.view import View
-from regsure.sequence.warp import seen_through
+from regsure.sequence.warp import binned, seen_through
 
 _MOST_FRAMES = 300
 _MOST_VALUES = 256**2
@@ -40,10 +42,20 @@ class Summary:
 
 
 def summarise(
-    alignment: Alignment, movie: Movie, canvas: Canvas, progress: Progress | None = None, reference: int | None = None
+    alignment: Alignment,
+    movie: Movie,
+    canvas: Canvas,
+    progress: Progress | None = None,
+    *,
+    mask: Any = None,
+    reference: int | None = None,
 ) -> Summary:
-    """Compare frames with the `reference` frame, by default the anchor. Large frames are binned first."""
+    """Compare frames with the `reference` frame, by default the anchor. Large frames are binned first.
+
+    SSIM counts the pixels that an estimate would, and the same ones before and after.
+    """
     view = View(movie, alignment.channel if (alignment.channel or 0) < movie.shape[1] else None)
+    usable = usable_pixels(movie, view.channel, None if mask is None else read_mask(mask, movie))[0]
     motion, factors, poor = alignment.motion, view.binning(_MOST_VALUES), alignment.poor
     frames = view.sample(_MOST_FRAMES, 2**27)
     reference = alignment.anchor if reference is None else reference
@@ -52,7 +64,10 @@ def summarise(
     plane_shape = (1, *np.maximum(canvas.size // steps, 1).astype(int)[1::-1].tolist())
     corner = np.add(canvas.start, (0.0, 0.0, canvas.size[2] // 2))
     plane = motion.from_voxels @ translations(corner) @ _binned_grid(steps)
-    own = view.read(np.array([reference]), factors)[0]
+    hidden = np.zeros((), np.float32)
+    if usable is not None:
+        hidden = binned(np.where(usable, 0, np.nan).astype(np.float32)[None], factors)[0]
+    own = view.read(np.array([reference]), factors)[0] + hidden
     # Both are compared where the reference frame lies, which need not be where the anchor does.
     place = np.linalg.inv(motion.matrices[reference])[:3, 3] * (reference != alignment.anchor)
     window = translations(place) @ placed
@@ -66,8 +81,10 @@ def summarise(
         image, pose = view.read(np.array([frame]), factors)[0], motion.pose(frame)
         scores = [np.nan] * 2
         if frame != reference and not poor[frame]:
-            aligned = seen_through(pose, image, placed, image.shape, window)
-            scores = [ssim(references[0], image, span), ssim(references[1], aligned, span)]
+            aligned = seen_through(pose, image + hidden, placed, image.shape, window, reach=0.5)
+            gaps = 0 * (image + aligned + references[0] + references[1])
+            if np.count_nonzero(gaps == 0) >= _LEAST_OVERLAP * known.size:
+                scores = [ssim(references[0] + gaps, image, span), ssim(references[1] + gaps, aligned, span)]
         planes = [seen_through(way, image, placed, plane_shape, plane, reach=0.5)[0] for way in (np.eye(4), pose)]
         return scores, np.array(planes)
 
@@ -86,16 +103,16 @@ def summarise(
                 counts += seen
     means = sums / np.where(counts > 0, counts, np.nan)
     aspect = float(plane[1, 1] / plane[0, 0])
-    return Summary(frames, np.transpose(scores), means, np.moveaxis(lines, 0, -1), line, aspect)
+    return Summary(frames, np.transpose(scores), means, np.stack(lines, axis=-1), line, aspect)
 
 
 def ssim(first: np.ndarray, second: np.ndarray, span: float) -> float:
     """The mean structural similarity in windows of 7 voxels a side, for values that range over `span`.
 
-    It is NaN unless a quarter of the images have data in both.
+    Only windows without NaN count.
     """
     seen = ~np.isnan(first + second)
-    if seen.mean() < _LEAST_OVERLAP or span <= 0:
+    if not seen.any() or span <= 0:
         return np.nan
     darkest = first[seen].min()
     a, b = (np.where(seen, (image - darkest) / np.float32(span), 0) for image in (first, second))

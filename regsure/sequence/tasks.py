@@ -1,6 +1,7 @@
 """Sharing frames out among the threads, with progress."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypeVar
@@ -8,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from regsure.errors import Cancelled
 from regsure.progress import Progress, portion
 from regsure.threads import map_threads, thread_count
 
@@ -16,6 +18,7 @@ Outcome = TypeVar("Outcome")
 
 _BATCH_VALUES = 2**18  # About what a core's cache holds.
 _SMALL_GROUP_VALUES = 2**23
+_QUIET_SECONDS = 0.1
 
 
 def batches(items: np.ndarray, values_each: int) -> list[np.ndarray]:
@@ -56,3 +59,26 @@ def over_groups(
         return run_tasks(lambda group: task(group, None), range(len(work)), progress, message)
     ends = np.cumsum([0, *work]) / max(sum(work), 1)
     return [task(group, portion(progress, *ends[group : group + 2].tolist())) for group in range(len(work))]
+
+
+class Pulse:
+    """A progress callback that work deep inside a task can also ask, from any thread, whether to go on."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._caller = progress, threading.current_thread()
+        self._last, self._asked = (0.0, ""), time.monotonic()
+        self._stopped = False
+
+    def __call__(self, fraction: float, message: str) -> None:
+        self._last, self._asked = (fraction, message), time.monotonic()
+        try:
+            self._progress(fraction, message)
+        except BaseException:
+            self._stopped = True
+            raise
+
+    def check(self) -> None:
+        if self._stopped:
+            raise Cancelled
+        if time.monotonic() - self._asked > _QUIET_SECONDS and threading.current_thread() is self._caller:
+            self(*self._last)

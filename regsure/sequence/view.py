@@ -42,7 +42,7 @@ class View:
         count = min(count, len(self), max(4, most_values // self.size))
         return np.linspace(0, len(self) - 1, count).round().astype(int)
 
-    def read(self, indices: np.ndarray, factors: Sequence[int] = (1, 1, 1)) -> np.ndarray:
+    def read(self, indices: np.ndarray, factors: Sequence[int] | np.ndarray = (1, 1, 1)) -> np.ndarray:
         """(n, z, y, x) frames, binned by `factors`."""
         frames = self._raw(indices)
         if self._movie.dtype.itemsize > 2:

@@ -44,7 +44,7 @@ def seen_through(
     return result
 
 
-def binned(frames: np.ndarray, factors: Sequence[int]) -> np.ndarray:
+def binned(frames: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.ndarray:
     """The means of boxes of voxels, leaving out NaN. Voxels left over at the far ends are dropped."""
     if max(factors) == 1:
         return frames
@@ -56,7 +56,7 @@ def binned(frames: np.ndarray, factors: Sequence[int]) -> np.ndarray:
         return _box_sums(np.where(seen, frames, 0), factors) / _box_sums(seen.astype(np.float32), factors)
 
 
-def _box_sums(frames: np.ndarray, factors: Sequence[int]) -> np.ndarray:
+def _box_sums(frames: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.ndarray:
     for axis, factor in enumerate(factors, 1):
         stop = frames.shape[axis] // factor * factor
         first, *others = (frames[(slice(None),) * axis + (slice(at, stop, factor),)] for at in range(factor))

@@ -84,7 +84,7 @@ def test_several_positions_are_listed_for_a_choice(tmp_path):
 def test_an_imagej_hyperstack_keeps_its_metadata(tmp_path, byteorder):
     ramp = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
     labels = [f"plane {number}" for number in range(120)]
-    facts = {"axes": "TZCYX", "unit": "um", "spacing": 2.0, "finterval": 0.5, "mode": "composite", "Info": "lens=40×"}
+    facts = {"axes": "TZCYX", "unit": "um", "spacing": 2.0, "finterval": 0.5, "mode": "composite", "Info": "lens=40 µ"}
     facts |= {"LUTs": [ramp, ramp // 2], "Ranges": (0.0, 9.0, 1.0, 200.0), "Labels": labels}
     source = arranged(without_frame_2(HYPERSTACK), "TZCYX")
     tifffile.imwrite(tmp_path / "a.tif", source, imagej=True, resolution=(2, 2), metadata=facts, byteorder=byteorder)

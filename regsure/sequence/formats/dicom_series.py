@@ -23,7 +23,9 @@ def dicom_movie(folder: Path, series: str | None) -> Movie:
     if len({(image.GetSize(), image.GetNumberOfComponentsPerPixel()) for image in images}) > 1:
         raise InputError(f"The time points in {folder} differ in size, so some files may be missing. Export it again.")
     frames = np.stack([sitk.GetArrayViewFromImage(image) for image in images])
-    movie = array_movie(frames, "TZYXC"[: frames.ndim], index_to_world=placement(images[0], "ZYX"), unit="mm")
+    movie = array_movie(
+        frames, "TZYXC"[: frames.ndim], index_to_world=placement(images[0], "ZYX"), unit="mm", placed=True
+    )
     if not np.allclose([image.GetOrigin() for image in images], images[0].GetOrigin(), atol=1e-2):
         movie.notes.append("The time points lie at different places. All were taken to lie where the first does.")
     triggers = np.array([stack[0].number("trigger") for stack in stacks], float)

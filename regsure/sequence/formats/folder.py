@@ -89,7 +89,7 @@ def files_movie(files: Sequence[Path], open_file: Callable[[Path], Movie]) -> Mo
         axes, sizes = first.axes, first.resized((int(starts[-1]), *first.shape[1:])).source_shape
     else:
         axes, sizes = "T" + first.axes, (len(files), *first.source_shape)
-    facts = {"index_to_world": first.index_to_world, "unit": first.unit, "notes": first.notes}
+    facts = {"index_to_world": first.index_to_world, "unit": first.unit, "placed": first.placed, "notes": first.notes}
     return new_movie(sizes, axes, first.dtype, read, suffix="", write=write, **facts)
 
 

@@ -32,7 +32,7 @@ def image_movie(image: sitk.Image, name: str = "", axes: str | None = None, *, i
     facts = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     listed = "list" in facts.values() or any(key.startswith("axis ") for key in facts) or ".seq." in name.lower()
     letters = checked_axes(axes, array.shape) if axes else _name_axes(image, facts, listed, in_folder)
-    movie = array_movie(array, letters, index_to_world=placement(image, letters), unit="mm")
+    movie = array_movie(array, letters, index_to_world=placement(image, letters), unit="mm", placed=True)
     if "T" in letters[:dimension] and not axes and dimension == 3 and "0028|0008" not in facts:
         movie.notes.append("The image has three axes, so the third was taken as time.")
     suffix = next((new for old, new in _SAME_FORMAT.items() if name.lower().endswith(old)), None)

@@ -8,7 +8,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from regsure.imaging.volume import Volume
+from regsure.samples.anatomy import smooth_noise
 
+EDGE_BIT = 128
 _VIEW_SIDE = {2: 256, 3: 72}
 
 
@@ -32,7 +34,10 @@ def labels_on(labels: Volume, grid: Volume) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """An image on a forest's working grid, from 0 to 1, with a region number below 128 for each voxel."""
+    """An image on a forest's working grid, from 0 to 1, with each voxel's region number.
+
+    `EDGE_BIT` in a number marks an edge that parts no two regions, such as a sulcus.
+    """
 
     voxels: np.ndarray
     regions: np.ndarray
@@ -45,25 +50,27 @@ class Example:
         return places[:: 1 + len(places) // 2000]
 
     def random_view(self, dimension: int, any_orientation: bool, rng: np.random.Generator) -> "Example":
-        """A part of the image, mostly one with boundaries in it. In 2D it lies in one slice."""
+        """A part of the image, bent and shaded anew, and mostly with boundaries in it. In 2D it lies in one slice."""
         shape, spanned = np.array(self.voxels.shape), np.arange(3) >= 3 - dimension
         view = np.where(spanned, np.minimum(shape, _VIEW_SIDE[dimension]), 1)
         centre = rng.choice(self._landmarks) if len(self._landmarks) and rng.random() < 0.85 else rng.integers(shape)
         centre = np.clip(centre - view // 2, 0, shape - view) + (view - 1) / 2
-        matrix = np.eye(3)
-        if rng.random() < 0.8:  # The rest keep the sharpness that interpolation takes away.
-            turn = rng.normal(0, 10.0 if any_orientation else 0.1, 3) * (1 if dimension == 3 else ~spanned)
-            matrix = Rotation.from_rotvec(turn).as_matrix() * np.exp(
-                spanned * (rng.normal(0, 0.07) + rng.normal(0, 0.04, 3))
-            )
+        axes = [np.arange(side, dtype=np.float32) - (side - 1) / 2 for side in view]
+        steps = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
         if any_orientation:
-            matrix = matrix * np.where(spanned, rng.choice([-1, 1], 3), 1)
-        to_source = np.eye(4)
-        to_source[:3, :3], to_source[:3, 3] = matrix, centre - matrix @ ((view - 1) / 2)
-        regions = ndimage.affine_transform(self.regions, to_source, output_shape=tuple(view), order=0, mode="nearest")
-        # Only the one slice is interpolated, lest its neighbours' missing content spread to it.
-        source = self.voxels if dimension == 3 else self.voxels[round(centre[0])][None]
-        to_source[0, 3] *= dimension == 3
-        voxels = Volume(source, np.eye(4)).resampled(tuple(view), to_source[[2, 1, 0, 3]][:, [2, 1, 0, 3]]).voxels
-        gamma, gain = np.exp(rng.normal(0, (0.15, 0.08))).astype(np.float32)
-        return Example(np.minimum(np.maximum(voxels, 0) ** gamma * gain, 1), regions, self.subject)
+            steps *= np.where(spanned, rng.choice([-1, 1], 3), 1)
+        if rng.random() < 0.85:  # The rest keep the sharpness that interpolation takes away.
+            turn = rng.normal(0, 10.0 if any_orientation else 0.15, 3) * (1 if dimension == 3 else ~spanned)
+            stretch = np.exp(spanned * (rng.normal(0, 0.12) + rng.normal(0, 0.08, 3)))
+            steps = steps @ (Rotation.from_rotvec(turn).as_matrix() * stretch).T.astype(np.float32)
+            for axis in np.flatnonzero(spanned):
+                steps[..., axis] += 3 * smooth_noise(axes, 24, rng)
+        places = steps + centre.astype(np.float32)
+        nearest = np.clip(np.rint(places).astype(np.int32), 0, shape - 1)
+        source = self.voxels
+        if dimension == 2:  # Only the one slice is interpolated, lest its neighbours' missing content spread to it.
+            source, places[..., 0] = source[round(centre[0])][None], 0
+        voxels = np.maximum(Volume(source, np.eye(4)).at(places[..., ::-1]), 0)
+        gain = rng.normal(0, 0.15) + 0.15 * smooth_noise(axes, 40, rng)
+        voxels = np.minimum(voxels ** np.exp(rng.normal(0, 0.25)).item() * np.exp(gain), 1, dtype=np.float32)
+        return Example(voxels, self.regions[nearest[..., 0], nearest[..., 1], nearest[..., 2]], self.subject)

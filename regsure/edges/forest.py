@@ -11,10 +11,15 @@ from regsure.outputs import AnyPath
 
 SHIPPED = ("US", "CT", "MR")
 SHIPPED_FOLDER = Path(__file__).with_name("models")
-IMAGE_CHANNELS = 8
+IMAGE_CHANNELS = 10
 LEAF_LEVELS = 15  # A leaf's probabilities are whole fifteenths, which pack well; the trees' mean is much finer.
 _KIND, _VERSION = "edge forest", 1
 _FARTHEST_PROBE = 64
+
+
+def channel_count(maps: int) -> int:
+    """Of the image, of each predicted map at two scales, and with regions six that tell the way to the organ."""
+    return IMAGE_CHANNELS + 2 * maps + 6 * (maps > 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,5 +104,5 @@ def _is_sound(forest: Forest) -> bool:
             and stage.patches.max() <= LEAF_LEVELS
         ):
             return False
-        channels = IMAGE_CHANNELS + 2 * stage.patches.shape[4]
+        channels = channel_count(stage.patches.shape[4])
     return bool(forest.stages) and forest.dimension in (2, 3) and 0 < forest.spacing_mm < np.inf

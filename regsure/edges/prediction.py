@@ -110,7 +110,7 @@ def edge_map(volume: Volume, forest: Forest, progress: Progress | None = None) -
 
     That grid covers the same field of view, and the order in which the voxels are stored makes no difference.
     """
-    if forest.dimension > volume.dimension:
+    if forest.dimension == 3 and volume.size.min() == 1:
         raise InputError("This forest was trained on volumes, and the image is 2D. Choose a forest for 2D images.")
     dimension, report = forest.dimension, portion(progress)
     volume, spacing = upright(volume, dimension), forest.spacing_mm

@@ -46,10 +46,10 @@ class Tally:
 
     @classmethod
     def of(cls, strength: np.ndarray, truth: np.ndarray, dimension: int) -> "Tally":
-        """Compare a map from 0 to 1 with a true outline, wherever the map has content."""
+        """Compare a map from 0 to 1 with a true outline. A boundary where the image has no content counts as missed."""
         thin, ball = ridges(strength, dimension), _ball(TOLERANCE_VOXELS, dimension)
-        near, seen = ndimage.binary_dilation(truth, ball), truth & ~np.isnan(strength)
-        groups = thin[thin > 0], thin[near], np.ones(seen.sum()), ndimage.maximum_filter(thin, footprint=ball)[seen]
+        near = ndimage.binary_dilation(truth, ball)
+        groups = thin[thin > 0], thin[near], np.ones(truth.sum()), ndimage.maximum_filter(thin, footprint=ball)[truth]
         return cls(np.array([len(values) - np.searchsorted(np.sort(values), THRESHOLDS) for values in groups]))
 
     def __add__(self, other: "Tally") -> "Tally":

@@ -5,19 +5,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from regsure.edges.examples import Example, labels_on
+from regsure.edges.examples import EDGE_BIT, Example, labels_on
 from regsure.edges.forest import SHIPPED, Forest, shipped_path
 from regsure.edges.training import Plan, train_stages
 from regsure.edges.working_grid import at_spacing, unit_range
 from regsure.imaging.masks import blank_padding
 from regsure.imaging.volume import Volume
-from regsure.samples import Tissue, make_anatomy, render
+from regsure.samples import Anatomy, Tissue, make_anatomy, render
+from regsure.samples.anatomy import smooth_noise
+from regsure.samples.cortex import paint_cortex
 
 _PLANS = {
-    2: Plan(2, any_orientation=True, trees=8, samples=200_000, leaf_size=40, reach=12, label_side=9, leaf_side=9),
-    3: Plan(3, any_orientation=True, trees=8, samples=300_000, leaf_size=50, reach=8, label_side=5, leaf_side=5),
+    2: Plan(2, any_orientation=True, trees=8, samples=160_000, features=512, leaf_size=30, reach=12),
+    3: Plan(3, any_orientation=True, trees=8, samples=280_000, features=512, leaf_size=35, label_side=5, leaf_side=5),
 }
-_SUBJECTS = {2: 240, 3: 24}
+_BRAIN_AND_HEART = ("cortex", "heart", "cortex", "head", "cortex")
+_ORGANS = {"US": _BRAIN_AND_HEART, "CT": ("heart", "head"), "MR": _BRAIN_AND_HEART}
+_ROUNDS = {2: 40, 3: 8}
+_COARSENESS = {"cortex": (0, 0.4), "head": (0.5, 1), "heart": (0.3, 1)}  # Within the range of spacings.
 _SPACINGS_MM = {2: (0.5, 2.5), 3: (1.0, 2.4)}
 _CONTRASTS = {"US": ("US",), "CT": ("CT",), "MR": ("T1", "T2", "FLAIR")}
 _FIRST_SEED = 10_000  # Far from the seeds of the tests and benchmarks.
@@ -25,32 +30,54 @@ _FIRST_SEED = 10_000  # Far from the seeds of the tests and benchmarks.
 # Ultrasound hardly tells grey from white matter, so a boundary between them would make the maps unalike.
 _REGIONS = np.arange(len(Tissue), dtype=np.uint8)
 _REGIONS[[Tissue.GREY_MATTER, Tissue.NUCLEUS]] = Tissue.WHITE_MATTER
-_REGIONS[Tissue.VENTRICLE] = Tissue.CSF
 _REGIONS[[Tissue.RIGHT_VENTRICLE, Tissue.ATRIUM]] = Tissue.LEFT_VENTRICLE
+
+
+def _subject(organ: str, dimension: int, spacing: float, seed: int) -> tuple[Anatomy, Volume]:
+    """An anatomy, and the regions and sulci that the forests learn to outline."""
+    regions, sulci = _REGIONS.copy(), np.zeros(1, bool)
+    if organ == "cortex":
+        anatomy, sulci = paint_cortex(spacing / 1.6, dimension, np.random.default_rng(seed))
+        regions[[Tissue.CSF, Tissue.FAT]] = Tissue.WHITE_MATTER
+    else:
+        anatomy = make_anatomy(organ, dimension=dimension, spacing=spacing, seed=seed)
+    labels = Volume.from_image(anatomy.labels)
+    return anatomy, labels.with_voxels(regions[labels.voxels.astype(np.uint8)] + EDGE_BIT * sulci)
+
+
+def _as_another_machine_shows(volume: Volume, rng: np.random.Generator) -> Volume:
+    """Ultrasound with another grey curve, and a gain that varies from place to place."""
+    axes = [np.arange(count) * step for count, step in zip(volume.voxels.shape, volume.spacing[::-1], strict=True)]
+    gain = sum(rng.uniform(0, spread) * smooth_noise(axes, scale, rng) for scale, spread in ((25, 0.15), (6, 0.06)))
+    return volume.with_voxels((volume.voxels * np.exp(gain)) ** rng.uniform(0.9, 2.6))
 
 
 def _examples(modality: str, dimension: int) -> Iterator[Example]:
     rng = np.random.default_rng([dimension, SHIPPED.index(modality)])
-    for subject in range(_SUBJECTS[dimension]):
-        organ = "heart" if subject % 3 == 2 else "head"
+    for subject, organ in enumerate(_ORGANS[modality] * _ROUNDS[dimension]):
         low, high = _SPACINGS_MM[dimension]
-        spacing = low * (high / low) ** (rng.random() ** (2 if organ == "head" else 0.7))
-        anatomy = make_anatomy(organ, dimension=dimension, spacing=spacing, seed=_FIRST_SEED + subject)
+        spacing = low * (high / low) ** rng.uniform(*_COARSENESS[organ])
+        anatomy, regions = _subject(organ, dimension, spacing, _FIRST_SEED + subject)
         for scan_index in range(2):
             # Slices may be thick, and an image may have been enlarged from a coarser one.
-            acquired = np.full(dimension, spacing * rng.choice([1, 1, 1.4]))
-            acquired[rng.integers(dimension)] *= 1 if modality == "US" else rng.choice([1, 1, 2, 3])
+            acquired = np.full(dimension, spacing * rng.choice([1, 1, 1.3]))
+            acquired[rng.integers(dimension)] *= 1 if modality == "US" else rng.choice([1, 1, 1, 2, 3])
             scan = render(
                 anatomy,
                 rng.choice(_CONTRASTS[modality]),
                 acquired,
-                noise=rng.uniform(0.2, 1.2) if modality == "US" else np.exp(rng.uniform(-1.2, 1.2)),
-                contrast={"US": 0.35, "CT": 0.25, "MR": 0.2}[modality],
+                noise=rng.uniform(0.1, 1.1) if modality == "US" else np.exp(rng.uniform(-1.6, 1.0)),
+                contrast={"US": 0.3, "CT": 0.25, "MR": 0.12 if organ == "cortex" else 0.25}[modality],
                 seed=_FIRST_SEED + 2 * subject + scan_index,
             )
             volume = at_spacing(blank_padding(Volume.from_image(scan.image), fan=modality == "US"), spacing, dimension)
-            regions = _REGIONS[labels_on(Volume.from_image(anatomy.labels), volume)]
-            yield Example(unit_range(volume.voxels, modality == "CT"), regions, subject)
+            if modality == "US":
+                volume = _as_another_machine_shows(volume, rng)
+            voxels = unit_range(volume.voxels, modality == "CT")
+            if organ == "cortex":  # In a whole head, the brain takes only part of the range.
+                voxels *= np.float32(rng.uniform(0.5, 1))
+                voxels[np.isnan(regions.resampled(voxels.shape, volume.to_world).voxels)] = np.nan
+            yield Example(voxels, labels_on(regions, volume).astype(np.uint8), subject)
 
 
 def build(modality: str, dimension: int) -> Forest:

@@ -8,15 +8,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from regsure.edges.channels import INTENSITY_CHANNELS, gather_features, image_channels, set_context
-from regsure.edges.examples import Example, boundaries
-from regsure.edges.forest import IMAGE_CHANNELS, LEAF_LEVELS, Stage
+from regsure.edges.examples import EDGE_BIT, Example, boundaries
+from regsure.edges.forest import IMAGE_CHANNELS, LEAF_LEVELS, Stage, channel_count
 from regsure.edges.growing import grow_tree
 from regsure.edges.prediction import predict_stage
 from regsure.progress import Progress, portion
 from regsure.threads import map_threads, split_rows
 
 _FOLDS = 3
-_EDGE_BIT = 128
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class _Patches:
     """The samples of one stage."""
 
     features: np.ndarray  # uint8 (feature, sample)
-    labels: list[np.ndarray] = field(default_factory=list)  # (sample, z, y, x): the region, plus _EDGE_BIT on edges
+    labels: list[np.ndarray] = field(default_factory=list)  # (sample, z, y, x): the region, plus EDGE_BIT on edges
     folds: list[np.ndarray] = field(default_factory=list)
 
 
@@ -67,11 +66,11 @@ def _random_probes(plan: Plan, with_context: bool, rng: np.random.Generator) -> 
     count = plan.features
     channels = rng.integers(1, IMAGE_CHANNELS, count)
     if with_context:
-        context = rng.integers(IMAGE_CHANNELS, IMAGE_CHANNELS + 2 * (1 + plan.classes), count)
+        context = rng.integers(IMAGE_CHANNELS, channel_count(1 + plan.classes), count)
         channels = np.where(rng.random(count) < 0.5, context, channels)
     partners = np.where(np.isin(channels, INTENSITY_CHANNELS), rng.choice(INTENSITY_CHANNELS, count), channels)
-    partners[rng.random(count) < 0.35] = 0
-    spread = np.exp(rng.uniform(np.log(1.5), np.log(plan.reach / 1.5), (count, 1, 1)))
+    partners[(rng.random(count) < 0.35) | (channels >= IMAGE_CHANNELS + 2 * (1 + plan.classes))] = 0
+    spread = np.exp(rng.uniform(np.log(1.5 if plan.classes else 0.5), np.log(plan.reach / 2), (count, 1, 1)))
     offsets = np.clip(np.rint(rng.normal(size=(count, 2, 3)) * spread), -plan.reach, plan.reach) * plan.spanning(1)
     return np.concatenate([offsets, np.stack([channels, partners], axis=1)[..., None]], axis=2).astype(np.int8)
 
@@ -93,7 +92,8 @@ def _draw_patches(
         view = examples[len(patches.labels) % len(examples)].random_view(plan.dimension, plan.any_orientation, rng)
         fold = view.subject % _FOLDS if several_subjects else int(rng.integers(_FOLDS))
         content = ~np.isnan(view.voxels)
-        edges = boundaries(view.regions == 1 if plan.one_organ else view.regions, plan.dimension)
+        edges = boundaries(view.regions == 1 if plan.one_organ else view.regions % EDGE_BIT, plan.dimension)
+        edges |= view.regions >= EDGE_BIT
         channels = image_channels(
             view.voxels, plan.dimension, plan.spanning(plan.reach), bool(earlier) * (1 + plan.classes)
         )
@@ -103,8 +103,8 @@ def _draw_patches(
             # Only the trees that never saw this subject, whose mistakes are like those on a new one.
             maps = predict_stage(stage, channels, content, slice(fold, None, _FOLDS))
             set_context(channels, maps, plan.dimension)
-        if earlier:
-            wanted.append(content & ((maps[..., 0] > 0.03) | near))
+        if earlier:  # Twice as many where the last stage saw an edge, and most where it was surest.
+            wanted += [content & (maps[..., 0] > rng.random(content.shape, np.float32) * 0.5)] * 2
         places = [np.flatnonzero(where) for where in wanted]
         picks = [rng.choice(place, 1 + each // len(places)) for place in places if len(place)]
         chosen = np.sort(np.concatenate([np.empty(0, int), *picks])[: plan.samples - drawn])
@@ -112,7 +112,7 @@ def _draw_patches(
         centres = channels.offsets(np.column_stack([np.column_stack([z, y, x]) + channels.margin, 0 * z]))
         arguments = channels.values.reshape(-1), centres, channels.offsets(probes), patches.features, drawn
         split_rows(gather_features, len(probes), *arguments, grain=256)
-        marked = np.pad(view.regions | edges * np.uint8(_EDGE_BIT), np.column_stack([half, half]), "edge")
+        marked = np.pad(view.regions | edges * np.uint8(EDGE_BIT), np.column_stack([half, half]), "edge")
         patches.labels.append(sliding_window_view(marked, tuple(2 * half + 1))[z, y, x])
         patches.folds.append(np.full(len(chosen), fold))
         drawn += len(chosen)
@@ -120,18 +120,18 @@ def _draw_patches(
 
 
 def _describe(labels: np.ndarray, plan: Plan, rng: np.random.Generator) -> np.ndarray:
-    """Bits that are alike for alike label patches: which class some voxels have, or which pairs share a region."""
+    """Bits that are alike for alike label patches: the class of some voxels, or else their edges and shared regions."""
     flat = labels.reshape(len(labels), -1)
 
-    def regions(count: int) -> np.ndarray:
-        spots = np.rint(rng.triangular(-0.5, 0, 0.5, (count, 3)) * plan.spanning(plan.label_side)).astype(int)
-        spots = np.ravel_multi_index(tuple((spots + np.array(labels.shape[1:]) // 2).T), labels.shape[1:], "clip")
-        return flat.take(spots, axis=1) & (_EDGE_BIT - 1)
+    def spots(count: int) -> np.ndarray:
+        steps = np.rint(rng.triangular(-0.5, 0, 0.5, (count, 3)) * plan.spanning(plan.label_side)).astype(int)
+        places = np.ravel_multi_index(tuple((steps + np.array(labels.shape[1:]) // 2).T), labels.shape[1:], "clip")
+        return flat.take(places, axis=1)
 
     if plan.classes:
         classes = np.arange(128, dtype=np.uint8) % (plan.classes + plan.one_organ) % plan.classes + 1
-        return np.ascontiguousarray(regions(128) == classes).view(np.uint8)
-    return np.ascontiguousarray(regions(128) != regions(128)).view(np.uint8)
+        return np.ascontiguousarray(spots(128) % EDGE_BIT == classes).view(np.uint8)
+    return np.hstack([(spots(32) ^ spots(32)) % EDGE_BIT > 0, spots(96) >= EDGE_BIT]).view(np.uint8)
 
 
 def _grow_stage(
@@ -141,7 +141,7 @@ def _grow_stage(
     trim = plan.spanning((plan.label_side - (plan.leaf_side if last else min(plan.leaf_side, 5))) // 2)
     kept = labels[(slice(None), *(slice(t, n - t) for t, n in zip(trim, labels.shape[1:], strict=True)))]
     regions = range(1, 1 if last else 1 + plan.classes)
-    targets = np.stack([kept >= _EDGE_BIT, *(kept & (_EDGE_BIT - 1) == region for region in regions)], axis=-1)
+    targets = np.stack([kept >= EDGE_BIT, *(kept & (EDGE_BIT - 1) == region for region in regions)], axis=-1)
     generators, grown = rng.spawn(plan.trees), []
 
     def grow(tree: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,9 +1,9 @@
 """Bringing an image to the voxel size, axis order and intensity range at which a forest works."""
 
+from itertools import permutations
 from math import prod
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from regsure.errors import InputError
 from regsure.imaging.masks import sample_values
@@ -17,15 +17,15 @@ _CT_WINDOW = (-250.0, 500.0)
 def upright(volume: Volume, dimension: int) -> Volume:
     """The same voxels, stored with their axes as near to L, P and S as may be. In 2D the slices' axis comes last."""
     directions = volume.to_world[:3, :3] / volume.spacing
-    order = list(linear_sum_assignment(-np.abs(directions))[1])
+    order = list(max(permutations(range(3)), key=lambda axes: np.abs(directions[range(3), axes]).sum()))
     flipped = [directions[world, axis] < 0 for world, axis in enumerate(order)]
     voxels, to_old = volume.voxels, np.eye(4)
     for axis in np.array(order)[flipped]:
         voxels = np.flip(voxels, 2 - axis)
         to_old[axis, axis], to_old[axis, 3] = -1, volume.size[axis] - 1
     if dimension == 2:
-        thick = volume.dimension == 3 and volume.spacing.max() > 1.2 * np.median(volume.spacing)
-        across = int(np.argmax(volume.spacing)) if thick else 2 if volume.dimension == 2 else order[2]
+        thickness = np.where(volume.size == 1, np.inf, volume.spacing)
+        across = int(np.argmax(thickness)) if thickness.max() > 1.2 * np.median(thickness) else order[2]
         order.remove(across)
         order.append(across)
     voxels = np.ascontiguousarray(voxels.transpose([2 - axis for axis in order[::-1]]))

@@ -14,8 +14,11 @@ _BEST, _INK, _PALE = "#d9480f", "#1c2430", "#98a2b0"
 _NAMED = 5
 
 
-def ranking_figures(ranking: Ranking) -> dict[str, Figure]:
-    """The figures by their captions; none for a single candidate, and only the first for two."""
+def ranking_figures(ranking: Ranking, width: float = 10.0) -> dict[str, Figure]:
+    """The figures by their captions; none for a single candidate, and only the first for two.
+
+    `width` is that of the page or panel, in inches. Where it allows, the last two figures take half of it.
+    """
     candidates = [ranking.candidates[index] for index in ranking.order]
     names = list(dict.fromkeys(name for candidate in candidates for name in candidate.scores))
     if len(candidates) < 2 or not names:
@@ -27,13 +30,16 @@ def ranking_figures(ranking: Ranking) -> dict[str, Figure]:
     used = ranking.metrics_used
     figures = {
         "Scores: a line for each candidate. The best is orange, and paler lines rank lower.": _parallel_coordinates(
-            table, names, used, colours, labels
+            table, names, used, colours, labels, width
         )
     }
     if len(candidates) > 2:
+        side = min(width, 5)
         points = np.array([candidate.components for candidate in candidates])
-        figures["Metrics: how alike their ranks are, with like ones side by side."] = _correlations(table, names, used)
-        figures["Principal components of the ranks. The first gives the order."] = _components(points, colours)
+        figures["Metrics: how alike their ranks are, with like ones side by side."] = _correlations(
+            table, names, used, side
+        )
+        figures["Principal components of the ranks. The first gives the order."] = _components(points, colours, side)
     return figures
 
 
@@ -55,9 +61,10 @@ def _write(axes: Axes, x: float, y: float, text: str, colour: object = _INK, **s
 
 
 def _parallel_coordinates(
-    table: np.ndarray, names: list[str], used: list[str], colours: np.ndarray, labels: list[str]
+    table: np.ndarray, names: list[str], used: list[str], colours: np.ndarray, labels: list[str], width: float
 ) -> Figure:
-    figure, axes = _axes(10, 3.3, (0.02, 0.17, 0.78, 0.75))
+    narrow = width < 8
+    figure, axes = _axes(width, 3.3, (0.02, 0.17, 0.96 if narrow else 0.78, 0.75))
     low, high = table.min(axis=0), table.max(axis=0)
     heights = np.where(high > low, (table - low) / np.maximum(high - low, 1e-12), 0.5)
     lines = np.stack(np.broadcast_arrays(np.arange(len(names)), heights), axis=2)
@@ -65,17 +72,23 @@ def _parallel_coordinates(
     axes.vlines(range(len(names)), 0, 1, "#d5dae1", linewidth=1)
     axes.add_collection(LineCollection(list(lines[::-1]), colors=colours[::-1], linewidths=widths[::-1]))
     for x, name in enumerate(names):
-        _write(axes, x, -0.16, _shortened(name), _INK if name in used else _PALE, size=10)
+        colour = _INK if name in used else _PALE
+        if narrow:
+            _write(axes, x, -0.03, name[:7], colour, va="top", rotation=90)
+            continue
+        _write(axes, x, -0.16, name[:9], colour, size=10)
         _write(axes, x, 1.05, f"{high[x]:.3f}", _PALE, size=8)
         _write(axes, x, -0.06, f"{low[x]:.3f}", _PALE, size=8)
-    for row, label in enumerate(labels):
+    for row, label in enumerate([] if narrow else labels):
         _write(axes, len(names) - 0.6, 0.97 - 0.09 * row, label, _INK if row else _BEST, ha="left")
+    if narrow:
+        _write(axes, 0, 1.06, labels[0], _BEST, ha="left")
     axes.set(xlim=(-0.3, len(names) - 0.8), ylim=(-0.01, 1.01))
     return figure
 
 
-def _correlations(table: np.ndarray, names: list[str], used: list[str]) -> Figure:
-    figure, axes = _axes(5, 4.4, (0.15, 0.15, 0.7, 0.7 * 5 / 4.4))
+def _correlations(table: np.ndarray, names: list[str], used: list[str], side: float) -> Figure:
+    figure, axes = _axes(side, 0.88 * side, (0.15, 0.15, 0.7, 0.8))
     ranks = column_ranks(table) - (len(table) - 1) / 2
     ranks /= np.maximum(np.linalg.norm(ranks, axis=0), 1e-12)
     order = hierarchy.leaves_list(hierarchy.linkage(ranks.T, "average", optimal_ordering=True))
@@ -93,8 +106,8 @@ def _correlations(table: np.ndarray, names: list[str], used: list[str]) -> Figur
     return figure
 
 
-def _components(points: np.ndarray, colours: np.ndarray) -> Figure:
-    figure, axes = _axes(5, 4.4, (0.09, 0.09, 0.88, 0.86))
+def _components(points: np.ndarray, colours: np.ndarray, side: float) -> Figure:
+    figure, axes = _axes(side, 0.88 * side, (0.09, 0.09, 0.88, 0.86))
     reach = 1.15 * max(np.abs(points).max(), 1e-6)
     axes.add_collection(
         LineCollection([[(-reach, 0), (reach, 0)], [(0, -reach), (0, reach)]], colors="#d5dae1", zorder=0)

@@ -1,0 +1,122 @@
+"""A forest from a user's images and label maps, and how well it does on images that it has not seen."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regsure.edges.examples import EDGE_BIT, Example, boundaries, labels_on
+from regsure.edges.forest import Forest
+from regsure.edges.prediction import edge_map
+from regsure.edges.scoring import Tally, gradient_strength, outline
+from regsure.edges.training import Plan, train_stages
+from regsure.edges.working_grid import at_spacing, holds_hounsfield_units, typical_spacing, unit_range, upright
+from regsure.errors import InputError
+from regsure.imaging.volume import Volume
+from regsure.progress import Progress, portion
+
+_MOST_CLASSES = 3
+_THICK_SLICES = 3  # Slices this many pixels thick are better taken one by one.
+_GRADIENT_SIGMAS = (1.0, 2.0, 4.0)
+_EFFORTS = {
+    "fast": {"stages": 2, "trees": 3, "samples": 30_000, "features": 256, "tries": 24},
+    "standard": {"stages": 5, "trees": 6, "samples": 120_000, "features": 768},
+    "exhaustive": {"stages": 6, "trees": 9, "samples": 400_000, "features": 1024},
+}
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """An image with its label map, which may have another grid."""
+
+    name: str
+    subject: str
+    image: Volume
+    labels: Volume
+
+
+def train_forest(
+    cases: Sequence[Labelled],
+    *,
+    organ: Sequence[int] = (),
+    dimension: int | None = None,
+    spacing_mm: float | None = None,
+    any_orientation: bool = False,
+    effort: str = "standard",
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Forest:
+    """A forest for the outline of the labels in `organ` taken together, or without any for all boundaries."""
+    flat = [case.name for case in cases if case.image.size.min() == 1]
+    if dimension == 3 and flat:
+        raise InputError(f"{flat[0]} is a single slice, so it cannot train a 3D forest. Use dimension 2.")
+    thickness = np.median([case.image.spacing.max() / case.image.spacing.min() for case in cases])
+    dimension = dimension or (2 if flat or thickness > _THICK_SLICES else 3)
+    if spacing_mm is None:
+        spacing_mm = float(np.median([typical_spacing(upright(case.image, dimension), dimension) for case in cases]))
+    hounsfield = 2 * sum(holds_hounsfield_units(case.image) for case in cases) > len(cases)
+    numbers, classes = _region_numbers(cases, organ)
+    subjects = {subject: index for index, subject in enumerate(dict.fromkeys(case.subject for case in cases))}
+    examples = []
+    for case in cases:
+        portion(progress)(0.0, "Preparing the images")
+        volume = at_spacing(upright(case.image, dimension), spacing_mm, dimension)
+        regions = _renumbered(labels_on(case.labels, volume), numbers)
+        examples.append(Example(unit_range(volume.voxels, hounsfield), regions, subjects[case.subject]))
+    if not any(
+        np.any(boundaries(e.regions == 1 if organ else e.regions, dimension) & (e.voxels >= 0)) for e in examples
+    ):
+        raise InputError("No labelled boundary lies inside the images. Check that each label map belongs to its image.")
+    # An organ is known by its surroundings, where a boundary as such is known by what is next to it.
+    reach, label_side, leaf_side = (40, 15, 9) if dimension == 2 else (24, 7, 5)
+    plan = Plan(
+        dimension, classes, bool(organ), any_orientation, reach=reach, label_side=label_side, leaf_side=leaf_side
+    )
+    plan = replace(plan, **_EFFORTS[effort])  # type: ignore[arg-type]
+    if not classes:
+        plan = replace(plan, stages=2, reach=reach // 3, label_side=leaf_side)
+    return Forest(dimension, spacing_mm, False, hounsfield, train_stages(examples, plan, seed, progress))
+
+
+def _region_numbers(cases: Sequence[Labelled], organ: Sequence[int]) -> tuple[dict[int, int], int]:
+    """The region of each label, and how many regions the forest should learn to recognise. The organ is region 1."""
+    sizes: Counter[int] = Counter()
+    for case in cases:
+        values, counts = np.unique(case.labels.voxels[case.labels.voxels != 0], return_counts=True)
+        sizes.update(dict(zip(map(int, values), map(int, counts), strict=True)))
+    if missing := [label for label in organ if label not in sizes]:
+        found = ", ".join(map(str, sorted(sizes)[:30])) or "none"
+        raise InputError(f"No training label map holds the label {missing[0]}. Their labels are: {found}.")
+    others = [label for label, _ in sizes.most_common() if label not in organ]
+    if organ:
+        numbers = dict.fromkeys(organ, 1) | dict(zip(others, range(2, _MOST_CLASSES + 1), strict=False))
+        return numbers, max(numbers.values())
+    numbers = {label: 1 + index % (EDGE_BIT - 1) for index, label in enumerate(others)}
+    return numbers, len(others) if len(others) <= _MOST_CLASSES else 0
+
+
+def _renumbered(labels: np.ndarray, numbers: dict[int, int]) -> np.ndarray:
+    values = np.unique(labels)
+    return np.array([numbers.get(int(value), 0) for value in values], np.uint8)[np.searchsorted(values, labels)]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A forest and plain gradient magnitude on one unseen image."""
+
+    forest: Tally
+    gradients: tuple[Tally, ...]  # At several degrees of blur, so that the rival can be shown at its best.
+    image: Volume  # On the forest's grid.
+    edges: Volume
+    truth: np.ndarray
+
+
+def try_forest(forest: Forest, case: Labelled, organ: Sequence[int]) -> Trial:
+    dimension = forest.dimension
+    image = at_spacing(upright(case.image, dimension), forest.spacing_mm, dimension)
+    edges, labels = edge_map(case.image, forest), labels_on(case.labels, image)
+    truth = outline(np.isin(labels, organ) if organ else labels, dimension)
+    voxels = unit_range(image.voxels, forest.hounsfield)
+    gradients = (Tally.of(gradient_strength(voxels, dimension, sigma), truth, dimension) for sigma in _GRADIENT_SIGMAS)
+    return Trial(Tally.of(edges.voxels, truth, dimension), tuple(gradients), image, edges, truth)

@@ -1,0 +1,59 @@
+"""The table of images and label maps that `regsure train-edges` learns from."""
+
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.edges.learning import Labelled
+from regsure.errors import InputError
+from regsure.imaging.files import read_image
+from regsure.imaging.resampling import Grid, looks_like_labels
+from regsure.imaging.volume import Volume
+from regsure.progress import Progress
+from regsure.selection.pair import checked_image, prepared_volume
+
+MAX_TRAINING_VOXELS = 2**29
+
+
+def read_cases(rows: list[tuple[Path, Path, str]], modality: str | None, progress: Progress) -> list[Labelled]:
+    """Read each (image, label map, subject)."""
+    cases, voxels = [], 0
+    for index, (image_path, labels_path, subject) in enumerate(rows):
+        progress(index / len(rows), "Reading the images")
+        side = f"'{image_path.name}'"
+        image = checked_image(image_path, side)
+        if (voxels := voxels + image.GetNumberOfPixels()) > MAX_TRAINING_VOXELS:
+            raise InputError(
+                f"The images hold more than the limit of {MAX_TRAINING_VOXELS:,} voxels. "
+                "Crop them around the labels, or use fewer."
+            )
+        volume = prepared_volume(image, None, modality, side)[0]
+        cases.append(Labelled(image_path.name, subject, volume, _label_map(labels_path, image)))
+    return cases
+
+
+def _label_map(path: Path, image: sitk.Image) -> Volume:
+    labels = read_image(path)
+    if labels.GetDimension() != image.GetDimension():
+        raise InputError(f"{path} is {labels.GetDimension()}D, and its image {image.GetDimension()}D. Check the table.")
+    if (layers := labels.GetNumberOfComponentsPerPixel()) > 1:
+        colours = sitk.GetArrayViewFromImage(labels)[..., :3]
+        if layers < 3 or np.any(colours != colours[..., :1]):
+            raise InputError(f"{path} has colours or layers. Export it as a label map, with one number a voxel.")
+        labels = sitk.VectorIndexSelectionCast(labels, 0)
+    # A picture file has no place in the world, so one of the image's size lies on the image.
+    placeless = Grid.of(labels) == Grid.of(sitk.Image(labels.GetSize(), sitk.sitkUInt8))
+    if labels.GetSize() == image.GetSize() and (placeless or path.suffix.casefold() in (".png", ".bmp")):
+        labels.CopyInformation(image)
+    volume = Volume.from_image(labels)
+    values = np.unique(volume.voxels)
+    if np.any(values != np.round(values)) or np.abs(values).max() > 2**24 or not looks_like_labels(labels):
+        raise InputError(
+            f"{path} is no label map. It must hold whole numbers, one for each region. Are the columns swapped?"
+        )
+    corners = volume.corners[:, : image.GetDimension()]
+    places = np.array([image.TransformPhysicalPointToContinuousIndex(corner) for corner in corners.tolist()])
+    if np.any(places.max(axis=0) < -0.5) or np.any(places.min(axis=0) > np.array(image.GetSize()) - 0.5):
+        raise InputError(f"{path} lies outside its image. Check that the two belong together.")
+    return volume

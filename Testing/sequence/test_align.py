@@ -242,3 +242,31 @@ def test_faint_sparse_spots_in_a_large_field():
     aligned = regsure.align_sequence(frames.astype(np.float32))
     assert misses(aligned, shifts).mean() < 0.7
     assert not aligned.poor_frames
+
+
+def test_a_fan_is_recognised_despite_frames_of_noise():
+    frames = DISTURBED["ultrasound fan"]()
+    frames[[0, 23]] = np.random.default_rng(0).normal(100, 30, frames[:2].shape)
+    aligned = regsure.align_sequence(frames)
+    assert aligned.poor_frames == [0, 23]
+    assert misses(aligned, SHIFTS)[1:-1].max() < 0.1
+
+
+@pytest.mark.parametrize("drift", [0, 60])
+def test_an_object_on_an_empty_ground_is_followed(drift):
+    rows, columns = np.indices(tissue().shape)
+    scene = tissue() * (np.hypot(rows - 80, columns - 100) < 24)
+    shifts = (SHIFTS + np.linspace(-0.5, 0.5, 24)[:, None] * (drift, 0)).round()
+    frames = film(shifts, (80, 128), scene, noise=0).round()
+    aligned = regsure.align_sequence(frames + (frames > 0) * np.random.default_rng(0).normal(0, 3, frames.shape))
+    assert misses(aligned, shifts).max() < 0.1
+
+
+def test_single_photons():
+    shifts = jitter(60)
+    brightness = np.clip(film(shifts, (128, 128), noise=0) - 110, 0, None)
+    aligned = regsure.align_sequence(
+        np.random.default_rng(0).poisson(0.15 * brightness / brightness.mean()).astype("u1")
+    )
+    assert misses(aligned, shifts).mean() < 0.3
+    assert not aligned.poor_frames

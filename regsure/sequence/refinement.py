@@ -48,8 +48,8 @@ class Refinement:
         self.poses: list[Pose] = list(self.shifts)  # From each frame's average to the frame.
         count, good = len(self.shifts), placement.good
         self.found = Matches(np.zeros((count, 3)), np.zeros(count), np.zeros(count))
-        # Where noise and not motion sets frames apart, they are more like their average than like one another.
         self.doubts: list[str] = []
+        # Where noise and not motion sets frames apart, they are more like their average than like one another.
         self.dim = good.sum() > 2 and np.median(placement.quality[good]) > 1.15 * np.median(links.support[good])
 
     def run(self, members: Sequence[np.ndarray], anchors: Sequence[int], anchor: int, progress: Progress) -> list[Pose]:
@@ -72,7 +72,7 @@ class Refinement:
                 this = group, align(group)
                 placed[group], key = self._place(this, last, key, placed, anchors)
                 last = this
-        self._judge()
+        self._judge(anchors)
         return run_tasks(
             lambda frame: self.fitter.joined(self.poses[frame], placed[groups[frame]]),
             range(len(groups)),
@@ -192,14 +192,15 @@ class Refinement:
         best = np.argsort(-matches.scores)[:2]
         return np.r_[[guess], turns[best] @ self.fitter.shift(matches.shifts[best])]
 
-    def _judge(self) -> None:
+    def _judge(self, anchors: Sequence[int]) -> None:
         """Score the frames as they now lie. One that is still poor keeps its shift and takes a neighbour's turn."""
         placement, found = self.placement, self.found
         in_place = (np.abs(found.shifts) <= 1.5 * self.spectra.factors).all(axis=1)
         fitting = fits_its_average(found, self.spectra.detail) & in_place
         # Fitting lifts the score of any frame a little, so a poor one must come close to the others to be pardoned.
         pardoned = fitting & (relative(found.scores * found.certain) > 0.8)
-        placement.good, placement.quality = placement.good | pardoned, found.scores
+        astray = ~in_place & ~np.isin(np.arange(len(in_place)), anchors)
+        placement.good, placement.quality = (placement.good | pardoned) & ~astray, found.scores
         for frames in members_of(placement.groups):
             known = placement.good[frames]
             nearest = frames[known][_nearest(known)] if known.any() else frames

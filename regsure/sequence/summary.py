@@ -8,10 +8,11 @@ from scipy import ndimage
 
 from regsure.progress import Progress
 from regsure.sequence.canvas import Canvas
-from regsure.sequence.content import read_mask, usable_pixels
+from regsure.sequence.content import read_mask
 from regsure.sequence.motion import translations
 from regsure.sequence.movie import Movie
 from regsure.sequence.result import Alignment
+from regsure.sequence.still_pixels import usable_pixels
 from regsure.sequence.tasks import run_tasks
 from regsure.sequence.view import View
 from regsure.sequence.warp import binned, seen_through

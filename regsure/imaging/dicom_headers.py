@@ -1,5 +1,7 @@
 """The DICOM images in a folder, with only the fields that sort and place them."""
 
+import math
+import mmap
 import os
 import re
 from dataclasses import dataclass
@@ -26,7 +28,10 @@ _TAGS = {
     "acquisition": "0020|0012",
     "instance_number": "0020|0013",
     "phase": "0020|0100",
+    "bits": "0028|0100",
 }
+_PIXEL_DATA = rb"\xe0\x7f\x10\x00(?:O[BW]\x00\x00)?"
+_OPEN_LENGTH, _END_OF_FRAGMENTS = b"\xff" * 4, b"\xfe\xff\xdd\xe0\0\0\0\0"
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,19 @@ def dicom_reader(path: Path) -> sitk.ImageFileReader:
     return reader
 
 
+def _pixels_are_whole(file: DicomFile) -> bool:
+    """The GDCM in SimpleITK 2.5 fills up pixel data that stops short."""
+    length = math.prod(file.size) * file.channels * int(file.number("bits") or 0) // 8
+    stated = ((length + length % 2) % 2**32).to_bytes(4, "little")
+    with file.path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        element = re.search(_PIXEL_DATA + b"(%b|%b)" % (re.escape(stated), _OPEN_LENGTH), content)
+        if not element:
+            return True
+        if element[1] == _OPEN_LENGTH:
+            return content.rfind(_END_OF_FRAGMENTS, element.end()) > 0
+        return element.end() + length <= len(content)
+
+
 def read_header(path: Path) -> DicomFile | None:
     """The header of a DICOM image, or None for any other file."""
     try:
@@ -65,9 +83,10 @@ def read_header(path: Path) -> DicomFile | None:
         return None
     texts = {name: reader.GetMetaData(tag) if reader.HasMetaDataKey(tag) else "" for name, tag in _TAGS.items()}
     tags = {name: "".join(filter(str.isprintable, text)).strip() for name, text in texts.items()}
-    return DicomFile(
+    file = DicomFile(
         path, tags, reader.GetSize(), reader.GetNumberOfComponents(), reader.GetOrigin(), reader.GetDirection()
     )
+    return file if _pixels_are_whole(file) else None
 
 
 def _name_pattern(path: Path) -> tuple[Path, str]:

@@ -7,7 +7,7 @@ import numpy as np
 from regsure.errors import InputError
 from regsure.landmarks.ellipsoids import Ellipsoids
 from regsure.landmarks.linear import Array
-from regsure.landmarks.options import KIND_NAMES
+from regsure.landmarks.options import KIND_NAMES, UNIT_SYMBOLS
 from regsure.landmarks.points import PointList, listed, with_dimensions
 from regsure.landmarks.result import LandmarkFit
 
@@ -50,14 +50,14 @@ def assess(
         raise InputError("The targets are 2D, but the landmarks lie in several slices. Give the targets in 3D.")
     rows = np.flatnonzero(~np.isnan(targets.positions[:, 0]))
     points = with_dimensions(targets.positions[rows], fit.dimensions, "targets", levels[0])
-    labels = tuple(targets.name(row) for row in rows)
+    labels = tuple(targets.name(row) for row in rows.tolist())
     ellipsoids = fit.ellipsoids(points, confidence, kind=kind, method=method, space=space)
     error = float(ellipsoids.radii.max())
 
-    where = "at the landmarks" if at_landmarks else "at the targets"
+    where, unit = "at the landmarks" if at_landmarks else "at the targets", UNIT_SYMBOLS[fit.unit]
     reasons = [
-        f"The error {where} reaches {error:.3g} {fit.unit}, which is {'beyond' if error > tolerance else 'within'} "
-        f"the tolerance of {tolerance:g} {fit.unit} ({100 * confidence:g}% ellipsoids for {KIND_NAMES[kind]})."
+        f"The error {where} reaches {error:.3g} {unit}, which is {'beyond' if error > tolerance else 'within'} "
+        f"the tolerance of {tolerance:g} {unit} ({100 * confidence:g}% ellipsoids for {KIND_NAMES[kind]})."
     ]
     beyond = [label for label, radii in zip(labels, ellipsoids.radii, strict=True) if radii[0] > tolerance]
     if beyond:

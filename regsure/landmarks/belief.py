@@ -1,6 +1,6 @@
 """What the landmarks say about the true mapping, as distinct from the transform that is handed out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -44,6 +44,35 @@ class LinearBelief:
     def cross_covariance(self, first: Array, second: Array) -> Array:
         rows_at = self.mean.design.rows_at
         return np.einsum("na,iajb,mb->nmij", rows_at(first), self.spread, rows_at(second), optimize=True)
+
+
+@dataclass(frozen=True)
+class MixedBelief:
+    """The mean and covariance of a choice between two beliefs, of which the second is right with `share`."""
+
+    first: Belief
+    second: Belief
+    share: float
+
+    def _mix(self, first: Array, second: Array) -> Array:
+        return first + self.share * (second - first)
+
+    @property
+    def noise(self) -> Noise:
+        return replace(
+            self.first.noise, covariance=self._mix(self.first.noise.covariance, self.second.noise.covariance)
+        )
+
+    def mean(self, points: Array) -> Array:
+        return self._mix(self.first.mean(points), self.second.mean(points))
+
+    def covariance(self, points: Array) -> Array:
+        apart = self.second.mean(points) - self.first.mean(points)
+        between = self.share * (1 - self.share) * apart[:, :, None] * apart[:, None, :]
+        return self._mix(self.first.covariance(points), self.second.covariance(points)) + between
+
+    def cross_covariance(self, first: Array, second: Array) -> Array:
+        return self._mix(self.first.cross_covariance(first, second), self.second.cross_covariance(first, second))
 
 
 def rounding_error(points: Array) -> float:

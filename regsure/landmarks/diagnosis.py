@@ -1,6 +1,6 @@
 """Names the usual mistakes in a list of pairs: a mirrored list, two pairs swapped, a pair that is off."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
@@ -32,22 +32,24 @@ class Diagnosis:
 def diagnose(fixed: Array, moving: Array, solution: Solution, noise: NoiseSetting) -> Diagnosis:
     found = Diagnosis()
     count, dimensions = fixed.shape
-    models = ["rigid" if solution.model == "rigid" else "similarity"]
-    if count >= 2 * dimensions + 1:
-        models.append("affine")
+    widest = "affine" if count > 2 * dimensions else "similarity"
     if count > dimensions:
-        moving = _repair(fixed, moving, "similarity", found)
-    proposals = [_deviant(fixed, moving, model) for model in models]
+        moving = _repair(fixed, moving, found)
+    # One bad pair can pass for scale or strain, so each model names its own suspects.
+    proposals = {model: _deviant(fixed, moving, model) for model in dict.fromkeys(("rigid", "similarity", widest))}
     if isinstance(solution.belief, SplineBelief) and len(solution.belief.studentised) == count and not found.swapped:
         squares = np.sum(solution.belief.studentised**2, axis=1)
         if squares.max() > 4 * squares.mean():
-            proposals.append([int(squares.argmax())])
-    for suspects in dict.fromkeys(tuple(proposal) for proposal in proposals if proposal):
-        confirmed = _confirm(fixed, moving, list(suspects), noise)
-        if len(confirmed) > len(found.outliers):
-            found.outliers = confirmed
+            proposals["auto"] = [int(squares.argmax())]
+    tried: list[set[int]] = [set()]
+    for model, suspects in proposals.items():
+        if set(suspects) not in tried:
+            confirmed = _confirm(fixed, moving, suspects, model, noise)
+            tried.append(set(confirmed))
+            if len(confirmed) > len(found.outliers):
+                found.outliers = confirmed
     good = np.delete(np.arange(count), list(found.outliers))
-    left = np.sum(_residuals(fixed[good], moving[good], models[-1].replace("rigid", "similarity")) ** 2)
+    left = np.sum(_residuals(fixed[good], moving[good], widest) ** 2)
     found.unrelated = bool(left > 0.2 * np.sum((moving[good] - moving[good].mean(axis=0)) ** 2))
     return found
 
@@ -57,18 +59,19 @@ def _residuals(fixed: Array, moving: Array, model: str) -> Array:
     return y - x @ best_matrix(y.T @ x, x.T @ x, model).T
 
 
-def _worst(fixed: Array, moving: Array, model: str) -> NDArray[np.intp]:
-    return np.argsort(-np.sum(_residuals(fixed, moving, model) ** 2, axis=1), kind="stable")[:_SUSPECTS]
+def _worst(residuals: Array) -> NDArray[np.intp]:
+    return np.argsort(-np.sum(residuals**2, axis=1), kind="stable")[:_SUSPECTS]
 
 
-def _repair(fixed: Array, moving: Array, model: str, found: Diagnosis) -> Array:
+def _repair(fixed: Array, moving: Array, found: Diagnosis) -> Array:
     """The moving points after every mirroring or swap that fits convincingly better, each noted in `found`."""
     x, y = fixed - fixed.mean(axis=0), moving - moving.mean(axis=0)
+    model = "similarity"
     dof = x.size - parameter_count(model, x.shape[1])
     mirror = np.r_[-1.0, np.ones(x.shape[1] - 1)]
     gram = x.T @ x
     for _ in range(_MOST_NAMED):
-        first, second = np.array(list(combinations(_worst(x, y, model), 2))).T
+        first, second = np.array(list(combinations(_worst(_residuals(x, y, model)), 2))).T
         products = y.T @ x
         exchanged = products - (y[first] - y[second])[:, :, None] * (x[first] - x[second])[:, None, :]
         trials = np.concatenate([[products, mirror[:, None] * products], exchanged])
@@ -93,15 +96,17 @@ def _repair(fixed: Array, moving: Array, model: str, found: Diagnosis) -> Array:
 def _deviant(fixed: Array, moving: Array, model: str) -> list[int]:
     """Suspects, by dropping the worst pair again and again: one outlier can hide another."""
     count, dimensions = fixed.shape
-    kept, dropped, significant = np.arange(count), [], 0
-    while len(dropped) < min(max(count // 3, 1), significant + 5, _MOST_NAMED):
+    kept, significant = np.arange(count), 0
+    dropped: list[int] = []
+    while len(dropped) < min(max(count // 3, 1), significant + 4, _MOST_NAMED):
         dof = (len(kept) - 1) * dimensions - parameter_count(model, dimensions)
         if dof < 1:
             break
         x, y = fixed[kept], moving[kept]
-        suspects = _worst(x, y, model)
+        residuals = _residuals(x, y, model)
+        suspects = _worst(residuals)
         _, left = fit_without_each(x, y, model, suspects)
-        gain = max(np.sum(_residuals(x, y, model) ** 2) - left.min(), 0.0)
+        gain = max(np.vdot(residuals, residuals) - left.min(), 0.0)
         p = len(kept) * special.fdtrc(dimensions, dof, gain / dimensions / (left.min() / dof))
         worst = suspects[left.argmin()]
         dropped.append(int(kept[worst]))
@@ -111,16 +116,25 @@ def _deviant(fixed: Array, moving: Array, model: str) -> list[int]:
     return dropped[:significant]
 
 
-def _confirm(fixed: Array, moving: Array, suspects: list[int], noise: NoiseSetting) -> dict[int, float]:
+def _confirm(fixed: Array, moving: Array, suspects: list[int], model: str, noise: NoiseSetting) -> dict[int, float]:
     """The suspects that lie far outside their ellipsoids when the other pairs are fitted in full."""
     good = np.delete(np.arange(len(fixed)), suspects)
     try:
-        require_enough(fixed[good], moving[good], "auto")
+        require_enough(fixed[good], moving[good], model)
+        belief = solve(fixed[good], moving[good], model, noise).belief
     except InputError:
         return {}
-    belief = solve(fixed[good], moving[good], "auto", noise).belief
     offsets = moving[suspects] - belief.mean(fixed[suspects])
     squares = squared_distances(offsets, belief.covariance(fixed[suspects]) + belief.noise.covariance)
-    limit = belief.noise.quantile(1 - _FALSE_ALARM / len(fixed), tails=False)
+    alarm = _FALSE_ALARM if len(good) > fixed.shape[1] + 1 else 4 * _FALSE_ALARM  # Or a short list would name none.
+    # The doubt about strain is in the covariance already; counted again as lost freedom, it would hide outliers.
+    law = replace(belief.noise, dof=max(belief.noise.dof, 0.5 * fixed[good].size))
+    surprising = squares > law.quantile(1 - alarm / len(fixed), tails=False)
+    # An error that is merely long along one axis, as with thick slices, is so in the good pairs too.
     distances = np.linalg.norm(offsets, axis=1)
-    return {pair: float(distances[index]) for index, pair in enumerate(suspects) if squares[index] > limit}
+    dof = len(good) - parameter_count(model.replace("auto", "affine"), fixed.shape[1]) / fixed.shape[1]
+    along = (moving[good] - belief.mean(fixed[good])) @ offsets.T / np.maximum(distances, 1e-300)
+    discount = squares / np.maximum(squared_distances(offsets, belief.noise.covariance), 1e-300)  # For leverage.
+    usual = np.sqrt(np.sum(along**2, axis=0) / max(dof, 1))
+    apart = distances * np.sqrt(discount) > special.stdtrit(max(dof, 5), 0.999) * usual
+    return {suspects[index]: float(distances[index]) for index in np.flatnonzero(surprising & apart)}

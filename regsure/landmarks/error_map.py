@@ -22,7 +22,7 @@ def error_map(
         raise InputError(f"The image is {len(size)}D and the landmarks are {fit.dimensions}D. Give both alike.")
     require_size("The error map", grid.size, 1)
     nodes = min(_NODES, _SPLINE_WORK / fit.used.sum() ** 2) if fit.model == "thin-plate" else _NODES
-    counts = np.minimum(size, round(nodes ** (1 / max(1, np.sum(size > 4)))))
+    counts = np.minimum(size, round(nodes ** (1 / max(1, int(np.sum(size > 4))))))
     knots = [np.linspace(0, length - 1, count) for length, count in zip(size, counts, strict=True)]
     indices = np.stack(np.meshgrid(*knots, indexing="ij"), axis=-1).reshape(-1, len(size))
     points = indices * grid.spacing @ np.reshape(grid.direction, (len(size), -1)).T + grid.origin

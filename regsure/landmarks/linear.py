@@ -7,13 +7,14 @@ is a set of directions in which those coefficients may move, so one set of norma
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from regsure.engine.point_fit import best_matrix, nearest_rotation
 
-Array = NDArray[np.float64]
+Array = NDArray[Any]
 
 FLAT = 3e-4  # A spread this far below the widest one is only the rounding of a file.
 

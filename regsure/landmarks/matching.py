@@ -24,6 +24,7 @@ _LEAST_SHARE = 0.6  # Of the shorter list, which must find partners.
 @dataclass(frozen=True)
 class _Match:
     partners: dict[int, int]
+    doubtful: frozenset[int]
     scatter: float  # Root-mean-square residual, in the shorter list's unit.
     log_chance: float  # That unrelated lists would match as well somehow.
 
@@ -45,7 +46,7 @@ def match_by_geometry(fixed: Array, moving: Array, *, rigid: bool = False) -> li
         short, long = short[:, :2], long[:, :2]
     search = _Search(short - short.mean(axis=0), long - long.mean(axis=0), rigid)
     matches = sorted(search.matches(), key=lambda match: match.log_chance)
-    if not matches or matches[0].log_chance > np.log(0.01):
+    if not matches or matches[0].log_chance > np.log(0.001):
         raise InputError(
             "No pairing by geometry fits better than chance. Check that neither list is mirrored, add more points, "
             "or give partners the same label."
@@ -56,7 +57,7 @@ def match_by_geometry(fixed: Array, moving: Array, *, rigid: bool = False) -> li
             "Pairing by geometry is ambiguous: the points are symmetric, so several pairings fit. Add a point that "
             "breaks the symmetry, or give partners the same label."
         )
-    rows = best.partners.items()
+    rows = [(point, partner) for point, partner in best.partners.items() if point not in best.doubtful]
     return sorted(rows if len(fixed) <= len(moving) else ((second, first) for first, second in rows))
 
 
@@ -151,4 +152,8 @@ class _Search:
             return None
         scatter = np.sqrt(np.mean(reach[:size] ** 2)) * gap / scale
         log_chance = chances.min() + self.dimensions * np.log(len(self.long) * count) / 2 + np.log(len(sizes))
-        return _Match(dict(zip(rows.tolist(), columns.tolist(), strict=True)), float(scatter), float(log_chance))
+        # Two points that lie within the error of each other could be paired either way.
+        doubt = reach[:size] + 2.5 * np.sqrt(np.mean(reach[:size] ** 2))
+        rivals = np.sum(distances[rows] < doubt[:, None], axis=1) + np.sum(distances[:, columns] < doubt, axis=0)
+        partners = dict(zip(rows.tolist(), columns.tolist(), strict=True))
+        return _Match(partners, frozenset(rows[rivals > 2].tolist()), float(scatter), float(log_chance))

@@ -42,6 +42,8 @@ def parse_points(text: str, *, side: str, fcsv: bool = False) -> PointList:
         raise InputError(f"It has more lines than the limit of {MAX_POINTS} points. Thin them out.")
     if start[:18].casefold() == "mni tag point file":
         return _parse_tag(text, side)
+    if not re.search(r"(?m)^[^#\s]", text):  # Rows that all start with '#' are numbered, not comments.
+        text = re.sub(r"(?m)^#", "", text)
     table = parse_table(text, columns=HEADINGS, source="it")
     notes = _notes(table)
     if fcsv or "markups fiducial file version" in notes or "numpoints" in notes:

@@ -27,13 +27,13 @@ class Bending:
     def sampled(cls, displacement: Callable[[Array], Array], landmarks: Array) -> "Bending":
         count, dimensions = landmarks.shape
         side = np.ptp(landmarks, axis=0).max()
-        cells = min(16 * np.sqrt(count), 160) if dimensions == 2 else np.clip(3 * np.cbrt(count), 10, 24)
+        cells = np.clip(8 * np.sqrt(count), 40, 160) if dimensions == 2 else np.clip(3 * np.cbrt(count), 10, 24)
         spacing = side / cells
         origin = landmarks.min(axis=0) - _MARGIN * side - _BORDER * spacing
         size = np.ceil((np.ptp(landmarks, axis=0) + 2 * _MARGIN * side) / spacing).astype(int) + 2 * _BORDER + 1
         indices = np.indices(size).reshape(dimensions, -1).T
         nodes = origin + spacing * indices
-        values = np.concatenate([displacement(nodes[start : start + 4096]) for start in range(0, len(nodes), 4096)])
+        values = np.concatenate([displacement(nodes[start : start + 1024]) for start in range(0, len(nodes), 1024)])
         inside = np.clip((np.minimum(indices, size - 1 - indices) - _BORDER) / (_FADE * cells), 0, 1)
         fade = np.prod(inside**2 * (3 - 2 * inside), axis=1).reshape(size)
         coefficients = np.array([ndimage.spline_filter(component.reshape(size)) * fade for component in values.T])

@@ -6,13 +6,14 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
+from regsure.engine.point_fit import nearest_rotation
 from regsure.errors import InputError, require_choice
 from regsure.landmarks.belief import Belief
 from regsure.landmarks.comparison import leave_one_out_radius, published_shapes
 from regsure.landmarks.diagnosis import Diagnosis, diagnose
 from regsure.landmarks.ellipsoids import Ellipsoids
 from regsure.landmarks.linear import Array, widths
-from regsure.landmarks.options import KINDS, METHODS, SPACES
+from regsure.landmarks.options import KINDS, METHODS, SPACES, UNIT_SYMBOLS
 from regsure.landmarks.plane import Plane, PlaneBelief, lift_map, thicken
 from regsure.landmarks.points import Pairs, as_points, listed, require_confidence
 from regsure.landmarks.solution import NoiseSetting, Solution
@@ -96,6 +97,10 @@ class LandmarkFit:
             reasons.append(
                 "The landmarks lie in one slice, so the fit is 2D in that plane and measures nothing across."
             )
+        if np.trace(nearest_rotation(self.point_map.matrix)[:2, :2]) < -1.9:
+            reasons.append(
+                "The fit is nearly a half turn, as it would be if one list were in RAS and the other in LPS."
+            )
         return reasons + self._solution.reasons
 
     @property
@@ -109,12 +114,12 @@ class LandmarkFit:
                 warnings.append("One list is a mirrored copy of the other. Look for a flipped axis or image.")
             warnings += [f"The pairs {labels[one]} and {labels[other]} look swapped." for one, other in found.swapped]
             warnings += [
-                f"The pair {labels[row]} is an outlier, {distance:.3g} {self.unit} from where the others put it. "
-                "Place it again or leave it out."
+                f"The pair {labels[row]} is an outlier, {distance:.3g} {UNIT_SYMBOLS[self.unit]} from where the others "
+                "put it. Place it again or leave it out."
                 for row, distance in found.outliers.items()
             ]
         if self.pairs.unpaired:
-            warnings.append(f"Left out for lack of a partner: {listed(self.pairs.unpaired)}.")
+            warnings.append(f"Left out for lack of a clear partner: {listed(self.pairs.unpaired)}.")
         return warnings + self._solution.warnings
 
     def ellipsoids(

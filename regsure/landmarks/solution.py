@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.belief import Belief, LinearBelief, linear_belief, rounding_error
+from regsure.landmarks.belief import Belief, LinearBelief, MixedBelief, linear_belief, rounding_error
 from regsure.landmarks.linear import FLAT, Array, Design, LinearMap, fit_linear, parameter_count, widths
 from regsure.landmarks.noise import Shape, estimate_shape, with_tails
+from regsure.landmarks.options import UNIT_SYMBOLS
 from regsure.landmarks.point_map import Bending, PointMap
 from regsure.landmarks.thin_plate import Modes, SplineBelief
 
@@ -15,7 +16,8 @@ _REJECT = 0.01  # The p-value below which a model, or a stated error, is called 
 _PREFER_AFFINE = 0.03  # Weaker evidence of strain than this only widens the ellipsoids.
 _STRAIN_ODDS = 0.22  # Prior odds of strain, as `weigh` takes them, when nobody has vouched for the model.
 _VOUCHED_ODDS = 0.01
-_BENDING_EVIDENCE = 4.0  # A log likelihood ratio that noise alone reaches in fewer than 1 of 100 fits.
+# Log likelihood ratios for bending. The first starts to widen the ellipsoids; noise alone seldom reaches the second.
+_BENDING_EVIDENCE = (0.3, 4.0)
 _BENDING_PAIRS = 200  # The test for bending is cubic in the pairs, so longer lists are thinned to this.
 _LEAST_DOF = 3  # An estimate of the noise from fewer degrees of freedom is of no use.
 _THIN = 0.05  # Landmarks thinner than this share of their width leave a least-squares affine fit wild.
@@ -43,6 +45,11 @@ def solve(fixed: Array, moving: Array, model: str, noise: NoiseSetting) -> Solut
     return _Solver(fixed, moving, noise).solve(model)
 
 
+def _thickness(points: Array) -> float:
+    spread = widths(points)
+    return float(spread[-1] / spread[0]) if spread[0] else 0.0
+
+
 def _chance(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
 
@@ -50,10 +57,8 @@ def _chance(p: float) -> str:
 class _Solver:
     def __init__(self, fixed: Array, moving: Array, noise: NoiseSetting) -> None:
         self.fixed, self.moving, self.noise = fixed, moving, noise
-        self.design = Design(fixed)
+        self.design, self.unit = Design(fixed), UNIT_SYMBOLS[noise.unit]
         self.count, self.dimensions = fixed.shape
-        spread = widths(fixed)
-        self.thickness = spread[-1] / spread[0] if self.count > self.dimensions else 0.0
         self.shape = Shape(np.eye(self.dimensions)) if noise.given is None else Shape(noise.given, known=True)
         self.reasons: list[str] = []
         self.warnings: list[str] = []
@@ -75,7 +80,7 @@ class _Solver:
             model, fit, linear = self._linear(model)
             self._require_invertible(fit)
             point_map = PointMap(fit.matrix, fit.offset)
-            belief = self._bending(model) or self._checked(linear)
+            belief = self._allow_for_bending(model, linear)
         self._describe_noise(belief)
         return Solution(model, point_map, belief, self.reasons, self.warnings)
 
@@ -94,7 +99,7 @@ class _Solver:
             self.shape = Shape(self.noise.assumed**2 * np.eye(self.dimensions), known=True)
             self.warnings.append(
                 f"{self.count} pairs are too few to estimate the localisation error of this fit, so "
-                f"{self.noise.assumed:.3g} {self.noise.unit} along each axis was assumed. Add pairs, or give the error."
+                f"{self.noise.assumed:.3g} {self.unit} along each axis was assumed. Add pairs, or give the error."
             )
 
     def _linear(self, asked: str) -> tuple[str, LinearMap, LinearBelief]:
@@ -113,7 +118,7 @@ class _Solver:
         strain_p = belief.strain_p if testable else 1.0
 
         model = "affine" if asked == "auto" and strain_p < _PREFER_AFFINE else narrow
-        if model != narrow and self.thickness < _THIN:
+        if model != narrow and _thickness(self.fixed) < _THIN:
             fit = belief.mean
         elif self.shape.known or self.shape.trust > 0.5:
             fit = fit_linear(self.design, self.moving, model, np.linalg.inv(self.shape.matrix))
@@ -140,10 +145,9 @@ class _Solver:
 
     def _drop_stated_error(self) -> None:
         self.shape = replace(self.shape, known=False)
-        self.warnings.append("The residuals are too large for the stated localisation error, so they set its size.")
-
-    def _checked(self, belief: LinearBelief) -> LinearBelief:
-        return replace(belief, noise=with_tails(belief.noise, self.moving - belief.mean.fitted))
+        warning = "The residuals are too large for the stated localisation error, so they set its size."
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def _spline(self, modes: Modes) -> SplineBelief:
         if self.noise.given is not None:
@@ -158,22 +162,22 @@ class _Solver:
                 return free
         return belief
 
-    def _bending(self, model: str) -> SplineBelief | None:
-        """The spline's belief, if the residuals of every linear model vary smoothly from place to place."""
+    def _allow_for_bending(self, model: str, linear: LinearBelief) -> Belief:
+        """Moves towards the spline's belief as far as the residuals vary smoothly from place to place."""
+        linear = replace(linear, noise=with_tails(linear.noise, self.moving - linear.mean.fitted))
         some = np.linspace(0, self.count - 1, min(self.count, _BENDING_PAIRS)).astype(int)
-        if self.count < self.dimensions + 6 or self.thickness < FLAT:
-            return None
-        if len(some) < self.count and (spread := widths(self.fixed[some]))[-1] <= FLAT * spread[0]:
-            return None
+        if self.count < self.dimensions + 5 or _thickness(self.fixed[some]) < FLAT:
+            return linear
         modes = Modes(self.fixed[some], self.moving[some])
-        if SplineBelief(modes, replace(self.shape, known=False)).log_likelihood_ratio < _BENDING_EVIDENCE:
-            return None
-        belief = self._spline(modes)
+        spline = SplineBelief(modes, replace(self.shape, known=False))
+        share = float(np.interp(spline.log_likelihood_ratio, _BENDING_EVIDENCE, (0, 1)))
+        if share < 1:
+            return MixedBelief(linear, spline, share) if share else linear
         self.warnings.append(
             f"The landmarks bend in a way that the {model} model cannot follow, and the ellipsoids take in that "
             "misfit. The thin-plate model would follow it."
         )
-        return belief
+        return self._spline(modes)
 
     def _describe_choice(self, asked: str, model: str, fit: LinearMap, scale_p: float, strain_p: float) -> None:
         if asked != "auto":
@@ -198,9 +202,9 @@ class _Solver:
     def _describe_noise(self, belief: Belief) -> None:
         deviations = np.sqrt(np.abs(np.linalg.eigvalsh(belief.noise.covariance)))[::-1]
         if deviations[0] < 1.001 * deviations[-1]:
-            size = f"{deviations[0]:.3g} {self.noise.unit} along each axis"
+            size = f"{deviations[0]:.3g} {self.unit} along each axis"
         else:
-            size = f"{', '.join(f'{value:.3g}' for value in deviations)} {self.noise.unit} along its principal axes"
+            size = f"{', '.join(f'{value:.3g}' for value in deviations)} {self.unit} along its principal axes"
         self.reasons.append(f"The localisation error is {'taken' if self.shape.known else 'estimated'} as {size}.")
         if self.noise.shape == "anisotropic" and self.noise.given is None and not self.shape.trust:
             self.warnings.append("There are too few pairs to estimate an anisotropic error, so it is taken as round.")

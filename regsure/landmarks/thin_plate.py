@@ -1,7 +1,6 @@
 """The smoothing thin-plate spline in its Gaussian-process form: an affine map plus random bending plus noise."""
 
 import numpy as np
-from scipy import special
 from scipy.spatial.distance import cdist
 
 from regsure.landmarks.belief import rounding_error
@@ -30,8 +29,10 @@ class Modes:
 
     def kernel(self, first: Array, second: Array) -> Array:
         """The generalised covariance of bending between design rows: r² log r in 2D, -r in 3D."""
-        distances = cdist(first[:, 1:], second[:, 1:])
-        return special.xlogy(distances**2, distances) if self.design.dimensions == 2 else -distances
+        if self.design.dimensions == 3:
+            return -cdist(first[:, 1:], second[:, 1:])
+        squares = cdist(first[:, 1:], second[:, 1:], "sqeuclidean")
+        return 0.5 * squares * np.log(squares + 1e-300)
 
     def noise_shape(self, *, shrink: bool) -> Shape:
         """Bending is smooth, so the roughest scores show the noise."""

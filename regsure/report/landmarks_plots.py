@@ -79,7 +79,7 @@ class _Layout:
         colours = [tones.get(result.fit.statuses[pair], _BEYOND) for pair in self.pairs]
         ends = starts + self.magnification * self.residuals @ view.axes
         axes.add_collection(LineCollection(list(np.stack([starts, ends], axis=1)), colors=colours, linewidths=1.1))
-        axes.scatter(*starts.T, s=11, c=colours, zorder=3)
+        axes.scatter(starts[:, 0], starts[:, 1], s=11, c=colours, zorder=3)
         turns, radii, _ = np.linalg.svd(view.axes.T @ self.semi_axes)  # The ellipse of each ellipsoid's shadow.
         angles = np.linspace(0, 2 * np.pi, 40)
         outlines = (turns * radii[:, None, :]) @ [np.cos(angles), np.sin(angles)] * self.magnification
@@ -134,5 +134,5 @@ def layout_thumbnail(result: Assessment) -> NDArray[np.uint8]:
     axes.set_axis_off()
     _Layout(result).draw(axes, _views(result)[0])
     canvas = FigureCanvasAgg(figure)
-    canvas.draw()  # type: ignore[no-untyped-call]
-    return np.array(canvas.buffer_rgba())[..., :3]  # type: ignore[no-untyped-call]
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]

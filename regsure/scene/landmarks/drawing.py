@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import slicer
 import vtk
+from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, numpy_to_vtkIdTypeArray, vtk_to_numpy
 
 from regsure.landmarks.assessment import Assessment
@@ -20,8 +21,9 @@ from regsure.scene.transforms import FLIP
 from regsure.scene.volumes import add_node
 
 _MODEL = "RegSure.EllipsoidModel"  # The role of a list's reference to its model.
-WITHIN, BEYOND = (46, 200, 87), (240, 64, 56)
-_COLOURS = "Tolerance"
+_WITHIN, _BEYOND = (46, 200, 87), (240, 64, 56)
+_SCALARS = "Tolerance"
+_COLOUR_TABLE = "RegSure.ErrorColours"  # The attribute that marks it.
 
 
 def write_ellipsoids(node: Node, result: Assessment) -> None:
@@ -60,9 +62,10 @@ def draw(node: Node) -> None:
     centers = np.array([node.GetNthControlPointPosition(row) for row in rows]).reshape(-1, 3)
     axes = np.array([node.GetNthControlPointOrientationMatrix(row) for row in rows]).reshape(-1, 3, 3)
     radii = np.array([description.radii for description in descriptions]).reshape(-1, 3)
-    colours = [BEYOND if max(each.radii) > each.tolerance else WITHIN for each in descriptions]
+    # Where the colour table has its purest red and green.
+    tones = np.array([2.0 if max(each.radii) > each.tolerance else 0.99 for each in descriptions], np.float32)
     model = model_of(node) or _add_model(node)
-    model.SetAndObserveMesh(_surfaces(centers, radii, axes, np.array(colours, np.uint8).reshape(-1, 3)))
+    model.SetAndObserveMesh(_surfaces(centers, radii, axes, tones))
     follow_list(node)
 
 
@@ -79,8 +82,25 @@ def style_list(node: Node) -> None:
     display = node.GetDisplayNode()
     display.SetGlyphType(display.Cross2D)
     display.SetGlyphScale(1.5)
-    display.SetColor([value / 255 for value in WITHIN])
-    display.SetSelectedColor([value / 255 for value in BEYOND])
+    display.SetColor([value / 255 for value in _WITHIN])
+    display.SetSelectedColor([value / 255 for value in _BEYOND])
+
+
+def error_colours() -> Node:
+    """The scene's colour table for errors from none to twice the tolerance, with a step at the tolerance."""
+    for node in slicer.util.getNodesByClass("vtkMRMLColorTableNode"):
+        if node.GetAttribute(_COLOUR_TABLE):
+            return node
+    node = slicer.vtkMRMLColorTableNode()
+    node.SetName(slicer.mrmlScene.GenerateUniqueName(_("Error colours")))
+    node.SetAttribute(_COLOUR_TABLE, "1")
+    node.SetTypeToUser()
+    node.SetNumberOfColors(256)
+    node.GetLookupTable().SetTableRange(0, 255)
+    ramps = np.linspace((0, 80, 60), _WITHIN, 128), np.linspace((255, 190, 60), _BEYOND, 128)
+    for index, colour in enumerate((np.vstack(ramps) / 255).tolist()):
+        node.SetColor(index, str(index), *colour)
+    return slicer.mrmlScene.AddNode(node)
 
 
 def _add_model(node: Node) -> Node:
@@ -89,12 +109,16 @@ def _add_model(node: Node) -> Node:
     model.SetSelectable(False)  # New points would otherwise stick to it.
     model.CreateDefaultDisplayNodes()
     display = model.GetDisplayNode()
-    display.SetOpacity(0.45)
+    display.SetOpacity(0.5)
+    display.SetAmbient(0.12)
+    display.SetSpecular(0.5)
+    display.SetPower(20)
     display.SetVisibility2D(True)
     display.SetSliceIntersectionThickness(2)
-    display.SetActiveScalar(_COLOURS, vtk.vtkAssignAttribute.POINT_DATA)
-    display.SetScalarRange(0, 255)
-    display.SetScalarRangeFlag(slicer.vtkMRMLDisplayNode.UseDirectMapping)
+    display.SetActiveScalar(_SCALARS, vtk.vtkAssignAttribute.POINT_DATA)
+    display.SetAndObserveColorNodeID(error_colours().GetID())
+    display.SetScalarRangeFlag(slicer.vtkMRMLDisplayNode.UseManualScalarRange)
+    display.SetScalarRange(0, 2)
     display.SetScalarVisibility(True)
     return model
 
@@ -112,7 +136,7 @@ def _sphere() -> tuple[np.ndarray, np.ndarray]:
     return vtk_to_numpy(corners).astype(float), vtk_to_numpy(triangles).astype(np.int64)
 
 
-def _surfaces(centers: np.ndarray, radii: np.ndarray, axes: np.ndarray, colours: np.ndarray) -> Any:
+def _surfaces(centers: np.ndarray, radii: np.ndarray, axes: np.ndarray, tones: np.ndarray) -> Any:
     corners, triangles = _sphere()
     to_world = axes.transpose(0, 2, 1)
     normals = corners / np.maximum(radii, 1e-30)[:, None] @ to_world
@@ -124,7 +148,7 @@ def _surfaces(centers: np.ndarray, radii: np.ndarray, axes: np.ndarray, colours:
     surfaces.SetPoints(points)
     surfaces.SetPolys(cells)
     surfaces.GetPointData().SetNormals(numpy_to_vtk(normals.reshape(-1, 3).astype(np.float32), deep=True))
-    scalars = numpy_to_vtk(np.repeat(colours, len(corners), axis=0), deep=True)
-    scalars.SetName(_COLOURS)
+    scalars = numpy_to_vtk(np.repeat(tones, len(corners)), deep=True)
+    scalars.SetName(_SCALARS)
     surfaces.GetPointData().SetScalars(scalars)
     return surfaces

@@ -55,13 +55,13 @@ class Painter:
         for node in lists:
             self._draw(node)
 
-    @vtk.calldata_type(vtk.VTK_OBJECT)  # type: ignore[untyped-decorator]
+    @vtk.calldata_type(vtk.VTK_OBJECT)
     def _on_added(self, scene: Any, event: str, node: Node) -> None:
         if node.IsA("vtkMRMLMarkupsFiducialNode"):
             self._lists.add(node)
             self._draw(node)
 
-    @vtk.calldata_type(vtk.VTK_OBJECT)  # type: ignore[untyped-decorator]
+    @vtk.calldata_type(vtk.VTK_OBJECT)
     def _on_removed(self, scene: Any, event: str, node: Node) -> None:
         model = drawing.model_of(node) if node in self._placed.nodes else None
         self._lists.remove(node)
@@ -116,7 +116,7 @@ class Follower:
 
     def adopt(self, result: SceneFit) -> None:
         """Take a result that is up to date with the settings, and follow on from it."""
-        self.result, self.problem, self._seen = result, "", _identity(result.inputs)
+        self.result, self.problem, self._seen = result, "", result.inputs.key
         self.update()
         for listener in self.listeners:
             listener()
@@ -134,20 +134,21 @@ class Follower:
             outputs = Outputs.find(settings.fixed, settings.moving)
             self._seen, seen = None, self._seen
             inputs = Inputs.read(settings.request())
-            self._seen = seen if self._dragging else _identity(inputs)
+            self._seen = seen if self._dragging else inputs.key
             if self._seen != seen:
                 self._refit(inputs, outputs)
         except InputError as error:
             self.result, self.problem = None, str(error)
             if outputs is not None:
                 outputs.withdraw()
-        for watch in (self._points, self._grabbed, self._dropped):
-            watch.only(lists)
-        self._dragging &= self.result is not None
+        finally:
+            for watch in (self._points, self._grabbed, self._dropped):
+                watch.only(lists)
+            self._dragging &= self.result is not None
 
     def _refit(self, inputs: Inputs, outputs: Outputs | None) -> None:
-        self.result = None
-        assessment = inputs.assess()
+        earlier, self.result, self.problem = self.result, None, _("The fit met a fault. See the error log.")
+        assessment = inputs.assess(earlier)
         outputs = outputs or Outputs.add(inputs.request.fixed, inputs.request.moving)
         self.result, self.problem = SceneFit(inputs, assessment, outputs), ""
         self.result.show(aligned=self.result.aligned)
@@ -159,10 +160,6 @@ class Follower:
     def _on_drop(self, node: Node) -> None:
         self._dragging = False
         self.update()
-
-
-def _identity(inputs: Inputs) -> object:
-    return inputs.request, inputs.digest()
 
 
 @cache

@@ -24,7 +24,6 @@ class Outputs(Settings):
     transform = Reference()
     ellipsoids = Reference()
     errorMap = Reference()
-    errorColours = Reference()
     resampled = Reference()
     suggestion = Reference()
     movers = References()  # What is under the transform while the images are aligned.
@@ -70,6 +69,9 @@ class Outputs(Settings):
         if self.corrections:
             Correction(self.corrections).remove(keep=self.transform)
             set_parent(self.transform, None)
+        for node in self.movers:  # The user may have put one there by hand.
+            if node not in movers and node.GetParentTransformNode() is self.transform:
+                set_parent(node, None)
         loose = [node for node in movers if self.transform not in transforms.parents(node)]
         name = self.transform.GetName()
         correction = Correction.create(loose, name, linear=False, into=self.transform) if loose else Correction([])

@@ -17,7 +17,7 @@ from regsure.landmarks.options import MILLIMETRES
 from regsure.landmarks.points import PointList, from_ras
 from regsure.scene import transforms, volumes
 from regsure.scene.landmarks import markups
-from regsure.scene.landmarks.drawing import BEYOND, WITHIN
+from regsure.scene.landmarks.drawing import error_colours
 from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
 from regsure.scene.landmarks.settings import Request
 from regsure.scene.scratch import scratch_folder
@@ -40,21 +40,6 @@ def _fixed_lattice(result: SceneFit) -> tuple[Lattice, np.ndarray]:
     return lattice, np.asarray(transforms.as_matrix(lattice.placement))
 
 
-def _error_colours(result: SceneFit) -> Node:
-    """A colour table with a step in the middle, where the tolerance is put."""
-    if result.outputs.errorColours is None:
-        node = slicer.vtkMRMLColorTableNode()
-        node.SetName(slicer.mrmlScene.GenerateUniqueName(_("Error colours")))
-        node.SetTypeToUser()
-        node.SetNumberOfColors(256)
-        node.GetLookupTable().SetTableRange(0, 255)
-        ramps = np.linspace((0, 80, 60), WITHIN, 128), np.linspace((255, 190, 60), BEYOND, 128)
-        for index, colour in enumerate((np.vstack(ramps) / 255).tolist()):
-            node.SetColor(index, str(index), *colour)
-        result.outputs.errorColours = slicer.mrmlScene.AddNode(node)
-    return result.outputs.errorColours
-
-
 def add_error_map(result: SceneFit) -> Node:
     """Show the map over the fixed volume, green within the tolerance and red beyond it."""
     request, (lattice, ijk_to_ras) = result.inputs.request, _fixed_lattice(result)
@@ -66,7 +51,7 @@ def add_error_map(result: SceneFit) -> Node:
     image = error_map(result.assessment.fit, grid, request.confidence, kind=request.kind, method=request.method)
     node = result.outputs.renew("errorMap", volumes.add_volume(image, _("Error map")))
     display = node.GetDisplayNode()
-    display.SetAndObserveColorNodeID(_error_colours(result).GetID())
+    display.SetAndObserveColorNodeID(error_colours().GetID())
     display.SetAutoWindowLevel(False)
     display.SetWindowLevelMinMax(0, 2 * request.tolerance)
     show_volumes(request.fixed_volume, node, opacity=0.35)

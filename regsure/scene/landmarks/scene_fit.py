@@ -54,13 +54,24 @@ class Inputs:
         left_out = tuple(markups.left_out_rows(request.fixed))
         return cls(request, fixed, moving, targets[0] if targets else None, left_out, assumed)
 
+    @property
+    def fit_key(self) -> tuple[Any, ...]:
+        """Equal for inputs that give the same fit, whatever their targets."""
+        request = self.request
+        options = request.model, request.noise, request.localization_error, request.pairing, request.unit
+        return options, self.left_out, self.assumed_error, _content(self.fixed), _content(self.moving)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """Equal for inputs that give the same result in the same nodes."""
+        return self.request, self.fit_key, self.targets and _content(self.targets)
+
     def digest(self) -> str:
-        """The same after the scene is saved and reopened, and different whenever the result is."""
+        """Like `key`, but it survives the rounding of saving and reopening the scene."""
         values = (getattr(self.request, field.name) for field in fields(Request))
         content: list[Any] = [value for value in values if isinstance(value, str | float | int | tuple)]
-        for points in (self.fixed, self.moving, self.targets or self.fixed):
-            content += [points.labels, (points.positions + 0.0).astype(np.float32).tobytes()]
-        return hashlib.sha256(repr([content, self.left_out, np.float32(self.assumed_error)]).encode()).hexdigest()
+        content += [_content(points, np.float32) for points in (self.fixed, self.moving, self.targets) if points]
+        return hashlib.sha256(repr([content, self.left_out]).encode()).hexdigest()
 
     def pairs(self) -> Pairs:
         request = self.request
@@ -73,13 +84,20 @@ class Inputs:
             self, left_out=tuple(sorted({pairs.rows[index][0] for index in find_pairs(pairs.labels, names)}))
         )
 
-    def assess(self) -> Assessment:
+    def assess(self, earlier: "SceneFit | None" = None) -> Assessment:
+        """The fit of `earlier` is used again if only the targets or their ellipsoids have changed."""
         request = self.request
-        fit = fit_pairs(
-            self.pairs(), request.model, request.noise, request.localization_error, self.assumed_error, request.unit
-        )
+        if earlier is not None and earlier.inputs.fit_key == self.fit_key:
+            fit = earlier.assessment.fit
+        else:
+            noise = request.noise, request.localization_error, self.assumed_error
+            fit = fit_pairs(self.pairs(), request.model, *noise, request.unit)
         options = {name: getattr(request, name) for name in ("confidence", "kind", "method", "tolerance")}
         return assess(fit, self.targets, space=request.targets_in, **options)
+
+
+def _content(points: PointList, precision: type = np.float64) -> tuple[tuple[str, ...], bytes]:
+    return points.labels, (points.positions + 0.0).astype(precision).tobytes()
 
 
 class SceneFit:

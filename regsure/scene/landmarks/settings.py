@@ -7,6 +7,7 @@ from regsure.jobs.settings import settings_of
 from regsure.landmarks.options import TOLERANCE
 from regsure.scene.settings import Reference, Settings, Value
 from regsure.scene.task import Node
+from regsure.tables import parse_number
 
 MODULE = "LandmarkError"
 
@@ -59,10 +60,13 @@ class LandmarkSettings(Settings):
     checked = Reference()  # Another transform, to check against the landmarks.
 
     def request(self) -> Request:
+        single = parse_number(self.localizationError)  # "0,5" is one number.
         return Request(
             **{field: getattr(self, setting) for field, setting in _PLAIN.items()},
             confidence=round(self.confidencePercent / 100, 12),
-            localization_error=settings_of(LandmarksJob)["localization_error"].convert(self.localizationError),
+            localization_error=settings_of(LandmarksJob)["localization_error"].convert(
+                single or self.localizationError
+            ),
         )
 
     def store(self, request: Request) -> None:

@@ -52,7 +52,7 @@ class LandmarkErrorWidget(Panel):
         ui, logic = self.ui, self.logic
         self._pairs: Pairs | None = None
         self._timer = qt.QTimer()
-        self._timer.singleShot = True
+        self._timer.setSingleShot(True)
         self._timer.connect("timeout()", self.update)
         self._checked = Watch([slicer.vtkMRMLTransformNode.TransformModifiedEvent], self._updateSoon)
         follower().listeners.append(self._updateSoon)
@@ -111,7 +111,7 @@ class LandmarkErrorWidget(Panel):
 
     def _showTables(self, result: SceneFit | None) -> None:
         ui, settings = self.ui, self.settings
-        self._pairs = result and result.pairs
+        self._pairs = None if result is None else result.pairs
         if result is None:
             with suppress(InputError):  # The hint says why.
                 self._pairs = Inputs.read(settings.request()).pairs()
@@ -165,7 +165,8 @@ class LandmarkErrorWidget(Panel):
         self.status.message.show("note", _("Next landmark marked"), [detail.format(percent=100 * reduction)])
 
     def _showErrorMap(self) -> None:
-        self.logic.errorMap()
+        with slicer.util.WaitCursor():
+            self.logic.errorMap()
         detail = _("Green is within the tolerance, yellow is just beyond it, and red is twice that or more.")
         self.status.message.show("note", _("Error map"), [detail])
 

@@ -1,0 +1,48 @@
+"""Coverage in simulation, with bands as wide as this few trials need. The benchmark measures it closely."""
+
+import numpy as np
+import pytest
+
+from regsure import fit_landmarks
+from Testing.support.landmarks import THICK_SLICES, coverage, make_case
+
+
+def cases(count=200, **truth):
+    return (make_case(seed, targets=20, **truth) for seed in range(count))
+
+
+@pytest.mark.parametrize(
+    ("model", "truth"),
+    [
+        ("auto", {"pairs": 4}),
+        ("auto", {"pairs": 10, "dimensions": 2, "strain": 0.1}),
+        ("auto", {"pairs": 25, "noise": THICK_SLICES, "strain": 0.02}),
+        ("similarity", {"pairs": 6, "scale": 12.0}),
+        ("rigid", {"pairs": 10, "strain": 0.1}),
+        ("thin-plate", {"count": 50, "pairs": 25, "dimensions": 2, "bend": 3, "reach": 60}),
+    ],
+)
+def test_both_kinds_hold_about_95_percent(model, truth):
+    observed, position, _ = coverage(cases(**truth), model)
+    assert 92 < observed < 99
+    assert 91 < position < 99.5
+
+
+@pytest.mark.parametrize("confidence", [0.5, 0.99])
+def test_other_confidences_hold(confidence):
+    observed, _, _ = coverage(cases(), confidence=confidence)
+    assert abs(observed - 100 * confidence) < 10 * np.sqrt(confidence * (1 - confidence))
+
+
+def test_heavy_tails_are_covered():
+    assert coverage(cases(pairs=16, tails=3))[0] > 92
+
+
+def test_the_published_rigid_method_overcovers_and_then_fails_under_strain():
+    far = {"count": 60, "pairs": 10, "spread": 20, "reach": 400}
+    assert coverage(cases(**far), "rigid", method="published")[0] > 98
+    assert coverage(cases(**far, strain=0.1), "rigid", method="published")[0] < 20
+
+
+def test_good_lists_seldom_draw_a_warning():
+    assert sum(bool(fit_landmarks(case.fixed, case.moving).warnings) for case in cases(100)) <= 5

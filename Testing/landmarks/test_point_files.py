@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from regsure import InputError
+from regsure.landmarks.markups_file import Description, write_points
+from regsure.landmarks.point_files import read_points
+from regsure.landmarks.points import PointList
+from Testing.support import landmark_files as files
+
+NAN = [np.nan] * 2
+POINTS = np.array([[1.5, -2.25, 30.0], [-41.0, 5.5, 6.125], [7.0, 80.5, -9.0]])
+TEXTS = [spell(POINTS, "abc") for spell in files.SPELLINGS.values()]
+TEXTS += [spell(POINTS, POINTS + 1, "abc") for spell in (files.bigwarp, files.tag)]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="points.txt", **options):
+        (tmp_path / name).write_bytes(text.encode())
+        return read_points(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "positions", "labels"),
+    [
+        ("1.5 2\n  3   4\n", [[1.5, 2], [3, 4]], ()),
+        ("1,5;2\r3;4,5\r", [[1.5, 2], [3, 4.5]], ()),
+        ("# x, y\n1, 2\n# skipped, 7, 7\n3, 4\n", [[1, 2], [3, 4]], ()),
+        ("#,X,Y\n#1,1,2\n#2,3,4\n", [[1, 2], [3, 4]], ("1", "2")),
+        (",X,Y\n1,63,309\n2,77,441\n", [[63, 309], [77, 441]], ("1", "2")),
+        ("1,63,309\n2,77,441\n3,9,9\n", [[63, 309], [77, 441], [9, 9]], ("1", "2", "3")),
+        ("Y,Name,X\n1,a,2\n", [[2, 1]], ("a",)),
+        ("Position X\tPosition Y\tID\n1\t2\t7\n", [[1, 2]], ("7",)),
+        ("index,axis-0,axis-1\n0,5,6\n", [[6, 5]], ("0",)),
+        ("name,x,y\na,1,2\nb,,\nc,NA,NA\n", [[1, 2], NAN, NAN], ("a", "b", "c")),
+        ("nan,nan\n1,2\n", [NAN, [1, 2]], ()),
+        ("a,1,2\nb\nc,3,4\n", [[1, 2], NAN, [3, 4]], ("a", "b", "c")),
+        ("label,l,p,s,defined\na,0,0,0,0\nb,1,2,3,1\n", [[np.nan] * 3, [1, 2, 3]], ("a", "b")),
+        ("x_ras,y_ras,z_ras\n1,2,3\n", [[-1, -2, 3]], ()),
+        ("moving x,moving y,fixed x,fixed y\n1,2,3,4\n", [[3, 4]], ()),
+        ('"a","false","1","2","3","4"\n"b","true","1","2","Infinity","Infinity"\n', [NAN, NAN], ("a", "b")),
+        (
+            'MNI Tag Point File\nVolumes = 1;\nPoints = 1 2 3 1 5 6 "a; 5%"\n4 5 6 b;',
+            [[-1, -2, 3], [-4, -5, 6]],
+            ("a; 5%", "b"),
+        ),
+    ],
+)
+def test_tables_as_people_write_them(read, text, positions, labels):
+    points = read(text)
+    assert np.array_equal(points.positions, positions, equal_nan=True)
+    assert points.labels == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"),
+    [
+        ("X (µm);Y (µm)\n1;2", "um"),
+        ("x [nm],y [nm]\n1,2", "nm"),
+        ("index\n1\n4 5", "px"),
+        ("1\n4 5", "px"),
+        ("4 5", None),
+    ],
+)
+def test_a_stated_unit_is_kept(read, text, unit):
+    assert read(text).unit == unit
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no rows"),
+        ("x,y,z\n", "holds no points"),
+        ("x,y,z\n1,2,3\n4,5\n", "Line 3 lacks a coordinate"),
+        ("x,y\n1,2\n4,5 mm\n", "Line 3 has '5 mm'"),
+        ("x;y\n1,234;567\n2,345;678\n", "thousands separator"),
+        ('x,y\n"1,234",5.5\n', "thousands separator"),
+        ("12,5,13,5\n40,5,7,25\n33,1,9,9\n", "which of its columns"),
+        ("1,5 2,5\n3,5 4,5\n", "which of its columns"),
+        ("1,7,8\n2,9,9\n4,5,5\n", "a coordinate or the points' numbers"),
+        ("1,2,3\n4,5\n", "different columns"),
+        ("row,column,value\n10,20,30\n", "do not name the coordinates"),
+        ("X,Y,Slice\n1,2,1\n3,4,2\n", "'Slice'"),
+        ("x,y,x,y\n1,2,3,4\n", "several columns called x"),
+        ("x (cm),y (cm)\n1,2\n", "one of mm, um, nm or px"),
+        ("x,y\n1e300,2\n", "coordinate beyond"),
+        ("point\n3\n1 2\n3 4\n", "announces 3 points and holds 2"),
+        ("MNI Tag Point File\nPoints =\n1 2 3\n", "cut short"),
+        (files.fcsv("2")(POINTS, "abc"), "coordinate system is '2'"),
+        (files.fcsv("0")(POINTS, "abc").replace("CoordinateSystem", ""), "whether it is in RAS or LPS"),
+        (files.markups()(POINTS, "abc")[:-9], "damaged"),
+        (files.markups(unit="cm")(POINTS, "abc"), "unit is 'cm'"),
+        ('{"markups": [{}, {}]}', "holds 2 markups"),
+        pytest.param('{"a":' + "[" * 100_000, "damaged", id="deep"),
+        pytest.param("1,2\n" * 400_000, "limit of 100000", id="long"),
+    ],
+)
+def test_unclear_files_are_refused_by_name(read, text, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        read(text)
+    assert "points.txt" in str(refusal.value)
+
+
+@pytest.mark.parametrize("text", TEXTS, ids=range(len(TEXTS)))
+def test_the_format_is_told_from_the_content(read, text):
+    assert np.allclose(read(text).in_unit("mm").positions, POINTS)
+
+
+@settings(max_examples=300)
+@given(
+    text=st.sampled_from(TEXTS),
+    edits=st.lists(
+        st.tuples(
+            st.floats(0, 1),
+            st.integers(0, 12),
+            st.sampled_from(
+                ['"', "\n", ",", ";", "#", "null", "[]", "{}", "1e999", "NaN", "\\ud800", "\0", "²", "true"]
+            )
+            | st.text(max_size=3),
+        ),
+        max_size=4,
+    ),
+)
+def test_a_damaged_file_is_read_or_refused(read, text, edits):
+    for place, length, insert in edits:
+        start = int(place * len(text))
+        text = text[:start] + insert + text[start + length :]
+    try:
+        points = read(text)
+    except InputError:
+        return
+    assert not np.isinf(points.positions).any()
+    assert len(points.labels) in (0, len(points.positions))
+    assert "".join(points.labels).encode().decode() == "".join(points.labels)
+
+
+@given(arrays(float, (3, 3), elements=st.floats(-1e9, 1e9)), st.tuples(*[st.text(min_size=1)] * 3))
+def test_written_points_come_back(tmp_path, positions, labels):
+    positions[1] = np.nan
+    write_points(tmp_path / "a.mrk.json", PointList(positions, labels), "nm")
+    points = read_points(tmp_path / "a.mrk.json")
+    assert np.array_equal(points.positions, positions, equal_nan=True)
+    assert (points.labels, points.unit) == (labels, "nm")
+
+
+def test_the_first_description_format_stays_readable_and_a_newer_one_is_refused():
+    text = "RegSure ellipsoid v1: radii 2.5 1.25 1e-05 mm; 95% position; tolerance 2"
+    assert Description.parse(text) == Description((2.5, 1.25, 1e-5), "mm", 0.95, "position", 2)
+    assert str(Description.parse(text)) == text
+    assert Description.parse("the tip of the nose") is None
+    assert Description.parse(text.replace("2.5", "nan")) is None
+    with pytest.raises(InputError, match="newer RegSure"):
+        Description.parse(text.replace("v1", "v2"))

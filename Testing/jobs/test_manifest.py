@@ -80,6 +80,13 @@ def test_bad_header(read, text, cause):
         read(text)
 
 
+def test_list_of_numbers_with_a_decimal_comma():
+    setting = settings_of(job_class("sequence"))["spacing"]
+    assert {setting.convert(text) for text in ("0,5;2", "0,5 2", "0.5,2", "0.5, 2")} == {(0.5, 2.0)}
+    with pytest.raises(InputError, match="one number or two"):
+        setting.convert("1,5")
+
+
 NAMES = st.text("aAé\u0301./\\ :~-\0=", min_size=1, max_size=4) | st.sampled_from(["CON", "Index.html", "字" * 300])
 
 

@@ -1,5 +1,6 @@
 """Where tasks run: local processes, or the workers of a Dask scheduler."""
 
+import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
@@ -105,6 +106,8 @@ class ClusterPool:
             self._client = distributed.Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"No Dask scheduler answers at {address}. Give the address that it printed.") from error
+        if not self._client.nthreads():
+            logging.getLogger("regsure").warning("The scheduler has no workers yet. Waiting for one.")
         self._executor = self._client.get_executor(pure=False)
         self.lost_worker: type[BaseException] = distributed.KilledWorker
 

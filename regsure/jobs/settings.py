@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 import typing
 from dataclasses import dataclass
 from functools import cache
@@ -78,6 +79,9 @@ class Setting:
     def _split(self, text: str) -> list[str]:
         if ";" in text or self.kind is Path:
             return [part.strip() for part in text.split(";") if part.strip()]
+        if self.kind is float and (parts := re.fullmatch(r"\s*(-?\d+),(\d+)\s*", text)):
+            one, two = f"{parts[1]}.{parts[2]}", f"{parts[1]}.0,{parts[2]}.0"
+            raise InputError(f"'{self.name}' is {text!r}, which may be one number or two. Write {one} or {two}.")
         if self.kind is float and " " in text.strip():  # Here a comma may be a decimal mark.
             return [part.strip(",") for part in text.split()]
         return text.replace(",", " ").split()

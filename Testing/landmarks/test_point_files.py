@@ -64,6 +64,7 @@ def test_tables_as_people_write_them(read, text, positions, labels):
         ("x [nm],y [nm]\n1,2", "nm"),
         ("index\n1\n4 5", "px"),
         ("1\n4 5", "px"),
+        ("name,x,y\n,(µm),(µm)\na,1,2", "um"),
         ("4 5", None),
     ],
 )
@@ -83,6 +84,8 @@ def test_a_stated_unit_is_kept(read, text, unit):
         ("12,5,13,5\n40,5,7,25\n33,1,9,9\n", "which of its columns"),
         ("1,5 2,5\n3,5 4,5\n", "which of its columns"),
         ("1,7,8\n2,9,9\n4,5,5\n", "a coordinate or the points' numbers"),
+        ("n/a,2.5,3\n4.5,5,6\n7.5,8,9\n", "Line 1 does not start with a number"),
+        ("1.5,2,3\n#DIV/0!,5,6\n7.5,8,9\n", "Line 2 does not start with a number"),
         ("1,2,3\n4,5\n", "different columns"),
         ("row,column,value\n10,20,30\n", "do not name the coordinates"),
         ("X,Y,Slice\n1,2,1\n3,4,2\n", "'Slice'"),
@@ -108,7 +111,7 @@ def test_unclear_files_are_refused_by_name(read, text, message):
 
 @pytest.mark.parametrize("text", TEXTS, ids=range(len(TEXTS)))
 def test_the_format_is_told_from_the_content(read, text):
-    assert np.allclose(read(text).in_unit("mm").positions, POINTS)
+    assert np.allclose(read(text).in_unit("mm").positions[:3], POINTS)
 
 
 @settings(max_examples=300)

@@ -106,5 +106,8 @@ SPELLINGS = {
     "table.csv": slicer_table,
     "imagej.csv": imagej,
     "index.tsv": lambda points, labels: "My points\n\n" + lines(((n, *p) for n, p in enumerate(points)), "\t"),
+    "footnote.csv": lambda points, labels: lines(
+        [("", *"xyz"), *((n, *p) for n, p in enumerate(points)), ("Placed on T1",)]
+    ),
     "elastix.txt": lambda points, labels: f"point\n{len(points)}\n" + lines(points, " "),
 }

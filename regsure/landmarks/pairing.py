@@ -82,8 +82,8 @@ def gather_pairs(
         placed = [np.flatnonzero(~np.isnan(points[:, 0])) for points in (first, second)]
         found = match_by_geometry(first[placed[0]], second[placed[1]], rigid=rigid)
         rows = [(int(placed[0][one]), int(placed[1][other])) for one, other in found]
-    elif len(first) == len(second):
-        rows = [(row, row) for row in range(len(first))]
+    elif np.isnan(first[len(second) :]).all() and np.isnan(second[len(first) :]).all():
+        rows = [(row, row) for row in range(min(len(first), len(second)))]  # Any surplus is unplaced, or a footnote.
     else:
         fewer = "fixed" if len(first) < len(second) else "moving"
         raise InputError(

@@ -1,7 +1,8 @@
 """Points from a table that a spreadsheet, ImageJ or a person wrote, with or without a header."""
 
 import re
-from itertools import takewhile
+from dataclasses import replace
+from itertools import takewhile, zip_longest
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from regsure.tables import Row, Table, parse_number
 _UNPLACED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "infinity", "-infinity", "inf"}
 _SUMMARIES = {"mean", "average", "total", "sum"}  # ImageJ and spreadsheets add such rows below the points.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # But not a spreadsheet's error value.
 _ADD_HEADER = "Add a header row that calls the coordinates x, y and, in 3D, z."
 
 
@@ -66,13 +68,21 @@ def parse_spreadsheet(table: Table, side: str, *, ras: bool) -> PointList:
     )
     rows = table.rows[header[0] + 1 :] if header else table.rows
     # A row that starts with '#' is a comment, unless that is how every point is numbered.
-    if any(_count_numbers(row) > 1 and not row.cells[0].startswith("#") for row in rows):
-        rows = [row for row in rows if not row.cells[0].startswith("#") or row.cells[0].casefold() in _UNPLACED]
-    rows = list(takewhile(lambda row: not any(cell.casefold() in _SUMMARIES for cell in row.cells[:2]), rows))
+    if any(_count_numbers(row) > 1 and not _COMMENT.match(row.cells[0]) for row in rows):
+        rows = [row for row in rows if not _COMMENT.match(row.cells[0])]
+    summary = takewhile(lambda row: not any(cell.casefold() in _SUMMARIES for cell in row.cells[:2]), rows[-5:])
+    rows = rows[:-5] + list(summary)
     if header:
-        columns = header[1]
-        rows = [row for row in rows if row.cells != table.rows[header[0]].cells]
-        _require_as_headed(rows, table.rows[header[0]], columns)
+        heading, columns = table.rows[header[0]], header[1]
+        rows = [row for row in rows if row.cells != heading.cells]
+        if rows and not _count_numbers(rows[0]):  # Perhaps a row of units.
+            both = [" ".join(cells) for cells in zip_longest(heading.cells, rows[0].cells, fillvalue="")]
+            joined = read_header(both, side)
+            if joined and joined.unit and joined.axes == columns.axes and any(_cell(rows[0], a) for a in joined.axes):
+                columns, rows = replace(columns, unit=joined.unit), rows[1:]
+            elif columns.label is not None and not "".join(rows[0].cells).strip("-"):  # No units, or a rule.
+                rows = rows[1:]
+        _require_as_headed(rows, heading, columns)
     else:
         first = next((index for index, row in enumerate(rows) if _count_numbers(row) > 1), None)
         if first is None:
@@ -113,6 +123,9 @@ def _guess_columns(rows: list[Row], above: Row) -> Columns:
     for row, layout in zip(full, layouts, strict=True):
         if [column for column in layout if column] != [column for column in layouts[0] if column]:
             raise InputError(f"Lines {full[0].line} and {row.line} have different columns of numbers. {_ADD_HEADER}")
+    unlike = [row for row, layout in zip(full, layouts, strict=True) if layout[0]]
+    if 0 < len(unlike) <= len(full) / 2:  # A few labels may be numbers, but most being so suggests a coordinate.
+        raise InputError(f"Line {unlike[0].line} does not start with a number, as the others do. {_ADD_HEADER}")
     words = [cell for cell in above.cells if cell.casefold() not in _UNPLACED and parse_number(cell) is None]
     if len(words) > 2 and len(above.cells) == len(full[0].cells):
         raise InputError(f"The headings in line {above.line} do not name the coordinates. Call them x, y and z.")

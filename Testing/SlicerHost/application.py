@@ -8,6 +8,7 @@ from PySide6.QtCore import Property, QEvent, QObject, Signal
 from PySide6.QtWidgets import QApplication
 
 _LOGICS = {
+    "Data": "vtkSlicerDataModuleLogic",
     "Volumes": "vtkSlicerVolumesLogic",
     "Models": "vtkSlicerModelsLogic",
     "Transforms": "vtkSlicerTransformLogic",

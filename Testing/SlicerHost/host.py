@@ -97,6 +97,12 @@ class Host:
         self.raise_swallowed()
         return self.wait_until(lambda: panel.task is None)
 
+    def choose(self, panel, box, value):
+        """Pick the item of a combo box that stands for `value`, as with the mouse."""
+        box.setCurrentIndex(box.findData(value))
+        box.target.activated.emit(box.currentIndex)
+        self.wait_until(lambda: panel.task is None)
+
     def save_and_reopen(self, folder):
         path = str(Path(folder) / "scene.mrb")
         assert slicer.util.saveScene(path)

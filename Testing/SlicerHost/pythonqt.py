@@ -10,6 +10,8 @@ import numpy as np
 import shiboken6
 from PySide6 import QtCore, QtGui, QtWidgets
 
+from Testing.SlicerHost.checked_names import require_checked
+
 # Exceptions that PythonQt or VTK would print and swallow. The host fails a test that leaves any here.
 swallowed = []
 
@@ -52,6 +54,7 @@ def _member(target, name):
     if name.startswith("_"):
         raise AttributeError(name)
     value = getattr(target, name)
+    require_checked(target if isinstance(target, type) else type(target), name)
     if callable(value) and not isinstance(value, type):
         return lambda *arguments: wrap(value(*map(unwrap, arguments)))  # No keyword arguments.
     return wrap(value)
@@ -80,11 +83,14 @@ class Instance:
         return id(self.target)
 
     def _is_property(self, name):
+        if name == "singleShot":  # PythonQt hides it behind the static method.
+            return False
         return isinstance(self.target, QtCore.QObject) and self.target.metaObject().indexOfProperty(name) >= 0
 
     def __getattr__(self, name):
         name = {"name": "objectName"}.get(name, name) if isinstance(self.target, QtCore.QObject) else name
         if self._is_property(name):
+            require_checked(type(self.target), name)
             getter = getattr(self.target, name, None)
             return wrap(getter() if callable(getter) else self.target.property(name))
         if name.startswith("is") and self._is_property(name[2:3].lower() + name[3:]):
@@ -96,6 +102,7 @@ class Instance:
     def __setattr__(self, name, value):
         if not self._is_property(name) or not self.target.setProperty(name, unwrap(value)):
             raise AttributeError(f"Cannot set the property {name} of {type(self.target).__name__} to {value!r}")
+        require_checked(type(self.target), name)
 
     def className(self):
         return self.target.metaObject().className()
@@ -105,6 +112,7 @@ class Instance:
         # Stand-ins list the signatures whose C++ types PySide cannot spell.
         if wanted not in getattr(self.target, "_signatures", ()) and self.target.metaObject().indexOfSignal(wanted) < 0:
             raise AttributeError(f"{self.className()} has no signal {signature}")
+        require_checked(type(self.target), wanted)
         name, arguments = wanted.rstrip(")").split("(")
         return getattr(self.target, name), len(arguments.split(",")) if arguments else 0
 

@@ -38,6 +38,7 @@ class _View:
     def close(self):
         self.managers.SetMRMLDisplayableNode(None)
         self.logic.SetMRMLScene(None)
+        slicer.mrmlScene.RemoveNode(self.node)  # A singleton, which the next view of this name would not replace.
         self.window.Finalize()
 
 

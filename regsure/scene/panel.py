@@ -30,12 +30,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     logicClass: ClassVar[type]
 
     def __init__(self, parent: Any = None) -> None:
-        VTKObservationMixin.__init__(self)  # First, because without a parent the next line calls setup.
         self.task: Task | None = None
         self._tips: dict[str, str] = {}
         self._observed = None
         self._updating = False
-        ScriptedLoadableModuleWidget.__init__(self, parent)
+        ScriptedLoadableModuleWidget.__init__(self, parent)  # Last, because without a parent it calls setup.
 
     def choices(self) -> Mapping[str, Mapping[str, str]]:
         """For each plain combo box, its values and the label of each."""

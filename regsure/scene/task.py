@@ -62,13 +62,10 @@ class Task:
         self._idle = self._inside = False
         self._stop: Cancelled | None = None
         self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_close)
-        slicer.app.connect("aboutToQuit()", self.cancel)
-        self._timer = qt.QTimer()
-        self._timer.singleShot = True
-        self._timer.connect("timeout()", self._on_timer)
+        _running.append(self)
 
     def start(self) -> "Task":
-        self._timer.start(0)
+        qt.QTimer.singleShot(0, self._on_timer)
         return self
 
     def wait(self) -> Any:
@@ -99,7 +96,7 @@ class Task:
     def _on_timer(self) -> None:
         self._advance()
         if not self.done:
-            self._timer.start(_IDLE_MILLISECONDS if self._idle else 0)
+            qt.QTimer.singleShot(_IDLE_MILLISECONDS if self._idle else 0, self._on_timer)
 
     def _advance(self) -> None:
         if self.done or self._inside:  # A step may open a dialog, whose event loop leads back here.
@@ -116,9 +113,7 @@ class Task:
         finally:
             self._inside = False
         self.done = True
-        self._timer.stop()
-        self._timer.disconnect("timeout()", self._on_timer)
-        slicer.app.disconnect("aboutToQuit()", self.cancel)
+        _running.remove(self)
         slicer.mrmlScene.RemoveObserver(self._closing)
         if self._finished is not None:
             self._finished(self)
@@ -132,6 +127,14 @@ class Task:
             if self._stop is None and (self._idle or time.perf_counter() > deadline):
                 return
         raise self._stop
+
+
+_running: list[Task] = []
+
+
+def cancel_all() -> None:
+    for task in list(_running):
+        task.cancel()
 
 
 def run(steps: Steps[Result], progress: Progress | None = None) -> Result:

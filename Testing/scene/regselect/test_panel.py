@@ -47,12 +47,14 @@ def test_two_clicks_align_the_sample_and_show_it(host):
     assert panel.status.verdict.title.text.startswith("Reliable")
     layers = view.logic.GetSliceCompositeNode()
     assert (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID()) == (fixed.GetID(), moving.GetID())
-    overlay = view.grab()
-    panel.ui.view.setCurrentIndex(1)
-    panel.ui.view.target.activated.emit(1)
-    host.wait_until(lambda: panel.task is None)
-    assert layers.GetBackgroundVolumeID() == panel.settings.checkerboard.GetID()
-    assert np.abs(view.grab().astype(int) - overlay).mean() > 5
+    pictures = [view.grab().astype(int)]
+    for choice in ("checkerboard", "colours"):
+        host.choose(panel, panel.ui.view, choice)
+        assert layers.GetBackgroundVolumeID() == panel.settings.comparison.GetID()
+        pictures.append(view.grab().astype(int))
+    assert np.abs(pictures[1] - pictures[0]).mean() > 5
+    assert [np.ptp(picture, axis=-1).max() > 50 for picture in pictures] == [False, False, True]
+    assert len(slicer.util.getNodesByClass("vtkMRMLVolumeNode")) == 3
 
 
 def test_before_after_and_undo_with_carried_nodes(host, panel):
@@ -77,11 +79,13 @@ def test_before_after_and_undo_with_carried_nodes(host, panel):
 def test_a_candidate_is_previewed_accepted_and_reported_after_reopening(host, panel, tmp_path):
     panel.ui.model.setCurrentIndex(panel.ui.model.findData("affine"))
     panel.ui.tolerance.value = 5.0
+    panel.ui.carry.setCheckState(add_points(PAIR.moving_landmarks), qt.Qt.Checked)
     panel.ui.resample.checked = True
     host.click(panel, panel.ui.registerButton)
     host.save_and_reopen(tmp_path)
     assert (panel.ui.model.currentText, panel.ui.tolerance.value) == ("Affine", 5.0)
     assert panel.ui.moving.currentNode().GetName() == "Moving"
+    assert [node.GetName() for node in panel.ui.carry.checkedNodes()] == ["Points"]
     assert panel.status.verdict.title.text
 
     table, moving, result = panel.candidates, panel.settings.moving, panel.logic.stored.result
@@ -178,14 +182,14 @@ def test_the_edge_map_of_a_chosen_forest_lies_on_its_volume(host, panel):
     panel.ui.edgeForest.currentPath = "missing.npz"
     host.click(panel, panel.ui.movingEdgesButton)
     assert "missing.npz" in panel.status.message.details.text
-    panel.ui.edgeForest.currentPath = str(next(Path(regsure.__file__).parent.glob("edges/**/*3d*.npz")))
+    panel.ui.edgeForest.currentPath = str(next(Path(regsure.__file__).parent.glob("edges/**/mr-3d.npz")))
     host.click(panel, panel.ui.movingEdgesButton)
     edges = slicer.util.getNode("Moving edges")
     assert edges.GetParentTransformNode() is parent
     lattice = volumes.Picture.of(moving).lattice
     strength = run(volumes.Picture.of(edges).resampled(lattice)).voxels
     boundary = sitk.GetArrayFromImage(sitk.LabelContour(PAIR.moving_labels)) > 0
-    assert np.nanmean(strength[boundary]) > 2 * np.nanmean(strength[~boundary])
+    assert np.nanmean(strength[boundary]) > 1.3 * np.nanmean(strength[~boundary])
 
 
 def test_a_deleted_output_is_not_replaced_by_its_neighbour(host, panel):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import slicer
+import tifffile
 from scipy import ndimage
 
 from regsure import InputError
@@ -162,3 +163,13 @@ def test_what_is_no_sequence_of_like_images_is_refused(logic):
         with pytest.raises(InputError, match=cause):
             logic.align(node)
     assert scene_state() == state
+
+
+def test_a_hyperstack_file_is_aligned_on_its_telling_channel(logic, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 50, MOVIE.frames.shape)
+    stack = np.stack([noise, MOVIE.frames.clip(0)], axis=1).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "cells.tif", stack, imagej=True, metadata={"axes": "TCYX"})
+    result = logic.align(tmp_path / "cells.tif", output=tmp_path / "out", spacing=(2.5, 2.5))
+    assert result.channel == 1
+    assert MOVIE.errors(result.anchor, result.transform).max() < 0.5
+    assert tifffile.imread(result.folder / "aligned.tif").shape == stack.shape

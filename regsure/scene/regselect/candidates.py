@@ -19,7 +19,7 @@ from regsure.selection.result import Candidate, Ranking
 
 Contest = StoredRegistration | RankedTransforms
 
-_PLOT_WIDTH = 400
+_PLOT_WIDTH = 380
 
 
 def _button(row: Any, name: str, text: str, tip: str) -> Any:

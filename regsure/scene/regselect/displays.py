@@ -1,6 +1,7 @@
-"""Volumes that are made only to be looked at: the checkerboard and edge maps."""
+"""Volumes that are made only to be looked at: comparisons of a pair, and edge maps."""
 
 import numpy as np
+import slicer
 from slicer.i18n import tr as _
 
 from regsure.imaging.files import read_image
@@ -27,23 +28,26 @@ def _grey(voxels: np.ndarray, node: Node) -> np.ndarray:
     return np.asarray(np.clip(np.nan_to_num((values - low) / ((high - low) or 1)), 0, 1) * 255, np.uint8)
 
 
-def checkerboard(fixed: Node, moving: Node, into: Node) -> Steps[Node]:
-    """Cubes of the two volumes in turn, as they lie now."""
+def _odd_cubes(fixed: Node) -> tuple[np.ndarray, np.ndarray]:
+    """Which squares of a slice, and which slices, are odd. The middle, which the views show first, is no border."""
+    spacing, size = np.array(fixed.GetSpacing()), fixed.GetImageData().GetDimensions()
+    side = (spacing * size).max() / _SQUARES
+    i, j, k = (np.round((np.arange(n) - n / 2) * step / side) % 2 == 1 for n, step in zip(size, spacing, strict=True))
+    return j[:, None] ^ i, k
+
+
+def comparison(fixed: Node, moving: Node, view: str) -> Steps[Node]:
+    """The two volumes as they lie now: cubes of each in turn ("checkerboard"), or magenta and green ("colours")."""
     below = Picture.of(fixed)
     above = yield from part(Picture.of(moving).resampled(below.lattice), 0, 0.7)
-    spacing, size = np.array(fixed.GetSpacing()), below.lattice.size
-    side = (spacing * size).max() / _SQUARES
-    # The middle slices, which the views show first, must not lie on a border between cubes.
-    i, j, k = (
-        np.round((np.arange(n) - n / 2) * step / side).astype(int) for n, step in zip(size, spacing, strict=True)
-    )
-    odd = (j[:, None] + i) % 2 == 1
-    board = np.empty(size[::-1], np.uint8)
-    for z in range(len(board)):
-        yield Step(0.7 + 0.3 * z / len(board), _("Making the checkerboard"))
-        board[z] = np.where(odd ^ (k[z] % 2 == 1), _grey(above.voxels[z], moving), _grey(below.voxels[z], fixed))
-    node = into if into and into.GetScene() else volumes.add_node("vtkMRMLScalarVolumeNode", _("Checkerboard"))
-    volumes.fill_volume(node, board, volumes.ijk_to_ras(fixed))
+    squares, slices = _odd_cubes(fixed)
+    voxels = np.empty((*below.voxels.shape[:3], *[3] * (view == "colours")), np.uint8)
+    for z, odd in enumerate(slices):
+        yield Step(0.7 + 0.3 * z / len(slices), _("Preparing the views"))
+        one, other = _grey(below.voxels[z], fixed), _grey(above.voxels[z], moving)
+        voxels[z] = np.stack([one, other, one], -1) if view == "colours" else np.where(squares ^ odd, other, one)
+    node = slicer.mrmlScene.AddNewNodeByClass(volumes.volume_class(voxels), _("Comparison"))
+    volumes.fill_volume(node, voxels, volumes.ijk_to_ras(fixed), copy=False)
     set_parent(node, fixed.GetParentTransformNode())
     volumes.set_window(node, 0, 255)
     show_volumes(node)

@@ -150,12 +150,17 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
 
     def showOverlay(self, fixedNode: Node, movingNode: Node) -> None:
         show_volumes(fixedNode, movingNode)
-        if self.settings.checkerboard is not None:
-            slicer.mrmlScene.RemoveNode(self.settings.checkerboard)
+        self._replaceComparison(None)
 
-    def checkerboardSteps(self, fixedNode: Node, movingNode: Node) -> Steps[None]:
-        steps = displays.checkerboard(fixedNode, movingNode, self.settings.checkerboard)
-        self.settings.checkerboard = yield from part(steps, 0, 1, needs=(fixedNode, movingNode))
+    def comparisonSteps(self, fixedNode: Node, movingNode: Node, view: str) -> Steps[None]:
+        """Show a volume made of the two: a "checkerboard", or one in "colours"."""
+        steps = displays.comparison(fixedNode, movingNode, view)
+        self._replaceComparison((yield from part(steps, 0, 1, needs=(fixedNode, movingNode))))
+
+    def _replaceComparison(self, node: Node) -> None:
+        earlier, self.settings.comparison = self.settings.comparison, node
+        if earlier is not None:
+            slicer.mrmlScene.RemoveNode(earlier)
 
     def _latest(self) -> StoredRegistration:
         if self.stored is None:

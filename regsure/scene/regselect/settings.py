@@ -31,7 +31,7 @@ class RegSelectSettings(Settings):
     movingEdgeForest = Value("")
     ranked = References()
     view = Value("overlay")
-    checkerboard = Reference()
+    comparison = Reference()  # The volume that the views other than the overlay show.
     result = Reference()  # The node of the latest StoredRegistration.
 
     def lack_of_inputs(self) -> str:

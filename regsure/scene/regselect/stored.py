@@ -147,7 +147,7 @@ class StoredRegistration(Settings):
                 path = yield from part(picture.write(folder.parent / f"{name}.nrrd"), 0, 0.1)
                 record["settings"][name] = str(path)
             write_record(folder, record)
-            yield from part(worker.run_job(AcceptJob(result=folder, candidate=str(self.current + 1)), output), 0.1, 1)
+            yield from part(worker.run_job(AcceptJob(result=folder, candidate=self.result.strategy), output), 0.1, 1)
 
     def _registered_pictures(self) -> list[Picture]:
         if obstacle := self.obstacle():

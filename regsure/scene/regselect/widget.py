@@ -31,7 +31,11 @@ class RegSelectWidget(Panel):
             "fixedModality": modalities,
             "movingModality": modalities,
             "selector": {"": _("Default")} | selectors,
-            "view": {"overlay": _("Overlay"), "checkerboard": _("Checkerboard")},
+            "view": {
+                "overlay": _("Overlay"),
+                "checkerboard": _("Checkerboard"),
+                "colours": _("Fixed in magenta, moving in green"),
+            },
         }
 
     def build(self) -> None:
@@ -42,7 +46,7 @@ class RegSelectWidget(Panel):
         for path in (ui.selectorFile, ui.edgeForest, ui.movingEdgeForest):
             path.filters = ctk.ctkPathLineEdit.Files | ctk.ctkPathLineEdit.Readable
             path.nameFilters = [_("RegSure models") + " (*.npz)"]
-        self.onClick(ui.sampleButton, logic.loadSample)
+        self.onClick(ui.sampleButton, self._loadSample)
         self.onClick(ui.registerButton, self._register)
         self.onClick(ui.toggleButton, self._toggle)
         self.onClick(ui.undoButton, self._undo)
@@ -51,7 +55,7 @@ class RegSelectWidget(Panel):
         self.onClick(ui.fixedEdgesButton, lambda: self._showEdges(self.settings.fixed, 0))
         self.onClick(ui.movingEdgesButton, lambda: self._showEdges(self.settings.moving, -1))
         self.onClick(ui.rankButton, self._rank)
-        self.onClick(ui.rankReportButton, lambda: self.ranking and self.saveReport(self.ranking.save_report))
+        self.onClick(ui.rankReportButton, self._saveRanking)
         ui.view.connect("activated(int)", lambda: self._compare(self.settings))
 
     def exit(self) -> None:
@@ -110,15 +114,19 @@ class RegSelectWidget(Panel):
     def _compare(self, pair: Contest | RegSelectSettings) -> None:
         if pair.fixed is None or pair.moving is None:
             return
-        if self.settings.view == "checkerboard":
-            self.start(self.logic.checkerboardSteps(pair.fixed, pair.moving))
-        else:
+        if self.settings.view == "overlay":
             self.logic.showOverlay(pair.fixed, pair.moving)
+        else:
+            self.start(self.logic.comparisonSteps(pair.fixed, pair.moving, self.settings.view))
 
     def _endPreviews(self) -> None:
         for contest in (self.ranking, self.logic.stored):
             if contest is not None and contest.previewed is not None:
                 contest.preview(None)
+
+    def _loadSample(self) -> None:
+        self.logic.loadSample()
+        self._compare(self.settings)
 
     def _register(self) -> None:
         self._endPreviews()
@@ -145,3 +153,7 @@ class RegSelectWidget(Panel):
         self._endPreviews()
         steps = self.logic.rankSteps(self.settings.fixed, self.settings.moving, self.settings.ranked)
         self.start(steps, lambda ranking: setattr(self, "ranking", ranking))
+
+    def _saveRanking(self) -> None:
+        assert self.ranking is not None
+        self.saveReport(self.ranking.save_report)

@@ -41,7 +41,7 @@ class Frames:
         self.voxels: list[np.ndarray] = []
         self.matrices: list[np.ndarray] = []
         self.values: list[str] = []  # Of the sequence's index.
-        self.first = node if self.is_stack else node.GetNthDataNode(0) if node.GetNumberOfDataNodes() else None
+        self.first: Node = node if self.is_stack else node.GetNthDataNode(0) if node.GetNumberOfDataNodes() else None
         if not isinstance(self.first, slicer.vtkMRMLVolumeNode):
             raise InputError(_("{name} holds no volumes. Choose a sequence of images.").format(name=node.GetName()))
 

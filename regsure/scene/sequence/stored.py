@@ -12,7 +12,7 @@ from regsure.jobs.job import job_from_request
 from regsure.jobs.sequence import TRANSFORMS
 from regsure.scene.archive import unpacked
 from regsure.scene.sequence import worker_side
-from regsure.scene.sequence.frames import Frames
+from regsure.scene.sequence.frames import Frames, browser_of
 from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Steps, part
 from regsure.scene.worker.client import sweeping, worker
@@ -52,15 +52,14 @@ class StoredAlignment(Settings):
         return self.browser.GetProxyNode(sequence) if self.browser else None
 
     def undo(self) -> None:
-        if self.browser is not None:
-            for node in self.made:
-                if node.IsA("vtkMRMLSequenceNode") and self.browser.IsSynchronizedSequenceNode(node, True):
-                    proxy = self.browser.GetProxyNode(node)
-                    self.browser.RemoveSynchronizedSequenceNode(node.GetID())
-                    if proxy is not None and proxy.GetScene():
-                        slicer.mrmlScene.RemoveNode(proxy)
-        for node in (*self.made, self.node):
-            slicer.mrmlScene.RemoveNode(node)
+        made = self.made
+        for sequence in slicer.util.getNodesByClass("vtkMRMLSequenceNode"):
+            if (browser := browser_of(sequence)) is not None and (sequence in made or browser in made):
+                made.append(browser.GetProxyNode(sequence))
+                browser.RemoveSynchronizedSequenceNode(sequence.GetID())
+        for node in (*made, self.node):
+            if node is not None and node.GetScene() is not None:
+                slicer.mrmlScene.RemoveNode(node)
 
     def save_report(self, output: Path) -> Steps[None]:
         """Write what `regsure sequence` writes, except the frames, which are in the scene."""

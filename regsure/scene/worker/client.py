@@ -11,7 +11,7 @@ from slicer.i18n import tr as _
 
 from regsure.jobs.job import Job
 from regsure.outputs import STAGING_PREFIX
-from regsure.scene.task import Step, Steps
+from regsure.scene.task import Step, Steps, cancel_all
 from regsure.scene.worker import serve
 from regsure.scene.worker.process import WorkerError, WorkerProcess, package_folder
 
@@ -37,7 +37,7 @@ class Worker:
         self.may_install = False  # Consent given in advance, for scripts that have no window to ask in.
         self.process: WorkerProcess | None = None
         self._ready = self._busy = False
-        slicer.app.connect("aboutToQuit()", self.stop)
+        slicer.app.connect("aboutToQuit()", self._on_quit)
 
     def run_job(self, job: Job, output: Path) -> Steps[None]:
         """Run a job into the folder `output`, as the command line does."""
@@ -55,6 +55,10 @@ class Worker:
         if self.process is not None:
             self.process.kill()
         self.process = None
+
+    def _on_quit(self) -> None:
+        cancel_all()
+        self.stop()
 
     def _call(self, module: str, function: str, **arguments: Any) -> Steps[Any]:
         while self._busy:

@@ -80,7 +80,8 @@ class WorkerProcess:
                         self.pid = line["pid"]
                     elif "progress" in line:
                         step = Step(line["progress"], line["message"], idle=True)
-                        logging.log(logging.WARNING if "warning" in line else logging.NOTSET, line["message"])
+                        if "warning" in line:
+                            logging.warning(line["message"])
                     else:
                         reply = line
                 if reply is None and not alive:

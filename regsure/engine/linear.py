@@ -83,23 +83,23 @@ def optimize_poses(
     """Improve each of the matrices `starts` (k, 4, 4) by a motion of the model.
 
     `overlap_power` discourages steps that gain similarity by losing overlap. `stiffness` is the similarity that an
-    affine step must gain for each unit of squared strain.
+    affine pose must gain for each unit of squared strain.
     """
     motion = LinearMotion(model, dimension, measure.points)
     transposed = starts[:, :3].transpose(0, 2, 1).copy()
 
     def objective(parameters: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         steps = motion.matrices(parameters)
-        similarity, by_pose, overlap = measure.of_matrices(starts[rows] @ steps)
-        by_step = transposed[rows] @ by_pose
-        if stiffness:
-            linear = steps[:, :3, :3]
+        poses = starts[rows] @ steps
+        similarity, by_pose, overlap = measure.of_matrices(poses)
+        if stiffness and model == "affine":
+            linear = poses[:, :3, :3]
             strain = 0.5 * (linear.transpose(0, 2, 1) @ linear - _IDENTITY[:3, :3])
             similarity = similarity - stiffness * np.sum(strain**2, axis=(1, 2))
-            by_step[:, :3, :3] -= 2 * stiffness * linear @ strain
+            by_pose[:, :, :3] -= 2 * stiffness * linear @ strain
         weight = -(overlap**overlap_power)
         costs = np.where(overlap < _LEAST_OVERLAP, np.inf, weight * similarity)
-        return costs, weight[:, None] * motion.pull_back(steps, by_step)
+        return costs, weight[:, None] * motion.pull_back(steps, transposed[rows] @ by_pose)
 
     found = OPTIMIZERS[optimizer](objective, np.zeros((len(starts), len(motion.basis))), schedule)
     return score_poses(measure, starts @ motion.matrices(found))

@@ -104,16 +104,23 @@ def _nmi(sampling: Sampling) -> Measure:
     return _measure(scoring.INFORMATION, bins, points[None], np.clip(values, 0, 1)[None], moving)
 
 
+def compact_regions(points: np.ndarray, most: int) -> np.ndarray:
+    """Rows of indices into the points: equal regions, halved across their widest axis while `most` allows."""
+    regions = np.arange(len(points))[None]
+    while 2 * len(regions) <= most:
+        regions = regions[:, : regions.shape[1] // 2 * 2]
+        places = points[regions]
+        axes = places[:, :: 1 + regions.shape[1] // 64].std(axis=1).argmax(axis=1)
+        halves = places[np.arange(len(regions)), :, axes].argpartition(regions.shape[1] // 2, axis=1)
+        regions = np.take_along_axis(regions, halves, axis=1).reshape(2 * len(regions), -1)
+    return np.sort(regions, axis=1)
+
+
 def _local_nmi(sampling: Sampling) -> Measure:
     """The mean over compact regions, each with a histogram of its own."""
     points, values = _scattered(sampling, toned(sampling.fixed, sampling.spacing))
-    regions = np.arange(len(points))[None]
-    while regions.shape[1] >= 2 * _REGION_POINTS or (len(regions) < 4 and regions.shape[1] >= 200):
-        regions = regions[:, : regions.shape[1] // 2 * 2]
-        places = points[regions]
-        widest = np.take_along_axis(places, places.std(axis=1).argmax(axis=1)[:, None, None], axis=2)[..., 0]
-        regions = np.take_along_axis(regions, widest.argsort(axis=1), axis=1).reshape(2 * len(regions), -1)
-    regions.sort(axis=1)
+    count = len(points) // _REGION_POINTS
+    regions = compact_regions(points, max(count, min(4, len(points) // 100), 1))
     moving = toned(sampling.moving, sampling.spacing)
     return _measure(scoring.INFORMATION, 16, points[regions], np.clip(values, 0, 1)[regions], moving)
 
@@ -140,7 +147,12 @@ def _floor(values: np.ndarray) -> float:
     return 0.02 * float(np.mean(values.var(axis=1))) + 1e-12 if len(values) else 1.0
 
 
-def _local_correlation(sampling: Sampling, image: Callable[[Pyramid, float], Volume], kind: int) -> Measure:
+# The images that each measure correlates. "edges" takes pyramids of edge maps, or of any two images that are alike.
+CORRELATED_IMAGES = {"lncc": toned, "gradient": _edge_strength, "edges": Pyramid.level}
+
+
+def _local_correlation(sampling: Sampling, name: str, kind: int) -> Measure:
+    image = CORRELATED_IMAGES[name]
     fixed = image(sampling.fixed, sampling.spacing)
     offsets = _patch_offsets(fixed.dimension, 1.5 * sampling.spacing, 3 if fixed.dimension == 3 else 5)
     points, values = _patches(sampling, fixed, offsets)
@@ -151,7 +163,7 @@ def _ngf(sampling: Sampling) -> Measure:
     fixed = toned(sampling.fixed, sampling.spacing)
     offsets = np.kron(np.diag([1, 1, fixed.dimension - 2]), [[-0.75], [0.75]]) * sampling.spacing
     points, values = _patches(sampling, fixed, offsets.astype(np.float32))
-    floor = 100 * _floor(values)
+    floor = 20 * _floor(values)
     return _measure(scoring.GRADIENTS, floor, points, values, toned(sampling.moving, sampling.spacing))
 
 
@@ -165,15 +177,9 @@ def _lc2(sampling: Sampling) -> Measure:
     points, values = _patches(sampling, fixed, offsets)
     strength = _edge_strength(sampling.moving, sampling.spacing)
     # Both channels must lack content in the same places.
-    both = moving.with_voxels(moving.voxels + 0 * strength.voxels)
-    return _measure(
-        scoring.COMBINATION,
-        _floor(values),
-        points,
-        values,
-        both,
-        strength.with_voxels(strength.voxels + 0 * both.voxels),
-    )
+    gaps = 0 * (moving.voxels + strength.voxels)
+    channels = (channel.with_voxels(channel.voxels + gaps) for channel in (moving, strength))
+    return _measure(scoring.COMBINATION, _floor(values), points, values, *channels)
 
 
 def _ssc(sampling: Sampling) -> Measure:
@@ -196,13 +202,12 @@ def _ssc(sampling: Sampling) -> Measure:
 
 MEASURES: dict[str, Callable[[Sampling], Measure]] = {
     "nmi": _nmi,
-    "lncc": lambda sampling: _local_correlation(sampling, toned, scoring.SQUARED_CORRELATION),
+    "lncc": lambda sampling: _local_correlation(sampling, "lncc", scoring.SQUARED_CORRELATION),
     "ssc": _ssc,
     "ngf": _ngf,
     "mse": _mse,
     "lc2": _lc2,
     "local_nmi": _local_nmi,
-    "gradient": lambda sampling: _local_correlation(sampling, _edge_strength, scoring.CORRELATION),
-    # For pyramids of edge maps, or of any two images that are bright in the same places.
-    "edges": lambda sampling: _local_correlation(sampling, Pyramid.level, scoring.CORRELATION),
+    "gradient": lambda sampling: _local_correlation(sampling, "gradient", scoring.CORRELATION),
+    "edges": lambda sampling: _local_correlation(sampling, "edges", scoring.CORRELATION),
 }

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regsure.engine.linear import Poses, distances, optimize_poses, score_poses
-from regsure.engine.measures import MEASURES, Sampling
+from regsure.engine.linear import distances, optimize_poses, score_poses
+from regsure.engine.measures import MEASURES, Sampling, toned
 from regsure.engine.optimizers import Schedule
 from regsure.engine.scoring import Measure
 from regsure.engine.starts import spread_starts
 from regsure.imaging.pyramid import Pyramid
+from regsure.threads import map_threads
 
 _OVERLAP_POWER = 0.5  # Evidence grows with the root of the samples that it rests on.
+_CLEAR_LEAD = 0.35
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,12 @@ class Hypotheses:
 
     matrices: np.ndarray
     support: np.ndarray  # 1 for a pose that every judge prefers, 0 for one no better than chance.
+    handicap: np.ndarray  # What was taken from the support because the pose is far from the given one.
 
-
-def _worth(poses: Poses, chance: float) -> np.ndarray:
-    return (poses.similarity - chance) * poses.overlap**_OVERLAP_POWER
-
-
-def _chance(measure: Measure, starts: np.ndarray) -> float:
-    """The similarity of poses that are wrong."""
-    poses = score_poses(measure, starts[-16:])
-    return float(np.median(poses.similarity[poses.overlap >= np.median(poses.overlap)]))
+    @property
+    def lead(self) -> float:
+        """How far the best pose is ahead of the next."""
+        return float(self.support[0] - (self.support[1] if len(self.support) > 1 else 0))
 
 
 def _distinct(matrices: np.ndarray, worth: np.ndarray, points: np.ndarray, apart: float, most: int) -> list[int]:
@@ -54,39 +52,69 @@ def _distinct(matrices: np.ndarray, worth: np.ndarray, points: np.ndarray, apart
     return kept
 
 
+class _Searcher:
+    def __init__(
+        self, fixed: Pyramid, moving: Pyramid, model: str, search: Search, seed: int, check: Callable[[], None]
+    ) -> None:
+        self.model, self.search, self.check, self.dimension = model, search, check, fixed.base.dimension
+        self.rng, self.spacing = np.random.default_rng(seed), search.scouts[0][1]
+        self.own, self.other = (side.level(self.spacing).random_points(500, self.rng) for side in (fixed, moving))
+        self.probes = self.own[::16].astype(float)
+
+        def build(index: int) -> Measure:
+            name, spacing, count = (search.scouts + search.judges)[index]
+            return MEASURES[name](Sampling(fixed, moving, spacing, count, np.random.default_rng([seed, index])))
+
+        map_threads(lambda side: toned(side, self.spacing), (fixed, moving))
+        measures = map_threads(build, range(len(search.scouts + search.judges)))
+        self.scouts, self.judges = measures[: len(search.scouts)], measures[len(search.scouts) :]
+        self.wrong = self.draw(16, "near" if search.near else "far")[:16]
+
+    def draw(self, count: int, reach: str) -> np.ndarray:
+        return spread_starts(self.own, self.other, self.model, self.dimension, count, reach, self.rng)
+
+    def descend(
+        self, measure: Measure, starts: np.ndarray, schedule: Schedule, stiffness: float
+    ) -> tuple[np.ndarray, ...]:
+        """The poses reached, and by how much each beats a wrong one."""
+        found = optimize_poses(
+            measure, starts, self.model, self.dimension, schedule, overlap_power=_OVERLAP_POWER, stiffness=stiffness
+        )
+        wrong = score_poses(measure, self.wrong)
+        chance = np.median(wrong.similarity[wrong.overlap >= np.median(wrong.overlap)])
+        return found.matrices, (found.similarity - chance) * found.overlap**_OVERLAP_POWER
+
+    def propose(self, scout: Measure, starts: np.ndarray) -> np.ndarray:
+        schedule = Schedule(1.5 * self.spacing, self.spacing / 8, 18, check=self.check)
+        matrices, worth = self.descend(scout, starts, schedule, 3 * self.search.stiffness)
+        return matrices[_distinct(matrices, worth, self.probes, self.spacing, self.search.proposals)]
+
+    def judge(self, matrices: np.ndarray) -> Hypotheses:
+        support = np.zeros(len(matrices))
+        for judge, (_, spacing, _) in zip(self.judges, self.search.judges, strict=True):
+            schedule = Schedule(spacing, spacing / 8, 12, check=self.check)
+            matrices, worth = self.descend(judge, matrices, schedule, self.search.stiffness)
+            support += np.maximum(worth / max(worth.max(), 1e-12), 0) / len(self.judges)
+        # Among poses that fit alike, as on a symmetric or a featureless image, the one nearest to the given pose wins.
+        moved = distances(matrices, np.eye(4), self.probes) / np.linalg.norm(self.own.std(axis=0))
+        turned_over = np.trace(matrices[:, :3, :3], axis1=1, axis2=2) < 2  # By more than 60 degrees.
+        handicap = (0.15 if self.search.near else 0.02) * np.minimum(moved, 1) + 0.15 * turned_over
+        support -= handicap
+        kept = _distinct(matrices, support, self.probes, 1.5 * self.spacing, 4)
+        return Hypotheses(matrices[kept], support[kept], handicap[kept])
+
+
 def search_poses(
     fixed: Pyramid, moving: Pyramid, model: str, search: Search, seed: int, check: Callable[[], None]
 ) -> Hypotheses:
     """Poses from fixed to moving points. The fixed image should be the one that shows less."""
-    rng, dimension, coarse = np.random.default_rng(seed), fixed.base.dimension, search.scouts[0][1]
-    own, other = (pyramid.level(coarse).random_points(500, rng).astype(float) for pyramid in (fixed, moving))
-    probes = own[::16]
-
-    def draw(count: int) -> np.ndarray:
-        return spread_starts(own, other, model, dimension, count, search.near, rng)
-
-    proposals = [np.eye(4)]
-    for name, spacing, count in search.scouts:
-        measure, starts = MEASURES[name](Sampling(fixed, moving, spacing, count, rng)), draw(search.starts)
-        schedule = Schedule(1.5 * spacing, spacing / 8, 18, check=check)
-        found = optimize_poses(
-            measure, starts, model, dimension, schedule, overlap_power=_OVERLAP_POWER, stiffness=10 * search.stiffness
-        )
-        worth = _worth(found, _chance(measure, starts))
-        proposals.extend(found.matrices[_distinct(found.matrices, worth, probes, spacing, search.proposals)])
-
-    matrices, support = np.array(proposals), np.zeros(len(proposals))
-    for name, spacing, count in search.judges:
-        measure = MEASURES[name](Sampling(fixed, moving, spacing, count, rng))
-        schedule = Schedule(spacing, spacing / 8, 12, check=check)
-        found = optimize_poses(
-            measure, matrices, model, dimension, schedule, overlap_power=_OVERLAP_POWER, stiffness=search.stiffness
-        )
-        worth = _worth(found, _chance(measure, starts))
-        support += np.maximum(worth / max(worth.max(), 1e-12), 0) / len(search.judges)
-        matrices = found.matrices
-    # Among poses that fit alike, as on a symmetric or a featureless image, the one nearest to the given pose wins.
-    moved = distances(matrices, np.eye(4), probes) / np.linalg.norm(own.std(axis=0))
-    support -= (0.15 if search.near else 0.02) * np.minimum(moved, 1)
-    kept = _distinct(matrices, support, probes, 1.5 * coarse, 4)
-    return Hypotheses(matrices[kept], support[kept])
+    searcher = _Searcher(fixed, moving, model, search, seed, check)
+    starts = [searcher.draw(search.starts, "near" if search.near else "far") for _ in searcher.scouts]
+    proposals = map_threads(lambda each: searcher.propose(*each), zip(searcher.scouts, starts, strict=True))
+    found = searcher.judge(np.concatenate([[np.eye(4)], *proposals]))
+    if search.near or found.lead > _CLEAR_LEAD:
+        return found
+    # No pose stands out, so the right one may not have been tried: look again, harder and all the way round.
+    starts = [searcher.draw(2 * search.starts, reach) for reach in ("far", "round", "round")]
+    proposals = [searcher.propose(searcher.scouts[0], some) for some in starts]
+    return searcher.judge(np.concatenate([found.matrices, *proposals]))

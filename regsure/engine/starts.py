@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_FAR_DEGREES, _NEAR_DEGREES = 42, 18
+_DEGREES = {"near": 18, "far": 42, "round": 180}
 _MOST_STARTS = 3000
 
 
@@ -23,13 +23,16 @@ def _rotations(count: int, degrees: float, dimension: int, rng: np.random.Genera
 
 
 def spread_starts(
-    own: np.ndarray, other: np.ndarray, model: str, dimension: int, count: int, near: bool, rng: np.random.Generator
+    own: np.ndarray, other: np.ndarray, model: str, dimension: int, count: int, reach: str, rng: np.random.Generator
 ) -> np.ndarray:
-    """Matrices that place the points `own` among the points `other`: `near` where they stand, or anywhere."""
-    centre, spread = own.mean(axis=0), own.std(axis=0)
+    """Matrices that place the points `own` among the points `other`.
+
+    `reach` is "near" where they stand, "far" for anywhere and somewhat turned, or "round" for turned any way.
+    """
+    centre, spread = own.mean(axis=0, dtype=float), own.std(axis=0, dtype=float)
     radius = float(np.linalg.norm(spread))
     room = 1.73 * np.maximum(other.std(axis=0) - spread, 0)  # A box reaches that many deviations from its centre.
-    if near:
+    if reach == "near":
         places = centre + _in_ball(count, dimension, rng) * 0.7 * radius
     else:
         count = min(_MOST_STARTS, int(count * max(1, np.prod(np.maximum(room / radius, 0.3)[:dimension]) * 1.5)))
@@ -40,8 +43,6 @@ def spread_starts(
             places[::8] = centre + _in_ball(len(places[::8]), dimension, rng) * 0.2 * radius
     starts = np.tile(np.eye(4), (count, 1, 1))
     if model != "translation":
-        starts[:, :3, :3] = _rotations(count, _NEAR_DEGREES if near else _FAR_DEGREES, dimension, rng)
-        if dimension == 2 and not near:  # A section may lie on its slide any way round.
-            starts[1::2, :3, :3] = _rotations(count // 2, 180, dimension, rng)
+        starts[:, :3, :3] = _rotations(count, _DEGREES[reach], dimension, rng)
     starts[:, :3, 3] = places - starts[:, :3, :3] @ centre
     return starts

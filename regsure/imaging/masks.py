@@ -58,17 +58,20 @@ def sample_values(voxels: np.ndarray, count: int = 20_000) -> np.ndarray:
     return flat[np.isfinite(flat)]
 
 
-def _padding_range(values: np.ndarray) -> tuple[float, float] | None:
-    """The values that pad this image, if any can."""
+def _padding(values: np.ndarray, fan: bool) -> tuple[float, float, float] | None:
+    """The range of values that pad this image, if any can, and how bright the tissue is where they cut into it."""
     if len(np.unique(values)) < _FEWEST_VALUES:
         return None  # A mask or a label map: its outline is all that it has.
     lowest = float(values.min())
     if lowest < _BELOW_AIR_HU and np.mean((values > lowest) & (values < _BELOW_AIR_HU)) < 0.02:
-        return -np.inf, _BELOW_AIR_HU
-    if -1100 <= lowest <= -990:
-        # Air is content, since it shows the skin; but CT that was resampled carelessly is padded with 0.
-        return (0.0, 0.0) if np.mean(values == 0) > 0.03 else None
-    return (lowest, lowest) if np.mean(values == lowest) > 0.002 else None
+        return -np.inf, _BELOW_AIR_HU, -np.inf
+    is_ct = _BELOW_AIR_HU <= lowest <= -990
+    if is_ct and np.mean(values == 0) > 0.03:
+        return 0.0, 0.0, -np.inf  # As a careless resampling leaves it.
+    if np.mean(values == lowest) < 0.002:
+        return None
+    bright = -300.0 if is_ct else lowest + 0.3 * float(np.mean(values[values > lowest] - lowest))
+    return lowest, lowest, -np.inf if fan else bright
 
 
 def blank_padding(volume: Volume, *, fan: bool = False) -> Volume:
@@ -79,16 +82,11 @@ def blank_padding(volume: Volume, *, fan: bool = False) -> Volume:
     voxels = volume.voxels
     for plane in voxels:
         plane[np.isinf(plane)] = np.nan
-    values = sample_values(voxels)
-    if bounds := _padding_range(values):
-        low, high = bounds
-        bright = -np.inf
-        if not fan and low == high == values.min():
-            bright = low + 0.3 * np.mean(values[values > low] - low)
+    if bounds := _padding(sample_values(voxels), fan):
         padding = np.zeros(voxels.shape, np.bool_)
         for axis in np.flatnonzero(np.array(voxels.shape) > 2):
             shape = prod(voxels.shape[:axis]), voxels.shape[axis], -1
-            _mark_border_runs(voxels.reshape(shape), *map(np.float32, (low, high, bright)), padding.reshape(shape))
+            _mark_border_runs(voxels.reshape(shape), *map(np.float32, bounds), padding.reshape(shape))
         # Sparse spots on an empty ground would be left with nothing around them.
         if np.count_nonzero(padding) < 0.97 * padding.size:
             np.putmask(voxels, padding, np.float32(np.nan))

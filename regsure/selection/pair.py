@@ -54,7 +54,14 @@ class Pair:
         return whole
 
 
-def _checked_image(source: ImageSource, side: str) -> sitk.Image:
+def default_tolerance(pair: Pair) -> float:
+    """The largest voxel side, and at least 2 mm; but under a microscope, 2 mm would excuse any result."""
+    return max(
+        pair.largest_voxel_mm, min(2.0, min(pair.fixed.base.content_extent, pair.moving.base.content_extent) / 10)
+    )
+
+
+def checked_image(source: ImageSource, side: str) -> sitk.Image:
     image = read_image(source)
     size = image.GetSize()
     if len(size) == 4 and size[3] == 1:
@@ -80,7 +87,7 @@ def _checked_modalities(given: Sequence[str | None] | None) -> list[str | None]:
     return [names[one.casefold()] if one else None for one in given]
 
 
-def _prepared(
+def prepared_volume(
     image: sitk.Image, mask: ImageSource | None, modality: str | None, side: str
 ) -> tuple[Volume, str, Appearance]:
     volume = Volume.from_image(image)
@@ -130,13 +137,13 @@ def prepare_pair(
 ) -> Pair:
     given, masks = _checked_modalities(modalities), (fixed_mask, moving_mask)
     start = None if initial is None else sitk.Transform(read_transform(initial)).Downcast()
-    images = map_threads(lambda i: _checked_image((fixed, moving)[i], _SIDES[i]), range(2))
+    images = map_threads(lambda i: checked_image((fixed, moving)[i], _SIDES[i]), range(2))
     kinds = [(image.GetDimension(), min(image.GetSize()) == 1) for image in images]
     if kinds[0] != kinds[1]:
         names = [f"a {dimension}D {'slice' if thin else 'image'}" for dimension, thin in kinds]
         raise InputError(f"The fixed image is {names[0]} and the moving one {names[1]}. Give two of the same kind.")
     volumes, found, looks = zip(
-        *map_threads(lambda i: _prepared(images[i], masks[i], given[i], _SIDES[i]), range(2)), strict=True
+        *map_threads(lambda i: prepared_volume(images[i], masks[i], given[i], _SIDES[i]), range(2)), strict=True
     )
     largest = max(float(volume.spacing[volume.size > 1].max()) for volume in volumes)
     first, second = volumes

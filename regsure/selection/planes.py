@@ -63,7 +63,9 @@ class Planes:
         lattice = self.fixed @ spline.to_world @ np.diag([1, 1, 1000.0, 1])
         spacing, origin = np.linalg.norm(lattice[:3, :3], axis=0), lattice[:3, 3] - 2 * lattice[:3, 2]
         bend = sitk.BSplineTransform(3)
-        bend.SetFixedParameters([*map(float, spline.counts[:2]), 5.0, *origin, *spacing, *(lattice[:3, :3] / spacing).flat])
+        bend.SetFixedParameters(
+            [*map(float, spline.counts[:2]), 5.0, *origin, *spacing, *(lattice[:3, :3] / spacing).flat]
+        )
         layers = np.repeat(spline.coefficients @ self.fixed[:3, :3].T, 5, axis=0)
         bend.SetParameters(np.moveaxis(layers, -1, 0).ravel().tolist())
         return sitk.CompositeTransform([to_transform(self.moving @ spline.linear @ np.linalg.inv(self.fixed), 3), bend])

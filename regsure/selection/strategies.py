@@ -8,16 +8,19 @@ import numpy as np
 
 from regsure.edges.forest import Forest
 from regsure.edges.prediction import edge_map
-from regsure.engine.linear import optimize_poses
-from regsure.engine.measures import MEASURES, Sampling
+from regsure.engine.blocks import match_blocks
+from regsure.engine.linear import optimize_poses, score_poses
+from regsure.engine.measures import CORRELATED_IMAGES, MEASURES, Sampling
 from regsure.engine.optimizers import Schedule
-from regsure.engine.scoring import Measure
 from regsure.errors import InputError
 from regsure.imaging.pyramid import Pyramid
 from regsure.selection.arena import Arena
 from regsure.selection.options import STRATEGIES
 
-P = dict(points=(8000, 20000), us=6, patch=2, iters=30, power=0.0, close=0.8)
+_POINTS, _LAST_POINTS = 8000, 20_000
+_PATCH_MEASURES = ("lncc", "ngf", "lc2", "gradient", "edges")  # A patch takes many points to say one thing.
+_GRADIENT_FREE = ("powell", "annealing")  # They need many more evaluations, so each takes fewer points.
+_CLOSE_RIVAL = 0.2  # A pose of the search whose support is this near to the best is tried too.
 _MOST_DESCRIBED_VOXELS = 400_000  # Descriptors hold twelve numbers a voxel, so they stop at a coarser level.
 # The parameter variants of the exhaustive effort: the factors on the spacing and on the sample points.
 VARIANTS = {"": (1, 1), "dense": (1, 4), "smooth": (2, 1)}
@@ -56,7 +59,6 @@ class Run:
     arena: Arena
     strategy: Strategy
     matrix: np.ndarray = field(init=False)  # From the arena's small image to its large one.
-    measure: Measure = field(init=False)  # At the last level done.
     levels_done: int = 0
     seconds: float = 0.0
 
@@ -67,42 +69,43 @@ class Run:
     def finished(self) -> bool:
         return self.levels_done == len(self.arena.levels)
 
-    def _sampling(self, level: int, backward: bool = False) -> Sampling:
-        arena, name = self.arena, self.strategy.measure
+    def _sampling(self) -> Sampling:
+        arena, name, level = self.arena, self.strategy.measure, self.levels_done
         blur, density = VARIANTS[self.strategy.variant]
-        spacing = arena.levels[level] * blur
-        pyramids = [arena.small, arena.large]
+        spacing, pyramids = arena.levels[level] * blur, [arena.small, arena.large]
         while name == "ssc" and arena.large.level(spacing).voxels.size > _MOST_DESCRIBED_VOXELS * arena.diligence:
             spacing *= 2
         if name == "edges":
             pyramids = [edge_pyramid(*each, arena.levels[-1]) for each in zip(pyramids, arena.forests(), strict=True)]
-        count = P["points"][level == len(arena.levels) - 1] * density * arena.diligence
-        if name in ("lncc", "ngf", "lc2", "gradient", "edges"):
-            count *= P["patch"]
-        rng = np.random.default_rng([arena.seed, level, backward, zlib.crc32(name.encode())])
-        first, second = pyramids[:: -1 if backward else 1]
-        matrix = np.linalg.inv(self.matrix) if backward else self.matrix
-        echo = [modality == "US" for modality in arena.modalities[:: -1 if backward else 1]] == [False, True]
-        return Sampling(first, second, spacing, count, rng, matrix, echo)
+        count = (_LAST_POINTS if level == len(arena.levels) - 1 else _POINTS) * density * arena.diligence
+        count *= 2 if name in _PATCH_MEASURES else 1
+        count //= 3 if self.strategy.optimizer in _GRADIENT_FREE else 1
+        rng = np.random.default_rng([arena.seed, level, zlib.crc32(name.encode())])
+        return Sampling(pyramids[0], pyramids[1], spacing, count, rng, self.matrix)
 
     def advance(self) -> None:
         """Do the next level. The first also decides among the poses that the search could not tell apart."""
-        began, arena = time.thread_time(), self.arena
-        sampling = self._sampling(self.levels_done)
-        self.measure = MEASURES[self.strategy.measure](sampling)
-        starts = self.matrix[None]
+        began, arena, name, optimizer = time.perf_counter(), self.arena, self.strategy.measure, self.strategy.optimizer
+        sampling, starts, handicap = self._sampling(), self.matrix[None], np.zeros(1)
         if self.levels_done == 0:
-            support = arena.hypotheses.support
-            starts = arena.hypotheses.matrices[support >= support[0] - (1 - P["close"])]
-        spacing = sampling.spacing
-        schedule = Schedule(spacing / 2, spacing / (100 if self.levels_done + 1 == len(arena.levels) else 20), P["iters"], arena.seed, arena.check)
-        found = optimize_poses(
-            self.measure, starts, arena.model, arena.dimension, schedule,
-            optimizer=self.strategy.optimizer, stiffness=arena.stiffness, overlap_power=P["power"],
-        )
-        self.matrix = found.matrices[np.argmax(found.similarity * found.overlap**0.25)]
+            close = arena.hypotheses.support >= arena.hypotheses.support[0] - _CLOSE_RIVAL
+            starts, handicap = arena.hypotheses.matrices[close], arena.hypotheses.handicap[close]
+        measure, spacing = MEASURES[name](sampling), sampling.spacing
         self.levels_done += 1
-        self.seconds += time.thread_time() - began
+        if optimizer == "blocks":
+            image = CORRELATED_IMAGES[name]
+            images = [(image(sampling.fixed, spacing), image(sampling.moving, spacing))]
+            matrices = [match_blocks(images, start, arena.model, check=arena.check) for start in starts]
+            found = score_poses(measure, np.array(matrices))
+        else:
+            schedule = Schedule(spacing / 2, spacing / (100 if self.finished else 20), 30, arena.seed, arena.check)
+            # Only ultrasound leaves an affine pose so loosely held that it needs the search's restraint to the end.
+            stiffness = arena.search.stiffness if arena.diligence > 1 else 0.0
+            found = optimize_poses(
+                measure, starts, arena.model, arena.dimension, schedule, optimizer=optimizer, stiffness=stiffness
+            )
+        self.matrix = found.matrices[np.argmax(found.similarity * found.overlap**0.25 * (1 - handicap))]
+        self.seconds += time.perf_counter() - began
 
     def finish(self) -> "Run":
         while not self.finished:

@@ -1,0 +1,110 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+import regsure
+from regsure.edges.model_file import write_model
+from regsure.samples import make_pair
+from regsure.selection.options import SELECTORS, STRATEGIES
+from regsure.selection.selector import load_selector, shipped_selector, spin_roulette
+from regsure.selection.training.labelling import Label
+from regsure.selection.training.manifest import read_known_pairs
+from regsure.selection.training.site import train_on_labels
+from Testing.support.command import regsure as command
+
+
+def test_the_wheel_draws_other_measures_in_proportion_to_their_fitness():
+    fitness = {"nmi+newton": 1.0, "nmi+powell": 0.9, "ssc+descent": 0.6, "ssc+newton": 0.5, "ngf+newton": 0.2}
+    draws = Counter(tuple(spin_roulette(fitness, 2, np.random.default_rng(seed))) for seed in range(1000))
+    assert set(draws) == {("nmi+newton", "ssc+descent"), ("nmi+newton", "ngf+newton")}
+    assert draws["nmi+newton", "ssc+descent"] == pytest.approx(750, abs=45)
+
+
+def test_both_networks_learn_a_rule_and_survive_saving(tmp_path):
+    rng, labels = np.random.default_rng(0), []
+    for index in range(60):
+        errors = np.full(len(STRATEGIES), 3.0)
+        errors[5 * (index % 2)] = 0.1
+        features = {"kind": index % 2 + rng.normal(0, 0.1), "idle": rng.normal(), "constant": 1.0}
+        labels.append(Label(f"subject {index // 4}", features, errors, np.full(len(errors), 0.1), 0.1, 0.001))
+    selector, table = train_on_labels(labels)
+    closed = {row["choice"]: row["gap_closed"] for row in table}
+    assert min(closed[kind] for kind in SELECTORS) > 0.95
+    assert closed["random"] < 0
+    selector.save(tmp_path / "model.npz")
+    loaded = load_selector(tmp_path / "model.npz")
+    assert [next(iter(loaded.fitness({"kind": kind}))) for kind in (0, 1)] == [STRATEGIES[0], STRATEGIES[5]]
+
+
+def test_the_shipped_selector_knows_every_feature_and_avoids_a_hopeless_measure():
+    pair = make_pair("head", ("CT", "T2"))
+    features = regsure.register(pair.fixed, pair.moving).features
+    assert (tuple(features), STRATEGIES) == (shipped_selector().features, shipped_selector().strategies)
+    for kind in SELECTORS:
+        assert load_selector(kind).fitness(features)["mse+newton"] < 0.05
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "cause"), [("selector", 2, "newer"), ("edge forest", 1, "kind"), ("selector", 1, "damaged")]
+)
+def test_other_model_files_are_refused(tmp_path, kind, version, cause):
+    write_model(tmp_path / "model.npz", kind, version, {})
+    with pytest.raises(regsure.InputError, match=cause):
+        load_selector(tmp_path / "model.npz")
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Two subjects: the truth of one is a table of points, and that of the other a transform."""
+    pairs = [make_pair(dimension=2, spacing=3, seed=seed) for seed in (1, 2)]
+    for name, pair in zip("ab", pairs, strict=True):
+        sitk.WriteImage(pair.fixed, tmp_path / f"{name}-fixed.nrrd")
+        sitk.WriteImage(pair.moving, tmp_path / f"{name}-moving.nrrd")
+    points = np.hstack([pairs[0].fixed_points, pairs[0].moving_points])
+    np.savetxt(tmp_path / "a.csv", points, delimiter=",", header="fx,fy,mx,my", comments="")
+    sitk.WriteTransform(pairs[1].transform, tmp_path / "b.tfm")
+    rows = "Our pairs\n\nFixed;Moving;Truth;Tolerance mm\na-fixed.nrrd;a-moving.nrrd;a.csv;2,5\nb-fixed.nrrd;b-moving.nrrd;b.tfm"
+    (tmp_path / "pairs.csv").write_text(rows)
+    return pairs
+
+
+def test_a_table_of_pairs_is_read_as_a_spreadsheet_saves_it(tmp_path, site):
+    known = read_known_pairs(tmp_path / "pairs.csv")
+    assert [one.tolerance_mm for one in known] == [2.5, None]
+    assert known[0].subject != known[1].subject
+    for one, pair in zip(known, site, strict=True):
+        mapped = [pair.transform.TransformPoint(point) for point in one.fixed_points[:, :2].tolist()]
+        np.testing.assert_allclose(mapped, one.moving_points[:, :2], atol=1e-6)
+    (tmp_path / "a.csv").write_text("1,2,3,4\n1,2,three,4")
+    with pytest.raises(regsure.InputError, match=r"a\.csv, line 2"):
+        read_known_pairs(tmp_path / "pairs.csv")
+
+
+def assert_usable(folder, pair):
+    assert "network" in (folder / "report.html").read_text()
+    result = regsure.register(pair.fixed, pair.moving, selector=folder / "selector.npz", history=False)
+    assert pair.error(result.transform) < 1
+    assert result.verdict == "reliable"
+    return json.loads((folder / "report.json").read_text())
+
+
+def test_training_on_a_site_s_pairs(tmp_path, site):
+    options = "--pairs", tmp_path / "pairs.csv", "--variants", 4, "--simulated", 0, "-o", tmp_path / "out"
+    assert command("train-selector", *options).exit_code == 0
+    rows = {row["choice"]: row for row in assert_usable(tmp_path / "out", site[0])["validation"]}
+    assert rows["oracle"]["success"] == 1
+
+
+def test_training_on_the_run_database(tmp_path, site):
+    def train():
+        return command("train-selector", "--history", tmp_path / "runs.sqlite", "-o", tmp_path / "out")
+
+    for seed in range(8):
+        regsure.register(site[seed % 2].fixed, site[seed % 2].moving, seed=seed, history=tmp_path / "runs.sqlite")
+        if seed == 2:
+            assert train().exit_code == 2
+    assert train().exit_code == 0
+    assert assert_usable(tmp_path / "out", site[0])["examples"] == 8

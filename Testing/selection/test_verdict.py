@@ -1,0 +1,84 @@
+"""Results that look right and are not must never be called reliable. All images are simulated."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+import regsure
+from regsure.samples import make_pair, make_scan
+from regsure.selection.evidence import Evidence
+from regsure.selection.selector import shipped_selector
+from regsure.selection.verdict import judge
+
+GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 50.0, 0.9, 1.0, False)
+
+
+def noise(shape, seed, sigma=0):
+    return sitk.GetImageFromArray(ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), sigma))
+
+
+@pytest.mark.parametrize("effort", ["fast", "standard"])
+@pytest.mark.parametrize("model", ["rigid", "affine", "deformable"])
+@pytest.mark.parametrize("dimension", [2, 3])
+def test_unrelated_images_are_never_reliable(dimension, model, effort):
+    head, heart = (
+        make_scan(organ, "T1", dimension=dimension, spacing=2 * dimension - 2) for organ in ("head", "heart")
+    )
+    shape = (40, 40, 40) if dimension == 3 else (150, 150)
+    for images in (head.image, heart.image), (noise(shape, 1, 3), noise(shape, 2, 3)), (head.image, noise(shape, 3)):
+        assert regsure.register(*images, model, effort=effort, tolerance_mm=10).verdict != "reliable"
+
+
+def test_noise_fails():
+    result = regsure.register(make_scan().image, noise((50, 50, 50), 0))
+    assert (result.verdict, result.error_mm) == ("failed", None)
+    assert "same anatomy" in result.reasons[-1]
+
+
+@pytest.mark.parametrize("dimension", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rigid_result_on_bent_anatomy_is_not_reliable(seed, dimension):
+    pair = make_pair("head", ("T1", "T2"), "deformable", dimension=dimension, spacing=2, bend_mm=8, seed=seed)
+    result = regsure.register(pair.fixed, pair.moving)
+    assert pair.error(result.transform) > result.tolerance_mm
+    assert result.verdict != "reliable"
+
+
+@pytest.mark.parametrize("shape", ["cylinder", "rings", "lattice"])
+def test_symmetry_leaves_the_pose_open(shape):
+    z, y, x = np.indices((48, 64, 64) if shape == "cylinder" else (1, 160, 160))
+    pattern = {
+        "cylinder": ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(64, 64)), 2)[y % 64, x % 64] * 8,
+        "rings": np.cos(np.hypot(x - 80, y - 80) / 3) * (np.hypot(x - 80, y - 80) < 70),
+        "lattice": np.cos(x / 4) + np.cos(y / 4),
+    }[shape].squeeze()
+    images = [sitk.GetImageFromArray(pattern) + 0.05 * noise(pattern.shape, seed) for seed in (1, 2)]
+    assert regsure.register(*images).verdict != "reliable"
+
+
+def test_the_tolerance_decides_between_reliable_and_check():
+    pair = make_pair(dimension=2, spacing=2)
+    loose, tight = (regsure.register(pair.fixed, pair.moving, tolerance_mm=mm) for mm in (3, 0.01))
+    assert (loose.verdict, tight.verdict) == ("reliable", "check")
+    assert loose.error_mm == tight.error_mm
+    assert "more than the tolerance" in tight.reasons[0]
+
+
+@pytest.mark.parametrize("flaw", [{"overlap": 0.05}, {"stretch": np.inf}, {"peak": np.nan}])
+def test_an_implausible_result_fails(flaw):
+    assert judge(GOOD, shipped_selector().calibration, True).verdict(2) == "reliable"
+    assert judge(replace(GOOD, **flaw), shipped_selector().calibration, True).verdict(2) == "failed"
+
+
+@given(st.sampled_from(["disagreement", "inverse", "misfit"]), st.floats(0.2, 30), st.floats(0, 30), st.booleans())
+def test_worse_evidence_never_lowers_the_bound(name, length, more, raced):
+    better, worse = (
+        judge(replace(GOOD, **{name: value}), shipped_selector().calibration, raced).error_mm or np.inf
+        for value in (length, length + more)
+    )
+    assert worse >= better

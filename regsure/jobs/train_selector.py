@@ -1,0 +1,76 @@
+"""Training the selector on a site's own pairs or runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from regsure.errors import InputError
+from regsure.jobs.job import Job
+from regsure.jobs.settings import option
+from regsure.progress import Progress, portion
+from regsure.report.record import Record
+
+SELECTOR_FILE = "selector.npz"
+MAX_TRAINING_PAIRS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSelectorJob(Job):
+    """Learn which strategy suits your own images, from pairs with known motion or from the run database.
+
+    Writes selector.npz, for `register --selector`, and a report of how well it chooses for subjects or runs that were
+    kept out of training.
+    """
+
+    name: ClassVar[str] = "train-selector"
+
+    pairs: Path | None = option(None, "A CSV file with the columns fixed, moving and truth, and optionally subject.")
+    history: str | None = option(None, "Without pairs: the run database, if not the usual one.", database=True)
+    variants: int = option(6, "How many times each pair is degraded and moved anew.")
+    simulated: int = option(52, "Simulated pairs to add, so that other kinds of image are not forgotten.")
+    seed: int = option(0, "Draws the degradations and the motions.")
+    scheduler: str | None = option(None, "The address of a Dask scheduler. By default, local processes do the work.")
+
+    def check(self) -> None:
+        super().check()
+        if self.pairs and self.history:
+            raise InputError("Give either 'pairs' or 'history', not both.")
+        if self.variants < 1 or self.simulated < 0 or self.seed < 0:
+            raise InputError("'variants' must be 1 or more, and 'simulated' and 'seed' 0 or more.")
+
+    def run(self, folder: Path, progress: Progress) -> Record:
+        from regsure.report.page import write_page
+
+        record = self._from_pairs(self.pairs, folder, progress) if self.pairs else self._from_runs(folder)
+        write_page(folder, "train_selector.html", record)
+        return record
+
+    def _from_pairs(self, table: Path, folder: Path, progress: Progress) -> Record:
+        from regsure.jobs.parallel import mapper
+        from regsure.selection.training.manifest import read_known_pairs
+        from regsure.selection.training.pairs import recipes_for
+        from regsure.selection.training.site import FEWEST_EXAMPLES, label_pairs, train_on_labels
+
+        known = read_known_pairs(table)
+        count = len(known) * self.variants + self.simulated
+        if not FEWEST_EXAMPLES <= count <= MAX_TRAINING_PAIRS:
+            raise InputError(
+                f"That makes {count:,} training pairs. Change 'variants' or 'simulated', so that there are from "
+                f"{FEWEST_EXAMPLES} to {MAX_TRAINING_PAIRS:,}."
+            )
+        with mapper(self.scheduler) as each:
+            recipes = recipes_for(known, self.variants, self.simulated, self.seed)
+            labels = label_pairs(recipes, each, portion(progress, 0, 0.95))
+        selector, validation = train_on_labels(labels)
+        selector.save(folder / SELECTOR_FILE)
+        reason = "Each subject was judged by a model that had not seen it." if validation else "One subject is too few."
+        return self.record(network=selector.kind, examples=count, validation=validation, hits={}, reasons=[reason])
+
+    def _from_runs(self, folder: Path) -> Record:
+        from regsure.selection.database import read_runs
+        from regsure.selection.training.site import train_on_runs
+
+        selector, hits, count = train_on_runs(read_runs(self.history))
+        selector.save(folder / SELECTOR_FILE)
+        reason = "Runs have no known truth, so this model learns which strategy the metrics rank first."
+        return self.record(network=selector.kind, examples=count, validation=[], hits=hits, reasons=[reason])

@@ -1,0 +1,112 @@
+"""The learned choice of strategy: two multilayer perceptrons, stored as plain arrays and run without scikit-learn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from regsure.edges.model_file import open_model, write_model
+from regsure.errors import InputError
+from regsure.outputs import AnyPath
+from regsure.selection.options import SELECTORS
+from regsure.selection.strategies import Strategy
+from regsure.selection.verdict import Calibration
+
+SHIPPED_PATH = Path(__file__).parent / "models" / "selector.npz"
+_KIND, _VERSION = "selector", 1
+_WIDEST_FEATURE = 3.0  # In standard deviations. A network is not to be trusted further out.
+_FITNESS_SCALE = 0.03  # A predicted fitness this much lower gets 1/e of the room on the wheel.
+
+
+@dataclass(frozen=True)
+class Network:
+    """Perceptrons with one hidden layer of rectifiers. Each array's first axis counts those that are averaged."""
+
+    hidden: np.ndarray  # (members, features + 1, units), the last row being the bias
+    output: np.ndarray  # (members, units + 1, strategies)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        units = np.maximum(np.einsum("f,mfu->mu", inputs, self.hidden[:, :-1]) + self.hidden[:, -1], 0)
+        return (np.einsum("mu,mus->ms", units, self.output[:, :-1]) + self.output[:, -1]).mean(axis=0)
+
+
+@dataclass(frozen=True)
+class Selector:
+    features: tuple[str, ...]
+    centre: np.ndarray
+    scale: np.ndarray
+    strategies: tuple[str, ...]
+    networks: dict[str, Network]  # "fitness" predicts each strategy's; "classifier" the log odds that it is the best.
+    kind: str  # The network in use.
+    calibration: Calibration | None  # None in a site's own model, which takes the shipped one.
+
+    def standardised(self, features: Mapping[str, float]) -> np.ndarray:
+        values = (np.array([features.get(name, np.nan) for name in self.features]) - self.centre) / self.scale
+        return np.clip(np.nan_to_num(values), -_WIDEST_FEATURE, _WIDEST_FEATURE)
+
+    def fitness(self, features: Mapping[str, float]) -> dict[str, float]:
+        """Each strategy's share of the roulette wheel, best first. The best has 1."""
+        outputs = self.networks[self.kind](self.standardised(features))
+        shares = np.exp((outputs - outputs.max()) / (_FITNESS_SCALE if self.kind == "fitness" else 1))
+        return {self.strategies[index]: float(shares[index]) for index in np.argsort(-outputs, kind="stable")}
+
+    def save(self, path: AnyPath) -> None:
+        arrays = {name: getattr(self, name) for name in ("features", "centre", "scale", "strategies")}
+        for kind, network in self.networks.items():
+            arrays |= {f"{kind}_{name}": layer.astype(np.float32) for name, layer in vars(network).items()}
+        if self.calibration:
+            arrays |= {f"verdict_{name}": weights for name, weights in vars(self.calibration).items()}
+        write_model(path, _KIND, _VERSION, arrays | {"preferred": self.kind})
+
+
+def _read(path: AnyPath) -> Selector:
+    with open_model(path, _KIND, _VERSION) as arrays:
+        calibration = None
+        if "verdict_bound" in arrays:
+            calibration = Calibration(arrays["verdict_bound"], arrays["verdict_lost"])
+        selector = Selector(
+            tuple(map(str, arrays["features"])),
+            arrays["centre"],
+            arrays["scale"],
+            tuple(Strategy.named(name).name for name in arrays["strategies"]),
+            {kind: Network(arrays[f"{kind}_hidden"], arrays[f"{kind}_output"]) for kind in SELECTORS},
+            str(arrays["preferred"]),
+            calibration,
+        )
+        for kind in (*SELECTORS, selector.kind):
+            outputs = selector.networks[kind](selector.standardised({}))
+            if outputs.shape != (len(selector.strategies),) or not np.isfinite(outputs).all():
+                raise ValueError("its networks do not fit its strategies")
+    return selector
+
+
+@cache
+def shipped_selector() -> Selector:
+    return _read(SHIPPED_PATH)
+
+
+def load_selector(source: AnyPath | None) -> Selector:
+    """The shipped model, with the network that `source` names if it does; or the model in a file."""
+    if source is None:
+        return shipped_selector()
+    if isinstance(source, str) and source.casefold() in SELECTORS:
+        return replace(shipped_selector(), kind=source.casefold())
+    if not isinstance(source, str | Path):
+        raise InputError(f"'selector' must be a model file or one of: {', '.join(SELECTORS)}.")
+    return _read(source)
+
+
+def spin_roulette(fitness: Mapping[str, float], count: int, rng: np.random.Generator) -> list[str]:
+    """The first choice, and challengers drawn in proportion to their fitness.
+
+    Each measure is on the wheel once, with its best optimizer, because only different measures check one another.
+    """
+    best_of_measure: dict[str, str] = {}
+    for name in fitness:
+        best_of_measure.setdefault(Strategy.named(name).measure, name)
+    first, *others = best_of_measure.values()
+    shares = np.array([fitness[name] for name in others]) + 1e-12
+    drawn = rng.choice(len(others), min(count - 1, len(others)), replace=False, p=shares / shares.sum())
+    return [first, *(others[index] for index in drawn)]

@@ -1,0 +1,1 @@
+"""Training the selector and calibrating the verdict on pairs with known motion."""

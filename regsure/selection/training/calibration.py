@@ -1,0 +1,82 @@
+"""Calibrating the verdict on registrations by selectors that had not seen their subject."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linprog
+from sklearn.linear_model import LogisticRegression
+
+from regsure.selection.arena import forests_for
+from regsure.selection.evidence import Evidence
+from regsure.selection.register import register_linearly
+from regsure.selection.selector import Selector
+from regsure.selection.training.pairs import Recipe, make_case
+from regsure.selection.verdict import Calibration, bound_terms, lost_terms
+
+EFFORTS = ("fast", "standard")  # In the order of a calibration's rows.
+_QUANTILE = 0.92
+_LOST_TOLERANCES = 4
+_TRUTH_ALLOWANCE = 0.25  # In tolerances: a real pair's truth has an error of its own.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One registration with a known error."""
+
+    subject: str
+    real: bool
+    flaw: str
+    effort: str
+    error_mm: float  # Infinite for unrelated images.
+    tolerance_mm: float
+    seconds: float
+    evidence: Evidence
+
+    @property
+    def lost(self) -> bool:
+        return self.error_mm > _LOST_TOLERANCES * self.tolerance_mm and self.flaw != "misfit"
+
+
+def try_pair(task: tuple[Recipe, Selector]) -> list[Trial]:
+    """Register one training pair at each effort."""
+    (recipe, selector), trials = task, []
+    case = make_case(recipe)
+    for effort in EFFORTS:
+        pair, began = case.fresh_pair(), time.process_time()
+        result = register_linearly(pair, case.model, selector, forests_for(pair, None), effort=effort, seed=recipe.seed)
+        seconds = time.process_time() - began
+        error = case.error(result.arena.fixed_to_moving(result.outcome.matrix))
+        error = np.inf if recipe.flaw == "unrelated" else error
+        real = recipe.known is not None
+        trials.append(
+            Trial(recipe.subject, real, recipe.flaw, effort, error, case.tolerance_mm, seconds, result.evidence)
+        )
+    return trials
+
+
+def _bound_weights(trials: Sequence[Trial]) -> np.ndarray:
+    """Quantile regression without negative weights, so that worse evidence never lowers the bound."""
+    tolerances, real = np.array([(trial.tolerance_mm, trial.real) for trial in trials]).T
+    terms = np.array([bound_terms(trial.evidence) for trial in trials]) / tolerances[:, None]
+    errors = np.maximum(np.array([trial.error_mm for trial in trials]) / tolerances - _TRUTH_ALLOWANCE * real, 0)
+    # Real and simulated pairs count alike as groups, and a bound matters most where it is near the tolerance.
+    weights = 1 / np.where(real, real.sum(), len(real) - real.sum()) / np.maximum(errors, 1)
+    costs = np.r_[np.zeros(terms.shape[1]), _QUANTILE * weights, (1 - _QUANTILE) * weights]
+    unit = np.eye(len(trials))
+    return linprog(costs, A_eq=np.hstack([terms, unit, -unit]), b_eq=errors).x[: terms.shape[1]]
+
+
+def _lost_weights(trials: Sequence[Trial]) -> np.ndarray:
+    terms = np.array([lost_terms(trial.evidence)[1:] for trial in trials])
+    model = LogisticRegression(C=3.0, max_iter=500).fit(terms, [trial.lost for trial in trials])
+    return np.r_[model.intercept_, model.coef_[0]]
+
+
+def fit_calibration(trials: Sequence[Trial]) -> Calibration:
+    groups = [[trial for trial in trials if trial.effort == effort] for effort in EFFORTS]
+    return Calibration(
+        np.array([_bound_weights([trial for trial in group if not trial.lost]) for group in groups]),
+        np.array([_lost_weights(group) for group in groups]),
+    )

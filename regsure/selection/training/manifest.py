@@ -1,0 +1,79 @@
+"""The table of a site's pairs with known motion."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from regsure.errors import InputError
+from regsure.imaging.transform_files import read_transform
+from regsure.tables import Row, column_key, parse_number, read_table
+
+_REQUIRED = ("fixed", "moving", "truth")
+_COLUMNS = (*_REQUIRED, "name", "subject", "family", "model", "tolerance_mm")
+_TRANSFORM_ENDINGS = (".h5", ".tfm", ".mat")
+
+
+@dataclass(frozen=True, eq=False)
+class KnownPair:
+    fixed: Path
+    moving: Path
+    fixed_points: np.ndarray  # (n, 3) in LPS millimetres, with z = 0 in 2D
+    moving_points: np.ndarray
+    model: str
+    subject: str  # Pairs of one subject are left out of training together.
+    family: str
+    tolerance_mm: float | None
+
+
+def _truth_table(path: Path) -> np.ndarray:
+    """Points (2, n, d) from rows of fixed and then moving coordinates. Lines of text above them are headings."""
+    rows = [(row.line, [parse_number(cell) for cell in row.cells]) for row in read_table(path).rows]
+    while rows and (len(rows[0][1]) < 4 or all(value is None for value in rows[0][1])):
+        rows.pop(0)
+    for line, values in rows:
+        if None in values or len(values) not in (4, 6) or len(values) != len(rows[0][1]):
+            raise InputError(f"{path}, line {line}: give a fixed point's coordinates and then its moving partner's.")
+    if not rows:
+        raise InputError(f"{path} holds no points. Give rows of 4 numbers in 2D, or of 6 in 3D.")
+    return np.array([values for _, values in rows], float).reshape(len(rows), 2, -1).swapaxes(0, 1)
+
+
+def _truth_transform(path: Path, fixed: Path) -> np.ndarray:
+    """Points spread over the middle of the fixed image, and where the transform sends them."""
+    from regsure.imaging.files import read_image
+
+    image, transform = read_image(fixed), read_transform(path)
+    if transform.GetDimension() != image.GetDimension():
+        raise InputError(f"The transform {path} and the image {fixed} differ in dimension.")
+    indices = np.random.default_rng(0).uniform(0.25, 0.75, (50, image.GetDimension())) * image.GetSize()
+    points = [image.TransformContinuousIndexToPhysicalPoint(index) for index in indices.tolist()]
+    return np.array([points, [transform.TransformPoint(point) for point in points]])
+
+
+def _known_pair(manifest: Path, row: Row, cells: dict[str, str]) -> KnownPair:
+    where = f"{manifest}, line {row.line}"
+    paths = [manifest.parent / cells.get(column, "").replace("\\", "/") for column in _REQUIRED]
+    for column, path in zip(_REQUIRED, paths, strict=True):
+        if not cells.get(column) or not path.exists():
+            raise InputError(f"{where}: the '{column}' file is missing. Give its path from the table's folder.")
+    fixed, moving, truth = paths
+    model, tolerance = cells.get("model", "").casefold() or "rigid", parse_number(cells.get("tolerance_mm", ""))
+    if model not in ("translation", "rigid", "affine", "deformable"):
+        raise InputError(f"{where}: unknown model {model!r}. Choose translation, rigid, affine or deformable.")
+    if cells.get("tolerance_mm") and not (tolerance and tolerance > 0):
+        raise InputError(f"{where}: 'tolerance_mm' must be a number above 0, not {cells['tolerance_mm']!r}.")
+    points = _truth_transform(truth, fixed) if truth.suffix.lower() in _TRANSFORM_ENDINGS else _truth_table(truth)
+    points = np.pad(points, [(0, 0), (0, 0), (0, 3 - points.shape[2])])
+    subject = cells.get("subject", "").casefold() or str(fixed.parent if fixed.parent != manifest.parent else fixed)
+    return KnownPair(fixed, moving, points[0], points[1], model, subject, cells.get("family", ""), tolerance)
+
+
+def read_known_pairs(manifest: Path) -> list[KnownPair]:
+    """The table's pairs. Without a `subject` column, those whose fixed images share a subfolder are one subject."""
+    rows = read_table(manifest, columns=_COLUMNS).rows
+    for index, header in enumerate(rows):
+        keys = [column_key(cell) for cell in header.cells]
+        if all(column in keys for column in _REQUIRED):
+            return [_known_pair(manifest, row, dict(zip(keys, row.cells, strict=False))) for row in rows[index + 1 :]]
+    raise InputError(f"{manifest} has no heading row with the columns {', '.join(_REQUIRED)}. Add one.")

@@ -1,0 +1,178 @@
+"""Training pairs with known motion: a site's own or simulated ones, each degraded and moved in many ways."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from scipy.spatial.transform import Rotation
+
+from regsure.engine.linear import to_transform
+from regsure.imaging.files import read_image
+from regsure.imaging.pyramid import Pyramid
+from regsure.imaging.volume import Volume, apply_matrix
+from regsure.samples import make_pair, make_scan
+from regsure.selection.pair import Pair, default_tolerance, prepare_pair
+from regsure.selection.training.manifest import KnownPair
+
+_FIRST_SEED = 20_000  # Far from the seeds of the tests and benchmarks.
+_SIMULATED_MODALITIES = (
+    *(("T1", "T2"), ("FLAIR", "T1"), ("T1", "T1"), ("T2", "T2"), ("CT", "CT"), ("CT", "T1"), ("CT", "T2")),
+    *(("CT", "PET"), ("T1", "PET"), ("PET", "PET"), ("US", "T1"), ("US", "CT"), ("US", "US")),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make one training pair. It is small, so that it can be sent to a worker."""
+
+    seed: int
+    known: KnownPair | None = None  # None for a simulated pair.
+    # For the verdict alone: "misfit" moves the anatomy more freely than the model can, "unrelated" takes
+    # the moving image from a `stranger`, or simulates another organ.
+    flaw: str = ""
+    stranger: Path | None = None
+
+    @property
+    def subject(self) -> str:
+        return self.known.subject if self.known else f"simulated {self.seed}"
+
+
+@dataclass(frozen=True)
+class Case:
+    pair: Pair
+    model: str
+    fixed_points: np.ndarray  # (n, 3), in the pair's own world
+    moving_points: np.ndarray
+    tolerance_mm: float
+
+    def fresh_pair(self) -> Pair:
+        """Without the pyramid levels of earlier runs, so that their time counts."""
+        return replace(self.pair, fixed=Pyramid(self.pair.fixed.base), moving=Pyramid(self.pair.moving.base))
+
+    def error(self, matrix: np.ndarray) -> float:
+        return float(np.linalg.norm(apply_matrix(matrix, self.fixed_points) - self.moving_points, axis=1).mean())
+
+
+def recipes_for(known: Sequence[KnownPair], variants: int, simulated: int, seed: int = 0) -> list[Recipe]:
+    sources = [*(pair for pair in known for _ in range(variants)), *[None] * simulated]
+    return [Recipe(_FIRST_SEED * (seed + 1) + index, source) for index, source in enumerate(sources)]
+
+
+def _cropped(image: sitk.Image, most: float, rng: np.random.Generator) -> sitk.Image:
+    low, high = (rng.uniform(0, most, (2, image.GetDimension())) * image.GetSize()).astype(int).tolist()
+    return sitk.Crop(image, low, high)
+
+
+def _degraded(image: sitk.Image, rng: np.random.Generator, is_echo: bool) -> sitk.Image:
+    """With another contrast, more noise, thicker slices or a part of the anatomy gone."""
+    image, d = sitk.Cast(image, sitk.sitkFloat32), image.GetDimension()
+    if d == 3 and not is_echo and rng.random() < 0.2 and image.GetDepth() > 40 and image.GetSpacing()[2] < 3.5:
+        image = sitk.BinShrink(image, [1, 1, 2])
+    voxels = sitk.GetArrayFromImage(image)
+    lowest, content = voxels.min(), voxels > voxels.min()
+    span = np.percentile(voxels[content][::7], 99) - lowest
+    if lowest > -500 and rng.random() < 0.3:  # CT keeps its units.
+        voxels = lowest + span * ((voxels - lowest) / span) ** np.float32(rng.uniform(0.7, 1.4))
+    if rng.random() < 0.3:
+        noise = rng.standard_normal(voxels.shape, np.float32) * np.float32(span * rng.uniform(0.005, 0.04))
+        voxels = np.where(content, lowest + np.abs(voxels + noise - lowest), voxels)
+    if rng.random() < 0.2:
+        box = tuple(slice(at, at + n // 3) for n in voxels.shape for at in [int(rng.uniform(0.1, 0.6) * n)])
+        voxels[box] = np.where(content[box], np.percentile(voxels[content][::7], 25), lowest)
+    degraded = sitk.GetImageFromArray(voxels.astype(np.float32))
+    degraded.CopyInformation(image)
+    return degraded
+
+
+def _moved(
+    image: sitk.Image, centre: np.ndarray, tracked: bool, rng: np.random.Generator
+) -> tuple[sitk.Image, np.ndarray]:
+    """The image after a rigid motion, and that motion. It goes into the header, or half of the time into the voxels."""
+    d = image.GetDimension()
+    axis, heading = rng.normal(size=(2, 3)) * [[d == 3, d == 3, 1], [1, 1, d == 3]]
+    motion = np.eye(4)
+    degrees, millimetres = rng.uniform(0, (12, 8) if tracked else (40, 30))
+    motion[:3, :3] = Rotation.from_rotvec(axis / np.linalg.norm(axis) * degrees, degrees=True).as_matrix()
+    motion[:3, 3] = centre - motion[:3, :3] @ centre
+    if rng.random() < 0.5:
+        lowest = float(sitk.GetArrayViewFromImage(image).min())
+        image = sitk.Resample(image, to_transform(np.linalg.inv(motion), d), sitk.sitkLinear, lowest)
+        header = np.eye(4)
+    else:
+        header = motion.copy()
+    shift = heading / np.linalg.norm(heading) * millimetres * (1 if tracked else rng.choice([1, 10]))
+    header[:3, 3] += shift
+    motion[:3, 3] += shift
+    volume = Volume.from_image(image)
+    return Volume(volume.voxels, header @ volume.to_world).to_image(), motion
+
+
+def _simulated(recipe: Recipe, rng: np.random.Generator) -> tuple[sitk.Image, sitk.Image, np.ndarray, str, bool]:
+    modalities = _SIMULATED_MODALITIES[recipe.seed % len(_SIMULATED_MODALITIES)]
+    dimension, model = (2 if rng.random() < 0.3 else 3), rng.choice(["rigid", "rigid", "rigid", "affine"])
+    spacings = []
+    for modality in modalities:
+        spacing = np.full(dimension, rng.uniform(0.8, 2) if dimension == 2 else rng.uniform(2.2, 3.6))
+        spacing *= 1.5 if modality == "PET" else 0.8 if modality == "US" else 1
+        spacings.append(spacing * np.where(np.arange(dimension) == 2, rng.choice([1, 1, 1.7]) ** (modality != "US"), 1))
+    motion = (
+        model
+        if recipe.flaw != "misfit"
+        else "deformable"
+        if model == "affine"
+        else rng.choice(["affine", "deformable"])
+    )
+    organ = rng.choice(["head", "heart"])
+    made = make_pair(
+        organ,
+        modalities,
+        motion,
+        dimension=dimension,
+        spacing=spacings[0],
+        moving_spacing=spacings[1],
+        degrees=rng.uniform(0, 6),
+        shift_mm=rng.uniform(0, 5),
+        bend_mm=rng.uniform(1.5, 9),
+        noise=np.exp(rng.uniform(-1, 0.8)),
+        contrast=rng.uniform(0, 0.3),
+        seed=recipe.seed,
+    )
+    moving = made.moving
+    if recipe.flaw == "unrelated":
+        other = "heart" if organ == "head" else "head"
+        moving = make_scan(other, modalities[1], dimension=dimension, spacing=spacings[1], seed=recipe.seed).image
+    points = np.zeros((2, len(made.fixed_points), 3))
+    points[..., :dimension] = made.fixed_points, made.moving_points
+    return made.fixed, moving, points, str(model), "US" in modalities
+
+
+def make_case(recipe: Recipe) -> Case:
+    rng = np.random.default_rng(recipe.seed)
+    if known := recipe.known:
+        fixed, moving = (
+            Volume.from_image(read_image(path)).to_image() for path in (known.fixed, recipe.stranger or known.moving)
+        )
+        points, model = np.array([known.fixed_points, known.moving_points]), known.model.replace("deformable", "rigid")
+        tracked = "US" in prepare_pair(fixed, moving).modalities
+    else:
+        fixed, moving, points, model, tracked = _simulated(recipe, rng)
+    if not tracked:
+        moving = _cropped(moving, 0.14 if known else rng.choice([0.1, 0.3]), rng)
+        fixed = _cropped(fixed, rng.choice([0, 0.08] if known else [0, 0.2]), rng)
+    fixed, moving = _degraded(fixed, rng, tracked), _degraded(moving, rng, tracked)
+    if not known:  # The error counts where both images show the anatomy.
+        seen = np.all(
+            [~np.isnan(Volume.from_image(image).at(own)) for image, own in zip((fixed, moving), points, strict=True)],
+            axis=0,
+        )
+        points = points[:, seen] if seen.sum() > 5 else points
+    if recipe.stranger:  # Both images stand in one place, as if they had been tracked.
+        volume, centre = Volume.from_image(moving), Volume.from_image(fixed).corners.mean(axis=0)
+        moving.SetOrigin((volume.to_world[:3, 3] + centre - volume.corners.mean(axis=0)).tolist())
+        points = points[[0, 0]]
+    moving, motion = _moved(moving, points[1].mean(axis=0), tracked, rng)
+    pair = prepare_pair(fixed, moving)
+    tolerance = known.tolerance_mm if known and known.tolerance_mm else default_tolerance(pair)
+    return Case(pair, model, points[0], apply_matrix(motion, points[1]), tolerance)

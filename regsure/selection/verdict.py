@@ -1,0 +1,87 @@
+"""From evidence to an error bound, a verdict and its reasons."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regsure.selection.evidence import Evidence
+
+_DOUBTED, _LOST = 0.15, 0.8  # Probabilities that the images were not matched at all.
+_LEAST_OVERLAP = 0.1
+_MOST_STRETCH = 3.0
+_LEAST_LEAD = 0.05
+_LEAST_FIRMNESS = 0.01
+
+
+def bound_terms(evidence: Evidence) -> np.ndarray:
+    """The lengths whose weighted sum bounds the mean error."""
+    e = evidence
+    return np.array([e.disagreement, e.inverse, e.misfit, e.resolution, e.scale * e.echo])
+
+
+def lost_terms(evidence: Evidence) -> np.ndarray:
+    """The numbers, none with a unit, whose weighted sum is the log odds that the images were not matched."""
+    e = evidence
+    lengths = np.array([e.disagreement, e.inverse, e.misfit]) / e.scale
+    return np.array(
+        [1, np.log(max(e.peak, 0) + 0.05), e.lead, max(e.firmness, -0.2), e.overlap, e.echo, *np.log(lengths + 0.1)]
+    )
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The weights of the terms. Row 0 is for one strategy with a witness, and row 1 for a race."""
+
+    bound: np.ndarray
+    lost: np.ndarray
+
+
+@dataclass(frozen=True)
+class Judgement:
+    error_mm: float | None
+    reasons: list[str]
+    failed: bool
+
+    def verdict(self, tolerance_mm: float) -> str:
+        if self.failed:
+            return "failed"
+        return "reliable" if self.error_mm is not None and self.error_mm <= tolerance_mm else "check"
+
+    def explained(self, tolerance_mm: float) -> list[str]:
+        """The reasons, after a sentence on the bound if there is one."""
+        if self.error_mm is None:
+            return self.reasons
+        relation = "within" if self.error_mm <= tolerance_mm else "more than"
+        bound = f"The mean error is estimated at {self.error_mm:.2g} mm at most"
+        return [f"{bound}, which is {relation} the tolerance of {tolerance_mm:.2g} mm.", *self.reasons]
+
+
+def _findings(e: Evidence) -> list[str]:
+    return [
+        f"Other measures of similarity put the image {e.disagreement:.2g} mm from here, and registering in the "
+        f"opposite direction {e.inverse:.2g} mm.",
+        f"Parts of the image, each on its own, would move by {e.misfit:.2g} mm."
+        + " The anatomy may have changed shape: try the deformable model." * (e.misfit > e.resolution),
+        f"{e.overlap:.0%} of the smaller image lies in the other.",
+    ]
+
+
+def judge(evidence: Evidence, calibration: Calibration, raced: bool) -> Judgement:
+    e = evidence
+    remedy = "Check that both images show the same anatomy, or give an initial transform or masks."
+    if e.overlap < _LEAST_OVERLAP:
+        return Judgement(None, [f"Only {e.overlap:.0%} of the smaller image lies in the other.", remedy], True)
+    if e.stretch > _MOST_STRETCH:
+        return Judgement(None, ["The transform stretches or mirrors the image beyond what is plausible.", remedy], True)
+    lost = 0.5 + 0.5 * np.tanh(calibration.lost[int(raced)] @ lost_terms(e) / 2)
+    if not lost <= _DOUBTED:
+        failed = not lost <= _LOST
+        finding = "The images do not match at any pose that was tried." if failed else "The images match only weakly."
+        return Judgement(None, [finding, *_findings(e), remedy], failed)
+    if e.firmness < _LEAST_FIRMNESS:
+        finding = "The images match about as well when slid or turned in one direction, so they leave the pose open."
+        return Judgement(None, [finding, *_findings(e)], False)
+    error, reasons = float(calibration.bound[int(raced)] @ bound_terms(e)), _findings(e)
+    if e.lead < _LEAST_LEAD and e.rival > error:
+        error, reasons = e.rival, [f"Another pose, {e.rival:.2g} mm away, matches nearly as well.", *reasons]
+    return Judgement(error, reasons, False)

@@ -63,15 +63,16 @@ def test_the_rigid_fit_is_itks():
     assert np.allclose(moved(ours, case.targets), moved(itk, case.targets))
 
 
-def test_known_round_noise_gives_fitzpatricks_target_registration_error():
-    case = make_case(5, 8, noise=0)
+@pytest.mark.parametrize("pairs", [3, 8])  # Any three points lie in a plane, and must still be fitted in 3D.
+def test_known_round_noise_gives_fitzpatricks_target_registration_error(pairs):
+    case = make_case(5, pairs, noise=0)
     fit = fit_landmarks(case.fixed, case.moving, "rigid", localization_error=0.7)
     squares = np.sum(fit.ellipsoids(case.targets, kind="position").radii ** 2, axis=1) / stats.chi2.ppf(0.95, 3)
     center = case.fixed.mean(axis=0)
     axes = np.linalg.svd(case.fixed - center)[2].T
     landmarks, targets = ((points - center) @ axes for points in (case.fixed, case.targets))
     landmarks, targets = (np.sum(each**2, axis=1, keepdims=True) - each**2 for each in (landmarks, targets))
-    assert np.allclose(squares, 3 * 0.7**2 / 8 * (1 + np.mean(targets / landmarks.mean(axis=0), axis=1)), rtol=0.02)
+    assert np.allclose(squares, 3 * 0.7**2 / pairs * (1 + np.mean(targets / landmarks.mean(axis=0), axis=1)), rtol=0.02)
 
 
 @pytest.mark.parametrize("options", [{"method": "published"}, {}])
@@ -170,13 +171,6 @@ def test_a_given_error_that_the_residuals_contradict_is_overruled(model):
     fit = fit_landmarks(case.fixed, case.moving, model, localization_error=0.1)
     assert "too large for the stated" in " ".join(fit.warnings)
     assert fit.ellipsoids(case.targets).radii.min() > 4
-
-
-def test_three_fiducials_are_a_3d_fit_with_error_across_their_plane():
-    case = make_case(12, 3)
-    fit = fit_landmarks(case.fixed, case.moving)
-    assert fit.planes is None
-    assert fit.ellipsoids(case.targets).contains(case.observed).all()
 
 
 def test_an_oblique_slice_is_fitted_in_its_plane_and_a_mirror_in_it_is_named():

@@ -99,7 +99,7 @@ def layout_figure(result: Assessment, method: str, suggestion: Array | None) -> 
     layout, views, unit = _Layout(result), _views(result), UNIT_SYMBOLS[result.fit.unit]
     figure = Figure(figsize=(11, 4.1) if len(views) > 1 else (7, 6))
     panels = figure.subplots(1, len(views), squeeze=False)[0]
-    figure.subplots_adjust(0.06 if len(views) > 1 else 0.12, 0.2 if len(views) > 1 else 0.15, 0.95, 0.93, 0.25)
+    figure.subplots_adjust(*((0.06, 0.2, 0.94) if len(views) > 1 else (0.12, 0.15, 0.88)), 0.93, 0.25)
     fields = [layout.errors(view, method) for view in views]
     levels = MaxNLocator(12).tick_values(0, max(field[2].max() for field in fields) or 1.0)
     for axes, view, field in zip(panels, views, fields, strict=True):

@@ -4,7 +4,7 @@ import slicer
 
 from Testing.support import landmark_files as files
 from Testing.support.landmark_rows import CASE, LABELS
-from Testing.support.scene import add_points, add_transform, rigid
+from Testing.support.scene import FLIP, add_points, add_transform, rigid
 
 
 @pytest.fixture
@@ -121,8 +121,11 @@ def test_a_file_that_slicer_cannot_read_is_loaded(panel, host, tmp_path):
     assert np.abs(panel.logic.result.point_map(CASE.targets) - CASE.true).max() < 2
 
 
-def test_the_place_button_places_into_its_list(panel):
-    lists = choose_lists(panel)
+def test_placing_goes_on_in_its_list_when_the_first_ellipsoids_appear(panel):
+    _, moving, _ = choose_lists(panel, moving=CASE.moving[:8])
     panel.ui.movingPlace.placeButton().click()
-    assert slicer.modules.markups.logic().GetActiveListID() == lists[1].GetID()
+    moving.AddControlPoint(CASE.moving[8] * FLIP)
+    assert panel.logic.result.ellipsoidsNode.GetNumberOfControlPoints() == 4
+    assert slicer.modules.markups.logic().GetActiveListID() == moving.GetID()
+    assert panel.ui.movingPlace.placeModeEnabled
     panel.ui.movingPlace.placeButton().click()

@@ -35,7 +35,11 @@ def points_of(node: Node, without: Collection[Node] = ()) -> PointList:
 
 
 def add_list(name: str) -> Node:
+    """Slicer sends the mouse to the newest list. This one may come while the user is placing points in another."""
+    selection = slicer.app.applicationLogic().GetSelectionNode()
+    active = slicer.mrmlScene.GetNodeByID(selection.GetActivePlaceNodeID() or "")
     node = add_node("vtkMRMLMarkupsFiducialNode", name)
+    slicer.modules.markups.logic().SetActiveList(active if isinstance(active, slicer.vtkMRMLMarkupsNode) else None)
     node.CreateDefaultDisplayNodes()
     return node
 
@@ -51,7 +55,7 @@ def fill_list(node: Node, points: PointList) -> None:
             if row == node.GetNumberOfControlPoints():
                 node.AddControlPoint(vtk.vtkVector3d(position))
             node.SetNthControlPointPosition(row, *position)
-            node.SetNthControlPointLabel(row, points.name(row))
+            node.SetNthControlPointLabel(row, points.name(row).replace("\0", ""))
         for row in np.flatnonzero(np.isnan(positions[:, 0])).tolist():
             node.UnsetNthControlPointPosition(row)
     finally:

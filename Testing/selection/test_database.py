@@ -66,8 +66,13 @@ def test_newer_database_is_neither_read_nor_written(tmp_path):
 def test_history_shows_the_winners_for_each_kind_of_pair(tmp_path):
     history = tmp_path / "runs.sqlite"
     assert regsure("history", "--history", history).exit_code == 2
-    for result in registration(), registration(), registration("ngf+newton"), registration("ssc+powell", "failed"):
+    for result in (
+        registration(),
+        registration("consensus"),
+        registration("ngf+newton"),
+        registration("ssc+powell", "failed"),
+    ):
         log_run(result, history)
     log_run(registration("lc2+powell", modalities=("MR", "US")), history)
     text = " ".join(regsure("history", "--history", history).output.split())
-    assert "MR onto CT 4 75% 0.50 nmi+newton 2 of 4 3D rigid ngf+newton 1 of 1 US onto MR" in text
+    assert "MR onto CT 4 75% 0.50 nmi+newton 1 of 4 3D rigid ssc+powell 1 of 4 ngf+newton 1 of 1 US onto MR" in text

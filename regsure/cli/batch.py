@@ -14,7 +14,7 @@ from regsure.cli.terminal import NOT_SUCCESSFUL, progress_bar
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Local processes. By default, what fits.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing but errors.")
 def command(manifest: str, output: str, scheduler: str | None, workers: int | None, quiet: bool) -> int:
-    """Run every row of a manifest, and summarise them worst first.
+    """Run a cohort, and list the results worst first.
 
     Writes a folder for each row, summary.csv and index.html. Run it again to resume: finished rows whose inputs and
     options are unchanged are skipped. The exit status is 3 if some row did not succeed.

@@ -2,10 +2,20 @@
 
 from collections import Counter, defaultdict
 from statistics import median
+from typing import TYPE_CHECKING
 
 import click
 
+if TYPE_CHECKING:
+    from regsure.selection.database import Run
+
 _MOST_WINNERS = 3
+
+
+def _winner(run: "Run") -> str:
+    """A strategy is named measure+optimizer. The consensus is none, so its best member stands for it."""
+    members = [one for one in run.candidates if "+" in one.strategy and not one.note]
+    return run.strategy if "+" in run.strategy or not members else min(members, key=lambda one: one.rank).strategy
 
 
 @click.command("history")
@@ -13,7 +23,7 @@ _MOST_WINNERS = 3
 def command(history: str | None) -> None:
     """Show which strategies win for which kind of pair.
 
-    A strategy wins a run when its result is kept and the verdict is not 'failed'.
+    A strategy wins a run that did not fail when its result is kept, or ranks first in a consensus that is kept.
     """
     from rich import box
     from rich.console import Console
@@ -30,7 +40,7 @@ def command(history: str | None) -> None:
     numbers = (Column(heading, justify="right") for heading in ("Runs", "Reliable", "Median s"))
     table = Table("Kind of pair", *numbers, Column("Wins, of the runs it was in", no_wrap=True), box=box.SIMPLE_HEAD)
     for kind, runs in sorted(kinds.items(), key=lambda item: -len(item[1])):
-        wins = Counter(run.strategy for run in runs if run.verdict != "failed")
+        wins = Counter(_winner(run) for run in runs if run.verdict != "failed")
         tries = Counter(name for run in runs for name in {run.strategy, *(one.strategy for one in run.candidates)})
         table.add_row(
             kind,

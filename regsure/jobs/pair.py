@@ -1,24 +1,27 @@
 """What the jobs on an image pair share."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from regsure.jobs.job import Job
 from regsure.jobs.settings import argument, option
 from regsure.progress import Progress, portion
+from regsure.report.record import Record
 from regsure.selection.options import MODALITIES
 from regsure.threads import map_threads
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
+Result = TypeVar("Result")
 Images = tuple["sitk.Image", "sitk.Image"]
 _BYTES_PER_VALUE = 24  # The inputs, their pyramids and the resampled image.
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairJob(Job):
+class PairJob(Job, Generic[Result]):
     fixed: Path = argument("The image that stays: NRRD, NIfTI, MetaImage, TIFF, PNG, JPEG or a DICOM folder.")
     moving: Path = argument("The image to align with it.")
     fixed_series: str | None = option(None, "Which series of a fixed DICOM folder: number, modality or description.")
@@ -42,3 +45,16 @@ class PairJob(Job):
         sources = (self.fixed, self.fixed_series), (self.moving, self.moving_series)
         fixed, moving = map_threads(lambda source: read_image(source[0], series=source[1]), sources)
         return fixed, moving
+
+    @abstractmethod
+    def compute(self, progress: Progress | None = None, images: Images | None = None) -> Result: ...
+
+    @abstractmethod
+    def write(
+        self, result: Result, folder: Path, progress: Progress | None = None, images: Images | None = None
+    ) -> Record: ...
+
+    def run(self, folder: Path, progress: Progress) -> Record:
+        images = self.read(progress)
+        result = self.compute(portion(progress, 0.1, 0.8), images)
+        return self.write(result, folder, portion(progress, 0.8, 1.0), images)

@@ -25,8 +25,8 @@ def distinct_names(paths: tuple[Path, ...]) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankJob(PairJob):
-    """Rank transforms from any tool by how well they align a pair.
+class RankJob(PairJob["Ranking"]):
+    """Rank transforms of a pair, from any tool.
 
     Writes report.json and report.html.
     """
@@ -63,19 +63,14 @@ class RankJob(PairJob):
         return ranking
 
     def write(
-        self, ranking: "Ranking", folder: Path, progress: Progress | None = None, images: Images | None = None
+        self, result: "Ranking", folder: Path, progress: Progress | None = None, images: Images | None = None
     ) -> Record:
         """Write report.html, and return the content of report.json."""
         from regsure.report.pair_page import write_ranking_page
         from regsure.report.pair_record import ranking_values
 
-        record = self.record(**ranking_values(ranking))
+        record = self.record(**ranking_values(result))
         fixed, moving = images or self.read(progress)
         portion(progress)(0.2, "Writing the report")
-        write_ranking_page(folder, record, ranking, fixed, moving)
+        write_ranking_page(folder, record, result, fixed, moving)
         return record
-
-    def run(self, folder: Path, progress: Progress) -> Record:
-        images = self.read(progress)
-        ranking = self.compute(portion(progress, 0.1, 0.8), images)
-        return self.write(ranking, folder, portion(progress, 0.8, 1.0), images)

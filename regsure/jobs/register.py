@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegisterJob(PairJob):
-    """Align a moving image with a fixed one, and judge the result.
+class RegisterJob(PairJob["Registration"]):
+    """Align two images, and judge the result.
 
     Writes transform.h5 (fixed points to moving points, as ITK and Slicer read it), registered.nrrd, each candidate's
     transform, report.json and report.html.
@@ -83,11 +83,6 @@ class RegisterJob(PairJob):
         report(0.5, "Writing the report")
         write_registration_page(folder, record, result, fixed, moving)
         return record
-
-    def run(self, folder: Path, progress: Progress) -> Record:
-        images = self.read(progress)
-        result = self.compute(portion(progress, 0.1, 0.8), images)
-        return self.write(result, folder, portion(progress, 0.8, 1.0), images)
 
     @classmethod
     def sample(cls, folder: Path) -> Self:

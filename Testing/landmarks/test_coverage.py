@@ -44,5 +44,12 @@ def test_the_published_rigid_method_overcovers_and_then_fails_under_strain():
     assert coverage(cases(**far, strain=0.1), "rigid", method="published")[0] < 20
 
 
+def test_the_ellipsoids_of_a_rejected_model_reach_far_targets():
+    far = list(cases(pairs=10, dimensions=2, spread=20, reach=400, strain=0.1, noise=1))
+    rejected = [case for case in far if "reject" in " ".join(fit_landmarks(case.fixed, case.moving, "rigid").warnings)]
+    assert len(rejected) > 100
+    assert coverage(rejected, "rigid")[0] > 91
+
+
 def test_good_lists_seldom_draw_a_warning():
-    assert sum(bool(fit_landmarks(case.fixed, case.moving).warnings) for case in cases(100)) <= 5
+    assert sum(bool(fit_landmarks(case.fixed, case.moving).warnings) for case in cases(400)) <= 16

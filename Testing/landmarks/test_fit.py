@@ -171,6 +171,7 @@ def test_a_given_error_that_the_residuals_contradict_is_overruled(model):
     fit = fit_landmarks(case.fixed, case.moving, model, localization_error=0.1)
     assert "too large for the stated" in " ".join(fit.warnings)
     assert fit.ellipsoids(case.targets).radii.min() > 4
+    assert fit.model == model.replace("auto", "rigid")
 
 
 def test_an_oblique_slice_is_fitted_in_its_plane_and_a_mirror_in_it_is_named():

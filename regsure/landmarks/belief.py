@@ -59,6 +59,8 @@ class MixedBelief:
 
     @property
     def noise(self) -> Noise:
+        if np.isinf(self.first.noise.dof):  # It was given.
+            return self.first.noise
         return replace(
             self.first.noise, covariance=self._mix(self.first.noise.covariance, self.second.noise.covariance)
         )

@@ -13,11 +13,12 @@ from regsure.landmarks.point_map import Bending, PointMap
 from regsure.landmarks.thin_plate import Modes, SplineBelief
 
 _REJECT = 0.01  # The p-value below which a model, or a stated error, is called wrong.
+_DOUBT = 0.05
 _PREFER_AFFINE = 0.03  # Weaker evidence of strain than this only widens the ellipsoids.
 _STRAIN_ODDS = 0.22  # Prior odds of strain, as `weigh` takes them, when nobody has vouched for the model.
 _VOUCHED_ODDS = 0.01
-# Log likelihood ratios for bending. The first starts to widen the ellipsoids; noise alone seldom reaches the second.
-_BENDING_EVIDENCE = (0.3, 4.0)
+_BENDING_HINT = {False: 0.3, True: 2.0}  # The log likelihood ratio that starts to widen the ellipsoids, by vouching.
+_BENDING_PROOF = 4.0  # One that noise alone seldom reaches.
 _BENDING_PAIRS = 200  # The test for bending is cubic in the pairs, so longer lists are thinned to this.
 _LEAST_DOF = 3  # An estimate of the noise from fewer degrees of freedom is of no use.
 _THIN = 0.05  # Landmarks thinner than this share of their width leave a least-squares affine fit wild.
@@ -60,6 +61,7 @@ class _Solver:
         self.design, self.unit = Design(fixed), UNIT_SYMBOLS[noise.unit]
         self.count, self.dimensions = fixed.shape
         self.shape = Shape(np.eye(self.dimensions)) if noise.given is None else Shape(noise.given, known=True)
+        self.stated = self.shape.known  # Whether the error was given or assumed. The residuals may overrule it.
         self.reasons: list[str] = []
         self.warnings: list[str] = []
 
@@ -77,10 +79,11 @@ class _Solver:
             if point_map.folds():
                 self.warnings.append("The spline folds space over. Look for a wrong pair, or choose the affine model.")
         else:
+            vouched = model != "auto"
             model, fit, linear = self._linear(model)
             self._require_invertible(fit)
             point_map = PointMap(fit.matrix, fit.offset)
-            belief = self._allow_for_bending(model, linear)
+            belief = self._allow_for_bending(model, linear, vouched)
         self._describe_noise(belief)
         return Solution(model, point_map, belief, self.reasons, self.warnings)
 
@@ -96,7 +99,7 @@ class _Solver:
 
     def _assume_noise_if_needed(self, model: str) -> None:
         if not self.shape.known and self._spare(model) < _LEAST_DOF:
-            self.shape = Shape(self.noise.assumed**2 * np.eye(self.dimensions), known=True)
+            self.shape, self.stated = Shape(self.noise.assumed**2 * np.eye(self.dimensions), known=True), True
             self.warnings.append(
                 f"{self.count} pairs are too few to estimate the localisation error of this fit, so "
                 f"{self.noise.assumed:.3g} {self.unit} along each axis was assumed. Add pairs, or give the error."
@@ -108,7 +111,7 @@ class _Solver:
         self._assume_noise_if_needed(narrow)
         fit, scale_p = fit_linear(self.design, self.moving, narrow), 1.0
         if narrow == "rigid":
-            scale_p = linear_belief(fit, self.moving, narrow, "similarity", self.shape, _VOUCHED_ODDS).strain_p
+            scale_p = self._test_scale(fit)
             if asked == "auto" and scale_p < _REJECT:
                 narrow, fit = "similarity", fit_linear(self.design, self.moving, "similarity")
                 self._assume_noise_if_needed(narrow)
@@ -116,6 +119,9 @@ class _Solver:
         wide = "affine" if testable or narrow == "affine" else "similarity"
         belief = self._believe(fit, narrow, wide, _STRAIN_ODDS if asked == "auto" and testable else _VOUCHED_ODDS)
         strain_p = belief.strain_p if testable else 1.0
+        if asked != "auto" and (p := min(scale_p, strain_p)) < _DOUBT:  # The user's word counts less and less.
+            odds = float(np.interp(p, (_REJECT, _DOUBT), (_STRAIN_ODDS, _VOUCHED_ODDS)))
+            belief = linear_belief(fit, self.moving, narrow, wide, self.shape, odds)
 
         model = "affine" if asked == "auto" and strain_p < _PREFER_AFFINE else narrow
         if model != narrow and _thickness(self.fixed) < _THIN:
@@ -132,22 +138,23 @@ class _Solver:
             )
         return model, fit, belief
 
+    def _test_scale(self, rigid: LinearMap) -> float:
+        belief = linear_belief(rigid, self.moving, "rigid", "similarity", self.shape, _VOUCHED_ODDS)
+        if belief.noise_p < _REJECT:  # Against too small an error, any scale would look significant.
+            estimated = replace(self.shape, known=False)
+            belief = linear_belief(rigid, self.moving, "rigid", "similarity", estimated, _VOUCHED_ODDS)
+        return belief.strain_p
+
     def _believe(self, fit: LinearMap, narrow: str, wide: str, odds: float) -> LinearBelief:
         belief = linear_belief(fit, self.moving, narrow, wide, self.shape, odds)
         if belief.noise_p < _REJECT:
-            self._drop_stated_error()
+            self.shape = replace(self.shape, known=False)
         elif not self.shape.known and self.noise.shape != "round":
             residuals = self.moving - belief.mean.fitted
             self.shape = estimate_shape(residuals, belief.residual_dof, shrink=self.noise.shape == "auto")
         if self.shape.trust or belief.noise_p < _REJECT:
             belief = linear_belief(fit, self.moving, narrow, wide, self.shape, odds)
         return belief
-
-    def _drop_stated_error(self) -> None:
-        self.shape = replace(self.shape, known=False)
-        warning = "The residuals are too large for the stated localisation error, so they set its size."
-        if warning not in self.warnings:
-            self.warnings.append(warning)
 
     def _spline(self, modes: Modes) -> SplineBelief:
         if self.noise.given is not None:
@@ -158,11 +165,11 @@ class _Solver:
         if self.noise.given is not None and len(modes.scores) > self.dimensions + 1:
             free = SplineBelief(modes, replace(self.shape, known=False))
             if np.trace(free.noise.covariance) > 4 * np.trace(self.noise.given) and free.log_likelihood_ratio < 1:
-                self._drop_stated_error()
+                self.shape = replace(self.shape, known=False)
                 return free
         return belief
 
-    def _allow_for_bending(self, model: str, linear: LinearBelief) -> Belief:
+    def _allow_for_bending(self, model: str, linear: LinearBelief, vouched: bool) -> Belief:
         """Moves towards the spline's belief as far as the residuals vary smoothly from place to place."""
         linear = replace(linear, noise=with_tails(linear.noise, self.moving - linear.mean.fitted))
         some = np.linspace(0, self.count - 1, min(self.count, _BENDING_PAIRS)).astype(int)
@@ -170,7 +177,7 @@ class _Solver:
             return linear
         modes = Modes(self.fixed[some], self.moving[some])
         spline = SplineBelief(modes, replace(self.shape, known=False))
-        share = float(np.interp(spline.log_likelihood_ratio, _BENDING_EVIDENCE, (0, 1)))
+        share = float(np.interp(spline.log_likelihood_ratio, (_BENDING_HINT[vouched], _BENDING_PROOF), (0, 1)))
         if share < 1:
             return MixedBelief(linear, spline, share) if share else linear
         self.warnings.append(
@@ -206,6 +213,8 @@ class _Solver:
         else:
             size = f"{', '.join(f'{value:.3g}' for value in deviations)} {self.unit} along its principal axes"
         self.reasons.append(f"The localisation error is {'taken' if self.shape.known else 'estimated'} as {size}.")
+        if self.stated and not self.shape.known:
+            self.warnings.append("The residuals are too large for the stated localisation error, so they set its size.")
         if self.noise.shape == "anisotropic" and self.noise.given is None and not self.shape.trust:
             self.warnings.append("There are too few pairs to estimate an anisotropic error, so it is taken as round.")
         if belief.noise.excess > 0.3:

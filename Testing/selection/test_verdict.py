@@ -15,7 +15,7 @@ from regsure.selection.evidence import Evidence
 from regsure.selection.selector import shipped_selector
 from regsure.selection.verdict import judge
 
-GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 50.0, 0.9, 1.0, False)
+GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.9, 1.0, False)
 
 
 def noise(shape, seed, sigma=0):

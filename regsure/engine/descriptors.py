@@ -7,7 +7,6 @@ from numpy import float32, uint64
 
 from regsure.compiled import compiled
 from regsure.engine.similarity_kernels import SSC_CHANNELS
-from regsure.imaging.interpolation import blend, cell_strides, locate
 from regsure.imaging.pyramid import filter_array
 from regsure.imaging.volume import Volume
 from regsure.threads import split_rows
@@ -63,21 +62,3 @@ def self_similarity(volume: Volume, *, reach_mm: float | None = None, sigma: flo
     floor = np.float32(0.02 * np.nansum(some) / max(1, np.count_nonzero(some == some)) + 1e-30)
     split_rows(_normalise, len(flat), flat, floor, grain=20_000)
     return np.exp(distances, out=distances)
-
-
-@compiled
-def _interpolate(descriptors: np.ndarray, matrix: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
-    flat, strides = descriptors.reshape(-1), cell_strides(descriptors.shape, SSC_CHANNELS)
-    for point in range(len(points)):
-        i = uint64(point)
-        inside, first, fx, fy, fz = locate(matrix, points, i, descriptors.shape)
-        for channel in range(SSC_CHANNELS):
-            cell = first * uint64(SSC_CHANNELS) + uint64(channel)
-            out[i, channel] = blend(flat, cell, strides, fx, fy, fz)[0] if inside else np.nan
-
-
-def descriptors_at(descriptors: np.ndarray, to_index: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The descriptors (n, 12) at float32 world points; NaN outside the content."""
-    out = np.empty((len(points), SSC_CHANNELS), np.float32)
-    _interpolate(descriptors, to_index.astype(np.float32), points, out)
-    return out

@@ -27,7 +27,7 @@ class LinearMotion:
     """Small motions of a set of points. A step of 1 in any direction of the parameters moves them by 1 mm RMS."""
 
     def __init__(self, model: str, dimension: int, points: np.ndarray) -> None:
-        some = np.nan_to_num(points[:: max(1, len(points) // 500)]).astype(float)
+        some = points[:: max(1, len(points) // 500)].astype(float)
         centred = np.eye(4)
         centred[:3, 3] = -some.mean(axis=0)
         moments = np.eye(4)

@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 
 from regsure.engine import scoring
-from regsure.engine.descriptors import descriptors_at, self_similarity
+from regsure.engine.descriptors import self_similarity
 from regsure.engine.scoring import Measure
+from regsure.imaging.interpolation import sample
 from regsure.imaging.masks import sample_values
 from regsure.imaging.pyramid import Pyramid, gradient_magnitude
 from regsure.imaging.volume import Volume, apply_matrix
@@ -83,12 +84,13 @@ def _patches(sampling: Sampling, volume: Volume, offsets: np.ndarray) -> tuple[n
 
 def _measure(kind: int, setting: float, points: np.ndarray, values: np.ndarray, *moving: Volume) -> Measure:
     """A measure over groups of points (groups, size, 3), weighted alike."""
-    if points.size == 0:  # Nothing to compare: one point that falls nowhere.
-        points, values = np.full((1, 1, 3), np.nan, np.float32), np.zeros((1, 1, *values.shape[2:]))
+    weights = np.ones(len(points))
+    if points.size == 0:  # Nothing to compare: one point that does not count.
+        points, values, weights = np.zeros((1, 1, 3)), np.zeros((1, 1, *values.shape[2:])), np.zeros(1)
     voxels = moving[0].voxels[None] if len(moving) == 1 else np.stack([channel.voxels for channel in moving])
     flat = np.ascontiguousarray(points.reshape(-1, 3), np.float32)
     fixed = np.ascontiguousarray(values.reshape(len(flat), -1), np.float32)
-    return Measure(kind, float(setting), flat, fixed, np.ones(len(points)), voxels, moving[0].to_index)
+    return Measure(kind, float(setting), flat, fixed, weights, voxels, moving[0].to_index)
 
 
 def _scattered(sampling: Sampling, volume: Volume) -> tuple[np.ndarray, np.ndarray]:
@@ -189,11 +191,12 @@ def _ssc(sampling: Sampling) -> Measure:
     fixed = toned(sampling.fixed, sampling.spacing)
     to_world = moving.to_world if sampling.matrix is None else np.linalg.solve(sampling.matrix, moving.to_world)
     corners = apply_matrix(np.linalg.inv(to_world), fixed.corners)
-    to_world = to_world.copy()
-    to_world[:3, 3] = apply_matrix(to_world, corners.min(axis=0))
-    turned = fixed.resampled(tuple(np.round(np.ptp(corners, axis=0)[::-1]).astype(int) + 1), to_world)
+    size, most = np.ptp(corners, axis=0), max(8 * fixed.voxels.size, 2 * moving.voxels.size)
+    to_grid = np.diag([*[max(1, (np.prod(size + 1) / most) ** (1 / fixed.dimension))] * 3, 1.0])  # Bounds the memory.
+    to_grid[:3, 3] = corners.min(axis=0)
+    turned = fixed.resampled(tuple(np.round(size[::-1] / to_grid[0, 0]).astype(int) + 1), to_world @ to_grid)
     points = fixed.random_points(sampling.count // 2, sampling.rng)  # A descriptor says more than a value.
-    values = descriptors_at(self_similarity(turned), turned.to_index, points)
+    values = sample(self_similarity(turned), turned.to_index, points)
     points, values = points[~np.isnan(values[:, 0])], values[~np.isnan(values[:, 0])]
     others = descriptors.reshape(-1, values.shape[1])[:: max(1, moving.voxels.size // 2000) | 1]
     chance = _by_chance(values[::8], others[~np.isnan(others[:, 0])])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy import float32, uint64
+from numpy import float32, uint32, uint64
 
 from regsure.compiled import compiled
 from regsure.engine.similarity_kernels import (
@@ -15,7 +15,7 @@ from regsure.engine.similarity_kernels import (
     mean_squares,
     mutual_information,
 )
-from regsure.imaging.interpolation import interpolate_with_slopes
+from regsure.imaging.interpolation import interpolate_with_slopes, locate
 from regsure.threads import split_rows
 
 INFORMATION, SQUARES, DESCRIPTORS, CORRELATION, SQUARED_CORRELATION, GRADIENTS, COMBINATION = range(7)
@@ -30,35 +30,68 @@ def _compare_groups(
 ) -> tuple[float, float]:
     """The weighted sum of the groups' similarities, and the sum of the weights. `pull` gets the sum's derivative."""
     total = total_weight = 0.0
-    values, slopes = seen[0], pull[0]
+    values, slopes, channels = seen[0, 0], pull[0], len(seen)
+    if kind == DESCRIPTORS:  # Each point is a group.
+        for i in range(len(weights)):
+            weight = weights[i] if values[i] == values[i] else 0.0
+            total, total_weight = total + (weight * (1 - values[i] / setting) if weight else 0.0), total_weight + weight
+            slopes[i] = -weight / setting
+        return total, total_weight
+    # LC2 takes the echo first, whichever side has it, and leaves the moving side's derivatives in these rows.
+    moving_row, fixed_row = (0, 1) if channels == 1 else (1, 0)
+    signals = np.empty((3, len(fixed) if kind == COMBINATION else 0), float32)
+    pulls = np.empty_like(signals)
+    for channel in range(channels):
+        for i in range(signals.shape[1]):
+            signals[moving_row + channel, i] = seen[channel, 0, i]
+    for channel in range(fixed.shape[1]):
+        for i in range(signals.shape[1]):
+            signals[fixed_row + channel, i] = fixed[i, channel]
+
+    least = group if kind == GRADIENTS else 1 if kind < DESCRIPTORS else (group + 1) // 2
     for index in range(len(weights)):
         first, last, inside = index * group, (index + 1) * group, 0
         for point in range(first, last):
-            inside += values[uint64(point), 0] == values[uint64(point), 0]
-        least = group if kind == GRADIENTS else 1 if kind <= DESCRIPTORS else (group + 1) // 2
-        weight, similarity = (weights[index] * inside if inside >= least else 0.0), 0.0
+            inside += values[uint64(point)] == values[uint64(point)]
+        weight = weights[index] * inside if inside >= least else 0.0
         if weight == 0:
-            for channel in range(len(pull)):
-                for point in range(first, last):
-                    pull[channel, uint64(point)] = 0
-            continue
-        if kind == INFORMATION:
+            similarity = 0.0
+        elif kind == INFORMATION:
             similarity = mutual_information(fixed[first:last], values[first:last], slopes[first:last], int(setting))
         elif kind == SQUARES:
             similarity = mean_squares(fixed[first:last], values[first:last], slopes[first:last], setting)
-        elif kind == DESCRIPTORS:
-            similarity, slopes[first] = 1 - values[first, 0] / setting, -1 / setting
         elif kind == GRADIENTS:
             similarity = gradient_alignment(fixed, values, slopes, first, setting)
         elif kind == COMBINATION:
-            similarity = linear_combination(fixed, seen, pull, first, last, setting)
+            similarity = linear_combination(signals, pulls, first, last, setting)
         else:
             similarity = correlation(fixed, values, slopes, first, last, setting, kind == SQUARED_CORRELATION)
         total, total_weight = total + weight * similarity, total_weight + weight
-        for channel in range(len(pull)):
+        for channel in range(channels):
             for point in range(first, last):
-                pull[channel, uint64(point)] *= float32(weight)
+                i = uint64(point)
+                own = pulls[uint64(moving_row + channel), i] if kind == COMBINATION else slopes[i]
+                pull[channel, i] = own * float32(weight) if weight else float32(0)
     return total, total_weight
+
+
+@compiled
+def _add_forces(seen: np.ndarray, pull: np.ndarray, points: np.ndarray, sums: np.ndarray, forces: np.ndarray) -> None:
+    """From the derivatives by one channel's values to those by the matrix, and unless `forces` is empty by the points."""
+    values, flat = seen[0], points.reshape(-1)
+    for axis in range(3):
+        slopes, x, y, z, whole = seen[axis + 1], float32(0), float32(0), float32(0), float32(0)
+        if len(forces):
+            for i in range(len(points)):
+                forces[i, axis] += pull[i] * slopes[i] if values[i] == values[i] else float32(0)
+            continue
+        for i in range(len(points)):
+            force = pull[i] * slopes[i]
+            force = force if values[i] == values[i] else float32(0)
+            x, y, z = x + force * flat[3 * i], y + force * flat[3 * i + 1], z + force * flat[3 * i + 2]
+            whole += force
+        for column, part in enumerate((x, y, z, whole)):
+            sums[4 * axis + column] += part
 
 
 @compiled
@@ -78,36 +111,26 @@ def _score_pieces(
 ) -> None:
     """For each (matrix, piece of the points), `sums` gets 12 derivatives by the matrix, the similarity and the weight.
 
-    `forces`, unless empty, gets the derivative by each point's moving index.
+    If `forces` is not empty, it gets the derivative by each point's moving index in place of the former.
     """
     group, channels = len(points) // len(weights), 1 if kind == DESCRIPTORS else len(moving)
-    seen = np.empty((channels, piece_groups * group, 4), float32)
-    pull = np.empty((channels, piece_groups * group), float32)
+    shape, size = moving.shape[:3] if kind == DESCRIPTORS else moving.shape[1:], piece_groups * group
+    cells, places = np.empty(size, uint32), np.empty((3, size), float32)
+    seen, pull = np.empty((channels, 4, size), float32), np.empty((channels, size), float32)
     for task in range(start, stop):
         pose, piece = divmod(task, sums.shape[1])
         these = weights[piece * piece_groups : (piece + 1) * piece_groups]
-        first = piece * piece_groups * group
-        here, wanted = points[first : first + len(these) * group], fixed[first : first + len(these) * group]
+        first, count = piece * size, len(these) * group
+        here, wanted, out = points[first : first + count], fixed[first : first + count], sums[pose, piece]
+        locate(matrices[pose], here, shape, cells, places)
         if kind == DESCRIPTORS:
-            descriptor_distances(moving, matrices[pose], here, wanted, seen[0])
+            descriptor_distances(moving, cells[:count], places, wanted, seen[0])
         else:
             for channel in range(channels):
-                interpolate_with_slopes(moving[channel], matrices[pose], here, seen[channel])
-        out = sums[pose, piece]
+                interpolate_with_slopes(moving[channel], cells[:count], places, seen[channel])
         out[12], out[13] = _compare_groups(kind, wanted, seen, pull, these, group, setting)
         for channel in range(channels):
-            values, slopes = seen[channel], pull[channel]
-            for axis in range(3):
-                x = y = z = whole = float32(0)
-                for i in range(len(here)):
-                    force = slopes[i] * values[i, axis + 1] if values[i, 0] == values[i, 0] else float32(0)
-                    x, y, z = x + force * here[i, 0], y + force * here[i, 1], z + force * here[i, 2]
-                    whole += force
-                for column, part in enumerate((x, y, z, whole)):
-                    out[4 * axis + column] += part
-                for i in range(len(here) if len(forces) else 0):
-                    if values[i, 0] == values[i, 0]:
-                        forces[first + i, axis] += slopes[i] * values[i, axis + 1]
+            _add_forces(seen[channel], pull[channel], here, out, forces[first : first + count])
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +150,7 @@ class Measure:
 
     @cached_property
     def _whole_weight(self) -> float:
-        return float(self.weights.sum()) * len(self.points) / len(self.weights)
+        return float(self.weights.sum()) * len(self.points) / len(self.weights) or 1.0
 
     def _score(self, matrices: np.ndarray, points: np.ndarray, forces: np.ndarray) -> np.ndarray:
         groups = len(self.weights)

@@ -9,7 +9,7 @@ from regsure.engine.linear import distances, optimize_poses, score_poses
 from regsure.engine.measures import MEASURES, Sampling, toned
 from regsure.engine.optimizers import Schedule
 from regsure.engine.scoring import Measure
-from regsure.engine.starts import spread_starts
+from regsure.engine.starts import half_turns, spread_starts
 from regsure.imaging.pyramid import Pyramid
 from regsure.threads import map_threads
 
@@ -87,7 +87,8 @@ class _Searcher:
     def propose(self, scout: Measure, starts: np.ndarray) -> np.ndarray:
         schedule = Schedule(1.5 * self.spacing, self.spacing / 8, 18, check=self.check)
         matrices, worth = self.descend(scout, starts, schedule, 3 * self.search.stiffness)
-        return matrices[_distinct(matrices, worth, self.probes, self.spacing, self.search.proposals)]
+        best = _distinct(matrices, worth, self.probes, self.spacing, self.search.proposals)
+        return matrices[best[:2] + [row for row in best[2:] if worth[row] > 0.5 * worth[best[0]]]]
 
     def judge(self, matrices: np.ndarray) -> Hypotheses:
         support = np.zeros(len(matrices))
@@ -111,6 +112,10 @@ def search_poses(
     searcher = _Searcher(fixed, moving, model, search, seed, check)
     starts = [searcher.draw(search.starts, "near" if search.near else "far") for _ in searcher.scouts]
     proposals = map_threads(lambda each: searcher.propose(*each), zip(searcher.scouts, starts, strict=True))
+    if not search.near and model != "translation":
+        others = [half_turns(best, searcher.own, searcher.dimension) for best, *_ in proposals]
+        others += [searcher.draw(search.starts, "round")] * (searcher.dimension == 2)
+        proposals.append(searcher.propose(searcher.scouts[0], np.concatenate(others))[:3])
     found = searcher.judge(np.concatenate([[np.eye(4)], *proposals]))
     if search.near or found.lead > _CLEAR_LEAD:
         return found

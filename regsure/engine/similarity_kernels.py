@@ -1,14 +1,14 @@
 """The similarity of one group of points, and its derivative by each point's moving value.
 
-In every kernel `fixed` is (n, channels), and row i of `seen` holds the moving value at point i and its three slopes.
-That value is NaN outside the moving image. The derivative goes to `pull`, and is read only for points inside.
+In every kernel `fixed` is (n, channels), and `seen` holds the moving value at each point, which is NaN outside the
+moving image. The derivative goes to `pull`, and is read only for points inside.
 """
 
 import numpy as np
 from numpy import float32, uint64
 
 from regsure.compiled import compiled, inlined
-from regsure.imaging.interpolation import blend, cell_strides, locate
+from regsure.imaging.interpolation import blend, cell_strides
 
 SSC_CHANNELS = 12
 _ZERO, _HALF, _ONE = float32(0), float32(0.5), float32(1)
@@ -42,8 +42,8 @@ def mutual_information(fixed: np.ndarray, seen: np.ndarray, pull: np.ndarray, bi
     joint, rows, columns = table[: bins * bins], table[bins * bins : -bins], table[-bins:]
     one, two, three, count = uint64(1), uint64(2), uint64(3), 0
     for i in range(len(fixed)):
-        if seen[i, 0] == seen[i, 0]:
-            first, t = _parzen_place(seen[i, 0], bins)
+        if seen[i] == seen[i]:
+            first, t = _parzen_place(seen[i], bins)
             cell, s = uint64(min(int(fixed[i, 0] * float32(bins)), bins - 1) * bins) + first, _ONE - t
             joint[cell] += _SIXTH * s * s * s
             joint[cell + one] += float32(2 / 3) - t * t * (_ONE - _HALF * t)
@@ -65,8 +65,8 @@ def mutual_information(fixed: np.ndarray, seen: np.ndarray, pull: np.ndarray, bi
             joint[cell] = scale * (float32(ratio) * joint[cell] - columns[column])
     for i in range(len(fixed)):
         pull[i] = 0
-        if _ZERO < seen[i, 0] < _ONE:
-            first, t = _parzen_place(seen[i, 0], bins)
+        if _ZERO < seen[i] < _ONE:
+            first, t = _parzen_place(seen[i], bins)
             cell, s = uint64(min(int(fixed[i, 0] * float32(bins)), bins - 1) * bins) + first, _ONE - t
             pull[i] = (
                 _HALF * (t * t * joint[cell + three] - s * s * joint[cell])
@@ -81,7 +81,7 @@ def mean_squares(fixed: np.ndarray, seen: np.ndarray, pull: np.ndarray, chance: 
     """1 - the mean squared difference, over what unrelated points would give."""
     total, count = 0.0, 0
     for i in range(len(fixed)):
-        pull[i] = seen[i, 0] - fixed[i, 0]
+        pull[i] = seen[i] - fixed[i, 0]
         if pull[i] == pull[i]:
             total += pull[i] * pull[i]
             count += 1
@@ -99,8 +99,8 @@ def correlation(
     count = f = m = ff = mm = fm = 0.0
     for point in range(first, last):
         i = uint64(point)
-        if seen[i, 0] == seen[i, 0]:
-            a, b = float(fixed[i, 0]), float(seen[i, 0])
+        if seen[i] == seen[i]:
+            a, b = float(fixed[i, 0]), float(seen[i])
             count, f, m, ff, mm, fm = count + 1, f + a, m + b, ff + a * a, mm + b * b, fm + a * b
     f, m = f / count, m / count
     ff, mm, fm = ff + count * (floor - f * f), mm + count * (floor - m * m), fm - count * f * m
@@ -109,7 +109,7 @@ def correlation(
     scale = 2 * r * norm if squared else norm
     for point in range(first, last):
         i = uint64(point)
-        pull[i] = scale * (fixed[i, 0] - f - slope * (seen[i, 0] - m))
+        pull[i] = scale * (fixed[i, 0] - f - slope * (seen[i] - m))
     return r * r if squared else r
 
 
@@ -118,36 +118,29 @@ def gradient_alignment(fixed: np.ndarray, seen: np.ndarray, pull: np.ndarray, fi
     """The squared cosine between the two gradients, each from three pairs of points on either side of a centre."""
     ff, mm, fm = floor, floor, 0.0
     for i in range(first, first + 6, 2):
-        a, b = fixed[i + 1, 0] - fixed[i, 0], seen[i + 1, 0] - seen[i, 0]
+        a, b = fixed[i + 1, 0] - fixed[i, 0], seen[i + 1] - seen[i]
         ff, mm, fm = ff + a * a, mm + b * b, fm + a * b
     for i in range(first, first + 6, 2):
-        a, b = fixed[i + 1, 0] - fixed[i, 0], seen[i + 1, 0] - seen[i, 0]
+        a, b = fixed[i + 1, 0] - fixed[i, 0], seen[i + 1] - seen[i]
         pull[i + 1] = 2 * fm / (ff * mm) * (a - fm / mm * b)
         pull[i] = -pull[i + 1]
     return fm * fm / (ff * mm)
 
 
 @inlined
-def _echo_and_sources(fixed: np.ndarray, seen: np.ndarray, i: uint64) -> tuple[float, float, float]:
-    if fixed.shape[1] == 1:
-        return float(fixed[i, 0]), float(seen[0, i, 0]), float(seen[1, i, 0])
-    return float(seen[0, i, 0]), float(fixed[i, 0]), float(fixed[i, 1])
-
-
-@inlined
-def linear_combination(
-    fixed: np.ndarray, seen: np.ndarray, pull: np.ndarray, first: int, last: int, floor: float
-) -> float:
+def linear_combination(signals: np.ndarray, pulls: np.ndarray, first: int, last: int, floor: float) -> float:
     """LC2: the part of the echo's variance that the other image's intensity and gradient magnitude explain.
 
-    The side with one channel is the echo. Here `seen` and `pull` have a leading axis for the moving channels.
+    `signals` (3, n) holds those three, in that order, and `pulls` gets the derivative by each.
     """
     count = e = p = g = ee = pp = gg = pg = ep = eg = 0.0
     for point in range(first, last):
-        if seen[0, uint64(point), 0] == seen[0, uint64(point), 0]:
-            a, b, c = _echo_and_sources(fixed, seen, uint64(point))
-            count, e, p, g = count + 1, e + a, p + b, g + c
-            ee, pp, gg, pg, ep, eg = ee + a * a, pp + b * b, gg + c * c, pg + b * c, ep + a * b, eg + a * c
+        i = uint64(point)
+        a, b, c = float(signals[0, i]), float(signals[1, i]), float(signals[2, i])
+        share = 1.0 if a + b == a + b else 0.0
+        a, b, c = a if share else 0.0, b if share else 0.0, c if share else 0.0
+        count, e, p, g = count + share, e + a, p + b, g + c
+        ee, pp, gg, pg, ep, eg = ee + a * a, pp + b * b, gg + c * c, pg + b * c, ep + a * b, eg + a * c
     e, p, g = e / count, p / count, g / count
     ee, pp, gg = ee + count * (floor - e * e), pp + count * (floor - p * p), gg + count * (floor - g * g)
     pg, ep, eg = pg - count * p * g, ep - count * e * p, eg - count * e * g
@@ -156,30 +149,23 @@ def linear_combination(
     explained, scale = (by_p * ep + by_g * eg) / ee, 2 / ee
     for point in range(first, last):
         i = uint64(point)
-        a, b, c = _echo_and_sources(fixed, seen, i)
-        fitted = by_p * (b - p) + by_g * (c - g)
-        if fixed.shape[1] == 1:
-            pull[0, i], pull[1, i] = scale * by_p * (a - e - fitted), scale * by_g * (a - e - fitted)
-        else:
-            pull[0, i] = scale * (fitted - explained * (a - e))
+        echo, fitted = signals[0, i] - e, by_p * (signals[1, i] - p) + by_g * (signals[2, i] - g)
+        pulls[0, i] = scale * (fitted - explained * echo)
+        pulls[1, i], pulls[2, i] = scale * by_p * (echo - fitted), scale * by_g * (echo - fitted)
     return explained
 
 
 @compiled
 def descriptor_distances(
-    descriptors: np.ndarray, matrix: np.ndarray, points: np.ndarray, fixed: np.ndarray, seen: np.ndarray
+    descriptors: np.ndarray, cells: np.ndarray, places: np.ndarray, fixed: np.ndarray, out: np.ndarray
 ) -> None:
-    """Fill `seen` with each point's squared distance between fixed and moving descriptors, and its slopes."""
-    flat, strides = descriptors.reshape(-1), cell_strides(descriptors.shape, SSC_CHANNELS)
-    for point in range(len(points)):
-        i = uint64(point)
-        inside, first, fx, fy, fz = locate(matrix, points, i, descriptors.shape)
-        seen[i, 0] = np.nan
-        if inside:
-            first *= uint64(SSC_CHANNELS)
-            total = x = y = z = _ZERO
-            for channel in range(SSC_CHANNELS):
-                value, dx, dy, dz = blend(flat, first + uint64(channel), strides, fx, fy, fz)
-                value -= fixed[i, uint64(channel)]
-                total, x, y, z = total + value * value, x + value * dx, y + value * dy, z + value * dz
-            seen[i, 0], seen[i, 1], seen[i, 2], seen[i, 3] = total, x + x, y + y, z + z
+    """Fill `out` (4, n) with each point's squared distance between fixed and moving descriptors, and its slopes."""
+    flat, strides = descriptors.reshape(-1), cell_strides(descriptors.shape[:3], SSC_CHANNELS)
+    for i in range(len(cells)):
+        first, fx, fy, fz = uint64(cells[i]) * uint64(SSC_CHANNELS), places[0, i], places[1, i], places[2, i]
+        total = x = y = z = _ZERO
+        for channel in range(SSC_CHANNELS):
+            value, dx, dy, dz = blend(flat, first + uint64(channel), strides, fx, fy, fz)
+            value -= fixed[i, channel]
+            total, x, y, z = total + value * value, x + value * dx, y + value * dy, z + value * dz
+        out[0, i], out[1, i], out[2, i], out[3, i] = total, x + x, y + y, z + z

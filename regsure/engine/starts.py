@@ -46,3 +46,13 @@ def spread_starts(
         starts[:, :3, :3] = _rotations(count, _DEGREES[reach], dimension, rng)
     starts[:, :3, 3] = places - starts[:, :3, :3] @ centre
     return starts
+
+
+def half_turns(matrix: np.ndarray, own: np.ndarray, dimension: int) -> np.ndarray:
+    """The pose turned over about each principal axis of the points, since a body often fits its own outline so."""
+    centre = own.mean(axis=0, dtype=float)
+    axes = np.linalg.eigh(np.cov(own.T))[1].T if dimension == 3 else np.eye(3)[2:]
+    turns = np.tile(np.eye(4), (len(axes), 1, 1))
+    turns[:, :3, :3] = 2 * axes[:, :, None] * axes[:, None] - np.eye(3)
+    turns[:, :3, 3] = centre - turns[:, :3, :3] @ centre
+    return matrix @ turns

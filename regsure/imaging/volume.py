@@ -7,8 +7,7 @@ from itertools import product
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.imaging.interpolation import interpolate
-from regsure.threads import split_rows
+from regsure.imaging.interpolation import sample
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -87,11 +86,8 @@ class Volume:
 
     def at(self, points: np.ndarray, matrix: np.ndarray | None = None) -> np.ndarray:
         """The values at world points (..., 3), first sent through `matrix` if given; NaN outside the content."""
-        to_index = (self.to_index if matrix is None else self.to_index @ matrix).astype(np.float32)
-        flat = np.require(points, np.float32, ["C", "W"]).reshape(-1, 3)
-        values = np.empty(len(flat), np.float32)
-        split_rows(interpolate, len(flat), self.voxels, to_index, flat, values, grain=30_000)
-        return values.reshape(points.shape[:-1])
+        to_index = self.to_index if matrix is None else self.to_index @ matrix
+        return sample(self.voxels.reshape(*self.voxels.shape, 1), to_index, points).reshape(points.shape[:-1])
 
     def resampled(self, shape: tuple[int, ...], to_world: np.ndarray, matrix: np.ndarray | None = None) -> "Volume":
         """This volume on another grid (z, y, x), where `matrix` maps the grid's world points into this one's."""
@@ -110,4 +106,5 @@ class Volume:
 
     @cached_property
     def _content_indices(self) -> np.ndarray:
-        return np.flatnonzero(self.mask)
+        # A level may have lost all of a thin content. Its points then hold NaN, and count for nothing.
+        return np.flatnonzero(self.mask if self.mask.any() else ~self.mask)

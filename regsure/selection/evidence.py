@@ -1,19 +1,21 @@
 """Checks on a linear result that its optimizer did not optimise. Lengths are in millimetres."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from regsure.engine.linear import LinearMotion, distances, optimize_poses, score_poses
+from regsure.engine.linear import LinearMotion, Poses, distances, optimize_poses, score_poses
 from regsure.engine.measures import MEASURES, Sampling, compact_regions
-from regsure.engine.optimizers import Schedule
+from regsure.engine.optimizers import Schedule, quasi_newton
 from regsure.engine.scoring import Measure
+from regsure.imaging.volume import apply_matrix
 from regsure.selection.arena import Arena
 from regsure.threads import map_threads
 
 _REGIONS = 8
+_NEARLY = 0.88  # The part of the result's match that makes another pose its rival.
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Evidence:
     peak: float  # How much better the images match here than a few voxels away, as a ratio less 1.
     firmness: float  # The match's curvature in its flattest direction of motion, over that in its steepest.
     lead: float  # Of the best pose of the search over the next.
-    rival: float  # The distance to that next pose.
+    rival: float  # The distance to the furthest pose that matches nearly as well; 0 if there is none.
     overlap: float
     stretch: float  # The largest factor by which the transform lengthens or shortens; infinite if it mirrors.
     echo: bool  # Whether ultrasound meets another modality.
@@ -39,10 +41,9 @@ def _measure(arena: Arena, name: str, matrix: np.ndarray, count: int, backward: 
     return MEASURES[name](Sampling(first, second, spacing, count * min(arena.diligence, 3), rng, matrix))
 
 
-def _descend(arena: Arena, measure: Measure, start: np.ndarray, model: str, iterations: int) -> np.ndarray:
+def _descend(arena: Arena, measure: Measure, starts: np.ndarray, model: str, iterations: int) -> Poses:
     schedule = Schedule(arena.levels[0] / 2, arena.levels[-1] / 20, iterations, check=arena.check)
-    found = optimize_poses(measure, start[None], model, arena.dimension, schedule, stiffness=arena.search.stiffness)
-    return found.matrices[0]
+    return optimize_poses(measure, starts, model, arena.dimension, schedule, stiffness=arena.search.stiffness)
 
 
 def _inverse(arena: Arena, matrix: np.ndarray, name: str) -> float:
@@ -50,27 +51,23 @@ def _inverse(arena: Arena, matrix: np.ndarray, name: str) -> float:
     nudge = np.eye(4)
     nudge[: arena.dimension, 3] = 0.3 * arena.levels[0]
     start = nudge @ np.linalg.inv(matrix)
-    back = _descend(arena, _measure(arena, name, start, 12_000, backward=True), start, arena.model, 20)
-    return float(distances(back @ matrix, np.eye(4), arena.probes))
+    back = _descend(arena, _measure(arena, name, start, 12_000, backward=True), start[None], arena.model, 20)
+    return float(distances(back.matrices[0] @ matrix, np.eye(4), arena.probes))
 
 
 def _regional_shifts(arena: Arena, matrix: np.ndarray, measure: Measure, centres: np.ndarray) -> np.ndarray:
-    """The shift that the points nearest to each centre would choose; NaN where too few are in the overlap."""
+    """The shift that the points nearest to each centre would choose. A patch stays whole."""
     size = len(measure.points) // len(measure.weights) if len(measure.weights) > 1 else 1
-    points, fixed = (array.reshape(-1, size, array.shape[1]) for array in (measure.points, measure.fixed))
-    middles = points[:, size // 2]
-    nearest = np.argmax(middles @ centres.T - 0.5 * np.sum(centres**2, axis=1), axis=1)
-    shifts = np.full(centres.shape, np.nan)
-    for region in range(len(centres)):
-        if len(members := np.flatnonzero(nearest == region)) * size >= 200:
-            part = replace(
-                measure,
-                points=points[members].reshape(-1, 3),
-                fixed=fixed[members].reshape(-1, fixed.shape[2]),
-                weights=np.ones(len(members) if len(measure.weights) > 1 else 1),
-            )
-            shifts[region] = (_descend(arena, part, matrix, "translation", 8) - matrix)[:3, 3]
-    return shifts
+    nearness = measure.points[size // 2 :: size] @ centres.T - 0.5 * np.sum(centres**2, axis=1)
+    members = np.eye(len(centres), dtype=np.float32)[nearness.argmax(axis=1).repeat(size)]
+    mapped = apply_matrix(matrix, measure.points).astype(np.float32)
+
+    def objective(shifts: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cost, by_point = measure.cost(mapped + members @ shifts.reshape(-1, 3).astype(np.float32))
+        return np.array([cost]), (members.T @ by_point).reshape(1, -1)
+
+    schedule = Schedule(arena.levels[0] / 2, arena.levels[-1] / 20, 14, check=arena.check)
+    return quasi_newton(objective, np.zeros((1, centres.size)), schedule).reshape(-1, 3)
 
 
 def _firmness(arena: Arena, matrix: np.ndarray, measures: Sequence[Measure]) -> float:
@@ -87,11 +84,25 @@ def _firmness(arena: Arena, matrix: np.ndarray, measures: Sequence[Measure]) -> 
     return float(flattest / steepest) if steepest > 0 else 0.0
 
 
-def _peak_and_overlap(arena: Arena, matrix: np.ndarray, measure: Measure) -> tuple[float, float]:
+def _against_shifts(arena: Arena, matrix: np.ndarray, measure: Measure) -> tuple[float, float, float]:
+    """The similarity here, that a few voxels away, and the overlap."""
     shifted = np.tile(matrix, (1 + 2 * arena.dimension, 1, 1))
     shifted[1:, :3, 3] += 3 * arena.coarse * np.kron([[1], [-1]], np.eye(arena.dimension, 3))
     poses = score_poses(measure, shifted)
-    return float(poses.similarity[0] / max(poses.similarity[1:].mean(), 1e-3) - 1), float(poses.overlap[0])
+    return float(poses.similarity[0]), max(float(poses.similarity[1:].mean()), 1e-3), float(poses.overlap[0])
+
+
+def _rival(arena: Arena, matrix: np.ndarray, measures: Sequence[Measure]) -> float:
+    """The search's other poses are improved first, because many are only on their way here."""
+    close = arena.hypotheses.support > arena.hypotheses.support[0] - 0.35
+    if close.sum() == 1:
+        return 0.0
+    matrices, worth = np.r_[matrix[None], arena.hypotheses.matrices[close]], np.zeros(1 + close.sum())
+    for measure in measures[::-1]:
+        found = _descend(arena, measure, matrices, arena.model, 20)
+        matrices, gains = found.matrices, (found.similarity - _against_shifts(arena, matrix, measure)[1])
+        worth += gains * found.overlap**0.5 / max(gains[0] * found.overlap[0] ** 0.5, 1e-9) / len(measures)
+    return float(distances(matrices[worth >= min(_NEARLY, worth[0])], matrices[0], arena.probes).max())
 
 
 def gather_evidence(arena: Arena, matrix: np.ndarray, others: Sequence[np.ndarray]) -> Evidence:
@@ -101,26 +112,26 @@ def gather_evidence(arena: Arena, matrix: np.ndarray, others: Sequence[np.ndarra
     name = "ssc" if echo else "nmi"
     measures = map_threads(lambda each: _measure(arena, each[0], matrix, each[1]), [("lncc", 20_000), (name, 10_000)])
     tasks: list[Callable[[], Any]] = [
-        lambda: [_regional_shifts(arena, matrix, measure, centres) for measure in measures],
+        lambda: _regional_shifts(arena, matrix, measures[0], centres),
+        lambda: _regional_shifts(arena, matrix, measures[1], centres),
         lambda: _inverse(arena, matrix, name),
-        lambda: (_firmness(arena, matrix, measures), *_peak_and_overlap(arena, matrix, measures[0])),
+        lambda: (_firmness(arena, matrix, measures), *_against_shifts(arena, matrix, measures[0])),
+        lambda: _rival(arena, matrix, measures),
     ]
-    (first, second), inverse, (firmness, peak, overlap) = map_threads(lambda task: task(), tasks)
+    first, second, inverse, (firmness, here, away, overlap), rival = map_threads(lambda task: task(), tasks)
     # The noise of two unlike measures cancels in their product, and what they both see remains.
     products = np.sum(first * second, axis=1)
-    products = products[~np.isnan(products)]
     stretches = np.linalg.svd(matrix[:d, :d], compute_uv=False)
-    hypotheses = arena.hypotheses
     return Evidence(
         disagreement=float(np.median(distances(np.array(others), matrix, probes))),
         inverse=inverse,
-        misfit=float(np.sqrt(np.maximum(products, 0)).mean()) if len(products) else arena.levels[0],
+        misfit=float(np.sqrt(np.maximum(products, 0)).mean()),
         resolution=max(float(np.prod(side.base.spacing[:d])) ** (1 / d) for side in (arena.small, arena.large)),
         scale=arena.small.base.content_extent / 24,
-        peak=peak,
+        peak=here / away - 1,
         firmness=firmness,
-        lead=hypotheses.lead,
-        rival=float(distances(hypotheses.matrices[:2], matrix, probes).max()),
+        lead=arena.hypotheses.lead,
+        rival=rival,
         overlap=overlap,
         stretch=float(max(stretches.max(), 1 / stretches.min())) if np.linalg.det(matrix) > 0 else np.inf,
         echo=echo,

@@ -15,9 +15,10 @@ def detect_modality(image: sitk.Image, volume: Volume, looks: Appearance) -> str
         return name
     if looks.low < -60 and looks.low < -0.05 * looks.high and -1100 < looks.median < 500:
         return "CT"
-    # A dark, grainy fan that ends abruptly in a blank surround.
-    in_a_fan = looks.blank > (0.45 if volume.dimension == 3 else 0.2) and looks.rim > 0.5 and looks.skew < 0.5
-    if in_a_fan and (1 < looks.median < looks.high <= 255 or looks.noise > 0.6 * looks.texture):
+    # A dark fan in a blank surround, with most of these: an abrupt rim, 8-bit values, grain.
+    in_a_fan = looks.blank > (0.45 if volume.dimension == 3 else 0.2) and looks.rim > 0.1 and looks.skew < 0.5
+    signs = (looks.rim > 0.5, 1 < looks.median < looks.high <= 255, looks.noise > 0.6 * looks.texture)
+    if in_a_fan and sum(signs) >= 2:
         return "US"
     finest = volume.spacing[: volume.dimension].min()
     if looks.skew < 0.3 and (1.01 < looks.high < 60 or (finest >= 2.5 and looks.high > 3000)):  # SUV, or Bq/ml

@@ -9,7 +9,6 @@ from regsure.selection.evidence import Evidence
 _DOUBTED, _LOST = 0.15, 0.8  # Probabilities that the images were not matched at all.
 _LEAST_OVERLAP = 0.1
 _MOST_STRETCH = 3.0
-_LEAST_LEAD = 0.05
 _LEAST_FIRMNESS = 0.01
 
 
@@ -82,6 +81,6 @@ def judge(evidence: Evidence, calibration: Calibration, raced: bool) -> Judgemen
         finding = "The images match about as well when slid or turned in one direction, so they leave the pose open."
         return Judgement(None, [finding, *_findings(e)], False)
     error, reasons = float(calibration.bound[int(raced)] @ bound_terms(e)), _findings(e)
-    if e.lead < _LEAST_LEAD and e.rival > error:
+    if e.rival > error:
         error, reasons = e.rival, [f"Another pose, {e.rival:.2g} mm away, matches nearly as well.", *reasons]
     return Judgement(error, reasons, False)

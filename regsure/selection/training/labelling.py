@@ -27,7 +27,6 @@ class Label:
     seconds: np.ndarray
     shared_seconds: float  # Of the search, which every strategy needs.
     feature_seconds: float
-    debug: object = None
 
 
 def label_pair(recipe: Recipe) -> Label:
@@ -40,7 +39,6 @@ def label_pair(recipe: Recipe) -> Label:
     searched = clock()
     features = pair_features(case.pair, arena)
     feature_seconds = clock() - searched
-    mats = []
 
     def attempt(strategy: Strategy) -> tuple[float, float]:
         start = clock()
@@ -52,9 +50,7 @@ def label_pair(recipe: Recipe) -> Label:
         try:
             run = Run(replace(arena, check=check), strategy).finish()
         except Cancelled:
-            mats.append(np.full((4, 4), np.nan))
             return np.inf, CUTOFF_SECONDS
-        mats.append(arena.fixed_to_moving(run.matrix))
         return case.error(arena.fixed_to_moving(run.matrix)) / case.tolerance_mm, clock() - start
 
     outcomes = []
@@ -62,16 +58,7 @@ def label_pair(recipe: Recipe) -> Label:
         strategies = list(group)
         # The first run also makes the measure's images, which each strategy would have to make if it ran alone.
         _, cold = attempt(strategies[0])
-        mats.pop()
         warm = np.array([attempt(strategy) for strategy in strategies])
         outcomes.extend(warm + np.array([0, max(0, cold - warm[0, 1])]))
     errors, seconds = np.transpose(outcomes)
-    return Label(
-        recipe.subject,
-        features,
-        errors,
-        seconds,
-        searched - began,
-        feature_seconds,
-        (np.array(mats), case.fixed_points, case.moving_points, case.tolerance_mm),
-    )
+    return Label(recipe.subject, features, errors, seconds, searched - began, feature_seconds)

@@ -19,7 +19,7 @@ _FOLDS = 5
 
 def fitness_of(label: Label) -> np.ndarray:
     """From 0 to 1: 1 for no error and a half at the tolerance, less a little for time beyond the search's."""
-    return (1 + label.seconds / label.shared_seconds) ** -0.05 / (1 + label.errors**2)
+    return (1 + label.seconds / label.shared_seconds) ** -0.08 / (1 + label.errors**2)
 
 
 def _layers(model: MLPRegressor | MLPClassifier) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from regsure.engine.linear import to_transform
+from regsure.errors import InputError
 from regsure.imaging.files import read_image
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume, apply_matrix
@@ -148,14 +149,21 @@ def _simulated(recipe: Recipe, rng: np.random.Generator) -> tuple[sitk.Image, si
     return made.fixed, moving, points, str(model), "US" in modalities
 
 
+def _read(*paths: Path) -> tuple[sitk.Image, sitk.Image, bool]:
+    """Two images of one channel, and whether either is ultrasound."""
+    images = [read_image(path) for path in paths]
+    pair = prepare_pair(*images)
+    if pair.planes:
+        raise InputError(f"{paths[0]} is a single slice in 3D. For training, save both images and their truth in 2D.")
+    fixed, moving = (Volume.from_image(image).to_image() for image in images)
+    return fixed, moving, "US" in pair.modalities
+
+
 def make_case(recipe: Recipe) -> Case:
     rng = np.random.default_rng(recipe.seed)
     if known := recipe.known:
-        fixed, moving = (
-            Volume.from_image(read_image(path)).to_image() for path in (known.fixed, recipe.stranger or known.moving)
-        )
+        fixed, moving, tracked = _read(known.fixed, recipe.stranger or known.moving)
         points, model = np.array([known.fixed_points, known.moving_points]), known.model.replace("deformable", "rigid")
-        tracked = "US" in prepare_pair(fixed, moving).modalities
     else:
         fixed, moving, points, model, tracked = _simulated(recipe, rng)
     if not tracked:

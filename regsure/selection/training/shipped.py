@@ -1,9 +1,4 @@
-"""Rebuilds the shipped selector and the verdict's calibration, from open data and simulations alone.
-
-    python -m regsure.selection.training.shipped DATA_FOLDER WORK_FOLDER [SCHEDULER]
-
-The labels and the trials are kept in the work folder, where the benchmarks find them. A rerun starts from those.
-"""
+"""What the shipped selector and the verdict's calibration are made from: open data and simulations alone."""
 
 import json
 from collections.abc import Callable, Sequence

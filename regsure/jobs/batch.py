@@ -71,7 +71,7 @@ def _failure(row: RowResult, error: BaseException, output: Path) -> RowResult:
     message = str(error) if isinstance(error, InputError | WorkerDied) else f"{type(error).__name__}: {error}"
     if (output / row.folder / RECORD).exists():
         message += " Its folder still holds an earlier result, which is out of date."
-    return replace(row, status="error", message=message)
+    return replace(row, status="error", reasons=(message,))
 
 
 def _require_inputs_kept(entries: list[Entry], output: Path) -> None:

@@ -27,10 +27,14 @@ class RowResult:
     error_mm: float | None = None
     strategy: str = ""
     seconds: float | None = None
-    message: str = ""
+    reasons: tuple[str, ...] = ()  # Or the cause of an error.
     report: str = ""  # Relative to the batch's folder, like the thumbnail.
     thumbnail: str = ""
     resumed: bool = False
+
+    @property
+    def message(self) -> str:
+        return " ".join(self.reasons)
 
     @classmethod
     def of(cls, name: str, folder: str, record: Record, files: Collection[str], *, resumed: bool) -> Self:
@@ -42,7 +46,7 @@ class RowResult:
             error_mm=record.get("error_mm"),
             strategy=record.get("strategy") or "",
             seconds=record["batch"]["seconds"],
-            message=" ".join(record.get("reasons") or ()),
+            reasons=tuple(record.get("reasons") or ()),
             report=f"{folder}/{PAGE if PAGE in files else RECORD}",
             thumbnail=f"{folder}/{THUMBNAIL}" if THUMBNAIL in files else "",
             resumed=resumed,

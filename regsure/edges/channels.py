@@ -1,18 +1,22 @@
 """What the trees look at: intensity, gradient, ridges and local contrast at several scales, as bytes side by side."""
 
 from dataclasses import dataclass
+from math import prod
+from typing import Any
 
 import numpy as np
 from numpy import float32, uint64
 
 from regsure.compiled import compiled, inlined
 from regsure.edges.forest import IMAGE_CHANNELS, channel_count
+from regsure.errors import InputError
 from regsure.imaging.pyramid import filter_array
 from regsure.threads import split_rows
 
 # Channel 0 is constant, so that its difference from another is that other's plain value.
 INTENSITY_CHANNELS = (1, 2, 3)
 _NEUTRAL = 128
+_MOST_BYTES = 2**32  # So that a step from a voxel to its probe fits in 32 bits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +100,16 @@ def _blur(array: np.ndarray, sigma: float, dimension: int) -> np.ndarray:
 
 def image_channels(voxels: np.ndarray, dimension: int, margin: np.ndarray, maps: int) -> Channels:
     """The channels of intensities from 0 to 1, with room for `maps` predicted ones. NaN looks like even tissue."""
+    shape = (*(voxels.shape + 2 * margin).tolist(), channel_count(maps))
+    if prod(shape) >= _MOST_BYTES:
+        raise InputError("The image is too large for this forest. Crop it around the part that matters.")
     fine = _blur(voxels, 0.7, dimension)
     middle = _blur(fine, 1.5, dimension)
     coarse = _blur(middle, 3.5 if dimension == 2 else 2.5, dimension)
     spread = _blur(np.abs(fine - coarse), 3.0 if dimension == 2 else 2.0, dimension)
     glimpse = coarse[::2, ::4, ::4]
     mean = 255 * np.nansum(glimpse) / max(1, np.count_nonzero(~np.isnan(glimpse)))
-    values = np.empty((*(voxels.shape + 2 * margin), channel_count(maps)), np.uint8)
+    values = np.empty(shape, np.uint8)
     values[0, 0] = [_NEUTRAL, *[int(mean)] * 3, 0, 0, *[_NEUTRAL] * 4, *[0] * (channel_count(maps) - IMAGE_CHANNELS)]
     values.reshape(-1, values[0, 0].size)[1:] = values[0, 0].flatten()
     rows = len(voxels) * voxels.shape[1]
@@ -124,10 +131,12 @@ def _organ_centre(probability: np.ndarray, dimension: int) -> list[np.ndarray]:
     shape, spanned = np.array(probability.shape), np.arange(3) >= 3 - dimension
     coarse = np.where(spanned, np.maximum(shape // 4, 1), shape)
     weights = filter_array(probability**2, np.where(spanned, 2.0, 1.5)[::-1], coarse[::-1])
-    over = {"axis": tuple(np.flatnonzero(spanned)), "keepdims": True}
+    over: dict[str, Any] = {"axis": tuple(np.flatnonzero(spanned)), "keepdims": True}
     weights = _blur(weights, 3.0, dimension).astype(float)
     weights = (weights / (weights.max(**over) + 1e-12)) ** 4 + 1e-12
-    means = [np.sum(weights * places, **over) / weights.sum(**over) for places in np.indices(coarse, sparse=True)]
+    means = [
+        np.sum(weights * places, **over) / weights.sum(**over) for places in np.indices(weights.shape, sparse=True)
+    ]
     return [((mean + 0.5) * ratio - 0.5).astype(np.float32) for mean, ratio in zip(means, shape / coarse, strict=True)]
 
 
@@ -136,7 +145,7 @@ def _point_to_organ(probability: np.ndarray, values: np.ndarray, first: int, dim
 
     No patch can tell the organ from a look-alike far away, but the whole image can.
     """
-    places = np.indices(probability.shape, np.float32, sparse=True)
+    places = np.ix_(*(np.arange(count, dtype=np.float32) for count in probability.shape))
     offsets = [place - centre for place, centre in zip(places, _organ_centre(probability, dimension), strict=True)]
     distance = np.sqrt(sum(offset**2 for offset in offsets) + np.float32(1))
     for axis, offset in enumerate(offsets):
@@ -150,7 +159,8 @@ def _point_to_organ(probability: np.ndarray, values: np.ndarray, first: int, dim
 
 @inlined
 def feature_value(flat: np.ndarray, first: int, second: int) -> int:
-    return min(max(np.int64(flat[np.uint64(first)]) - np.int64(flat[np.uint64(second)]) + _NEUTRAL, 0), 255)
+    difference = int(np.int64(flat[uint64(first)]) - np.int64(flat[uint64(second)]))
+    return min(max(difference + _NEUTRAL, 0), 255)
 
 
 @compiled

@@ -10,7 +10,7 @@ from regsure.edges.examples import EDGE_BIT, Example, boundaries, labels_on
 from regsure.edges.forest import Forest
 from regsure.edges.prediction import edge_map
 from regsure.edges.scoring import Tally, gradient_strength, outline
-from regsure.edges.training import Plan, train_stages
+from regsure.edges.training import Mapper, Plan, train_stages
 from regsure.edges.working_grid import at_spacing, holds_hounsfield_units, typical_spacing, unit_range, upright
 from regsure.errors import InputError
 from regsure.imaging.volume import Volume
@@ -21,8 +21,8 @@ _THICK_SLICES = 3  # Slices this many pixels thick are better taken one by one.
 _GRADIENT_SIGMAS = (1.0, 2.0, 4.0)
 _EFFORTS = {
     "fast": {"stages": 2, "trees": 3, "samples": 30_000, "features": 256, "tries": 24},
-    "standard": {"stages": 5, "trees": 6, "samples": 120_000, "features": 768},
-    "exhaustive": {"stages": 6, "trees": 9, "samples": 400_000, "features": 1024},
+    "standard": {"stages": 5, "trees": 12, "samples": 150_000, "features": 768},
+    "exhaustive": {"stages": 6, "trees": 12, "samples": 400_000, "features": 1024},
 }
 
 
@@ -46,6 +46,7 @@ def train_forest(
     effort: str = "standard",
     seed: int = 0,
     progress: Progress | None = None,
+    mapper: Mapper | None = None,
 ) -> Forest:
     """A forest for the outline of the labels in `organ` taken together, or without any for all boundaries."""
     flat = [case.name for case in cases if case.image.size.min() == 1]
@@ -76,7 +77,7 @@ def train_forest(
     plan = replace(plan, **_EFFORTS[effort])  # type: ignore[arg-type]
     if not classes:
         plan = replace(plan, stages=2, reach=reach // 3, label_side=leaf_side)
-    return Forest(dimension, spacing_mm, False, hounsfield, train_stages(examples, plan, seed, progress))
+    return Forest(dimension, spacing_mm, False, hounsfield, train_stages(examples, plan, seed, progress, mapper))
 
 
 def _region_numbers(cases: Sequence[Labelled], organ: Sequence[int]) -> tuple[dict[int, int], int]:

@@ -26,7 +26,7 @@ def open_model(path: AnyPath, kind: str, version: int) -> Iterator[Mapping[str, 
     """Yield the file's arrays. A missing or ill-formed one, also in the caller's block, becomes an `InputError`."""
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:  # noqa: PTH123
-            if sum(member.file_size for member in arrays.zip.infolist()) > MAX_MODEL_BYTES:
+            if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_MODEL_BYTES:
                 raise InputError(f"{path} unpacks to more than the limit of {MAX_MODEL_BYTES >> 20} MB for a model.")
             if (found := str(arrays["kind"])) != kind:
                 raise InputError(f"{path} holds a model of the kind '{found[:40]}'. Choose one of the kind '{kind}'.")

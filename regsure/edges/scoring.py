@@ -21,7 +21,9 @@ def ridges(strength: np.ndarray, dimension: int) -> np.ndarray:
     slopes = [np.gradient(wide, axis=axis) for axis in axes]
     hessian = np.array([[np.gradient(slope, axis=axis)[places] for axis in axes] for slope in slopes]).T
     across = np.zeros((3, len(places[0])))
-    across[3 - dimension :] = np.linalg.eigh(hessian)[1][..., 0].T
+    # Across is where the map curves most, or on a flank where it slopes.
+    slope = np.array([slope[places] for slope in slopes]).T
+    across[3 - dimension :] = np.linalg.eigh(4 * hessian @ hessian + slope[:, None] * slope[..., None])[1][..., -1].T
     beside = [ndimage.map_coordinates(smooth, places + side * across, order=1, mode="nearest") for side in (1, -1)]
     thin = np.zeros(strength.shape, np.float32)
     thin[places] = strength[places] * (smooth[places] >= np.maximum(*beside))

@@ -1,7 +1,10 @@
 """Training a structured forest, stage by stage, on patches drawn from labelled images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,8 +16,10 @@ from regsure.edges.forest import IMAGE_CHANNELS, LEAF_LEVELS, Stage, channel_cou
 from regsure.edges.growing import grow_tree
 from regsure.edges.prediction import predict_stage
 from regsure.progress import Progress, portion
-from regsure.threads import map_threads, split_rows
+from regsure.threads import map_threads, split_rows, thread_count
 
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+_Tree = tuple[np.ndarray, np.ndarray]
 _FOLDS = 3
 
 
@@ -41,23 +46,30 @@ class Plan:
         return length * (np.arange(3) >= 3 - self.dimension)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Patches:
     """The samples of one stage."""
 
     features: np.ndarray  # uint8 (feature, sample)
-    labels: list[np.ndarray] = field(default_factory=list)  # (sample, z, y, x): the region, plus EDGE_BIT on edges
-    folds: list[np.ndarray] = field(default_factory=list)
+    labels: np.ndarray  # (sample, z, y, x): the region, plus EDGE_BIT on edges
+    folds: np.ndarray
 
 
-def train_stages(examples: Sequence[Example], plan: Plan, seed: int, progress: Progress | None) -> tuple[Stage, ...]:
+def train_stages(
+    examples: Sequence[Example], plan: Plan, seed: int, progress: Progress | None, mapper: Mapper | None = None
+) -> tuple[Stage, ...]:
+    """`mapper` stands in for `map` to grow the trees elsewhere than in threads, and gives the same trees."""
     rng = np.random.default_rng(seed)
     stages: list[Stage] = []
     for index in range(plan.stages):
         report = portion(progress, index / plan.stages, (index + 1) / plan.stages)
         probes = _random_probes(plan, index > 0, rng)
         patches = _draw_patches(examples, plan, stages, probes, rng, portion(report, 0, 0.5))
-        stages.append(_grow_stage(patches, plan, probes, index == plan.stages - 1, rng, portion(report, 0.5, 1)))
+        grow, trees = partial(_grow, patches, plan, index == plan.stages - 1), []
+        for tree in (mapper or _in_threads)(grow, enumerate(rng.spawn(plan.trees))):
+            trees.append(tree)
+            report(0.5 + 0.5 * len(trees) / plan.trees, "Growing trees")
+        stages.append(_joined(trees, probes))
     return tuple(stages)
 
 
@@ -83,13 +95,13 @@ def _draw_patches(
     rng: np.random.Generator,
     report: Progress,
 ) -> _Patches:
-    patches = _Patches(np.empty((len(probes), plan.samples), np.uint8))
+    features, labels, folds = np.empty((len(probes), plan.samples), np.uint8), list[np.ndarray](), []
     half, drawn = plan.spanning(plan.label_side // 2), 0
     each = min(400 if plan.dimension == 2 else 3000, 1 + plan.samples // len(examples))
     several_subjects = len({example.subject for example in examples}) >= _FOLDS
     while drawn < plan.samples:
         report(drawn / plan.samples, "Drawing patches")
-        view = examples[len(patches.labels) % len(examples)].random_view(plan.dimension, plan.any_orientation, rng)
+        view = examples[len(labels) % len(examples)].random_view(plan.dimension, plan.any_orientation, rng)
         fold = view.subject % _FOLDS if several_subjects else int(rng.integers(_FOLDS))
         content = ~np.isnan(view.voxels)
         edges = boundaries(view.regions == 1 if plan.one_organ else view.regions % EDGE_BIT, plan.dimension)
@@ -110,13 +122,13 @@ def _draw_patches(
         chosen = np.sort(np.concatenate([np.empty(0, int), *picks])[: plan.samples - drawn])
         z, y, x = np.unravel_index(chosen, content.shape)
         centres = channels.offsets(np.column_stack([np.column_stack([z, y, x]) + channels.margin, 0 * z]))
-        arguments = channels.values.reshape(-1), centres, channels.offsets(probes), patches.features, drawn
+        arguments = channels.values.reshape(-1), centres, channels.offsets(probes), features, drawn
         split_rows(gather_features, len(probes), *arguments, grain=256)
         marked = np.pad(view.regions | edges * np.uint8(EDGE_BIT), np.column_stack([half, half]), "edge")
-        patches.labels.append(sliding_window_view(marked, tuple(2 * half + 1))[z, y, x])
-        patches.folds.append(np.full(len(chosen), fold))
+        labels.append(sliding_window_view(marked, tuple(2 * half + 1))[z, y, x])
+        folds.append(np.full(len(chosen), fold))
         drawn += len(chosen)
-    return patches
+    return _Patches(features, np.concatenate(labels), np.concatenate(folds))
 
 
 def _describe(labels: np.ndarray, plan: Plan, rng: np.random.Generator) -> np.ndarray:
@@ -134,27 +146,29 @@ def _describe(labels: np.ndarray, plan: Plan, rng: np.random.Generator) -> np.nd
     return np.hstack([(spots(32) ^ spots(32)) % EDGE_BIT > 0, spots(96) >= EDGE_BIT]).view(np.uint8)
 
 
-def _grow_stage(
-    patches: _Patches, plan: Plan, probes: np.ndarray, last: bool, rng: np.random.Generator, report: Progress
-) -> Stage:
-    labels, folds = np.concatenate(patches.labels), np.concatenate(patches.folds)
+def _grow(patches: _Patches, plan: Plan, last: bool, task: tuple[int, np.random.Generator]) -> _Tree:
+    """One tree's nodes, and the mean patch of each leaf."""
+    (tree, rng), labels, folds = task, patches.labels, patches.folds
+    order = np.flatnonzero(rng.random(len(folds)) < 0.7 if last else folds != tree % _FOLDS).astype(np.int32)
+    draws = rng.integers(len(patches.features), size=1_000_003, dtype=np.int32)
+    nodes = grow_tree(patches.features, _describe(labels, plan, rng), order, draws, plan.tries, plan.leaf_size)
+
     trim = plan.spanning((plan.label_side - (plan.leaf_side if last else min(plan.leaf_side, 5))) // 2)
-    kept = labels[(slice(None), *(slice(t, n - t) for t, n in zip(trim, labels.shape[1:], strict=True)))]
+    kept = labels[(order, *(slice(t, n - t) for t, n in zip(trim, labels.shape[1:], strict=True)))]
     regions = range(1, 1 if last else 1 + plan.classes)
-    targets = np.stack([kept >= EDGE_BIT, *(kept & (EDGE_BIT - 1) == region for region in regions)], axis=-1)
-    generators, grown = rng.spawn(plan.trees), []
+    targets = np.stack([kept >= EDGE_BIT, *(kept % EDGE_BIT == region for region in regions)], axis=-1)
+    means = [targets[start:stop].mean(axis=0) for start, stop in nodes[nodes[:, 2] == 0, 4:]]
+    return nodes, np.rint(np.array(means) * LEAF_LEVELS).astype(np.uint8)
 
-    def grow(tree: int) -> tuple[np.ndarray, np.ndarray]:
-        report(len(grown) / plan.trees, "Growing trees")
-        own = generators[tree]
-        order = np.flatnonzero(own.random(len(folds)) < 0.7 if last else folds != tree % _FOLDS).astype(np.int32)
-        draws = own.integers(len(probes), size=1_000_003, dtype=np.int32)
-        nodes = grow_tree(patches.features, _describe(labels, plan, own), order, draws, plan.tries, plan.leaf_size)
-        means = [targets[order[start:stop]].mean(axis=0) for start, stop in nodes[nodes[:, 2] == 0, 4:]]
-        grown.append(tree)
-        return nodes, np.rint(np.array(means) * LEAF_LEVELS).astype(np.uint8)
 
-    trees = map_threads(grow, range(plan.trees))
+def _in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """A few items at a time, so that the caller can report and cancel between them."""
+    queue = iter(items)
+    while batch := list(islice(queue, thread_count())):
+        yield from map_threads(function, batch)
+
+
+def _joined(trees: list[_Tree], probes: np.ndarray) -> Stage:
     sizes = [len(nodes) for nodes, _ in trees]
     roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
     nodes = np.concatenate([nodes for nodes, _ in trees])

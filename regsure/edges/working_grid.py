@@ -10,7 +10,7 @@ from regsure.imaging.masks import sample_values
 from regsure.imaging.pyramid import filter_array
 from regsure.imaging.volume import Volume
 
-MAX_WORKING_VOXELS = 2**27
+MAX_WORKING_VOXELS = 2**26
 _CT_WINDOW = (-250.0, 500.0)
 
 
@@ -63,7 +63,9 @@ def holds_hounsfield_units(volume: Volume) -> bool:
 def unit_range(voxels: np.ndarray, hounsfield: bool) -> np.ndarray:
     """Intensities from 0 to 1: a soft-tissue window for CT, else all but the extremes."""
     values = sample_values(voxels)
-    low, high = _CT_WINDOW if hounsfield or not len(values) else np.percentile(values, (0.5, 99.5))
+    # CT without negative values was stored with an offset, or as a picture.
+    windowed = not len(values) or (hounsfield and values.min() < 0)
+    low, high = _CT_WINDOW if windowed else np.percentile(values, (0.5, 99.5))
     if high <= low:
         low, high = low - 1e-6, max(values.max(), low + 1)
     scaled: np.ndarray = (voxels - np.float32(low)) * np.float32(1 / (high - low))

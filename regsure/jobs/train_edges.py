@@ -3,6 +3,7 @@
 import math
 import os
 import random
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -68,9 +69,10 @@ class TrainEdgesJob(Job):
     dimension: int | None = option(None, "2 takes volumes slice by slice. By default 3, unless the slices are thick.")
     spacing_mm: float | None = option(None, "The voxel size at which the forest works. By default the images' own.")
     any_orientation: bool = option(False, "Also learn the images turned and mirrored in every way.")
-    effort: str = option("standard", "Seconds, about a minute, or several minutes of training.", choices=EFFORTS)
+    effort: str = option("standard", "Seconds, a minute or two, or several minutes of training.", choices=EFFORTS)
     validation: float = option(0.25, "The part of the subjects to keep out of training and to measure on.")
     seed: int = option(0, "The same inputs and seed give the same forest.")
+    scheduler: str | None = option(None, "The address of a Dask scheduler to grow the trees. By default, threads do.")
 
     def check(self) -> None:
         super().check()
@@ -89,6 +91,7 @@ class TrainEdgesJob(Job):
         rows = read_rows(self.table)
         from regsure.edges.learning import train_forest, try_forest
         from regsure.jobs.edge_examples import read_cases
+        from regsure.jobs.parallel import mapper
         from regsure.report.edge_pages import Validation, write_training_page
 
         cases = read_cases(rows, self.modality, portion(progress, 0.0, 0.05))
@@ -96,16 +99,18 @@ class TrainEdgesJob(Job):
         count = min(math.ceil(self.validation * len(subjects)), len(subjects) - 1)
         kept_out = set(random.Random(self.seed).sample(subjects, count))
         organ = self.organ or ()
-        forest = train_forest(
-            [case for case in cases if case.subject not in kept_out],
-            organ=organ,
-            dimension=self.dimension,
-            spacing_mm=self.spacing_mm,
-            any_orientation=self.any_orientation,
-            effort=self.effort,
-            seed=self.seed,
-            progress=portion(progress, 0.05, 0.9),
-        )
+        with mapper(self.scheduler) if self.scheduler else nullcontext() as each:
+            forest = train_forest(
+                [case for case in cases if case.subject not in kept_out],
+                organ=organ,
+                dimension=self.dimension,
+                spacing_mm=self.spacing_mm,
+                any_orientation=self.any_orientation,
+                effort=self.effort,
+                seed=self.seed,
+                progress=portion(progress, 0.05, 0.9),
+                mapper=each,
+            )
         forest.save(folder / FOREST_FILE)
         unseen, validation = [case for case in cases if case.subject in kept_out], Validation()
         for index, case in enumerate(unseen):

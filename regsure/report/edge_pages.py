@@ -101,7 +101,9 @@ def _curves(validation: Validation) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure((5, 4.2))
-    axes = figure.add_axes((0.13, 0.12, 0.83, 0.85), xlim=(0, 1), ylim=(0, 1), xlabel="recall", ylabel="precision")
+    axes = figure.add_axes(
+        (0.13, 0.12, 0.83, 0.85), xlim=(0, 1.02), ylim=(0, 1.02), xlabel="recall", ylabel="precision"
+    )
     for tally, name, colour in zip(
         validation.totals(), ("forest", "gradient magnitude"), ("#d9480f", "#5b6675"), strict=True
     ):

@@ -1,5 +1,7 @@
 """Three views of a ranking: parallel coordinates, the metrics' correlations, and the principal components."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -92,7 +94,8 @@ def _correlations(table: np.ndarray, names: list[str], used: list[str], side: fl
     ranks = column_ranks(table) - (len(table) - 1) / 2
     ranks /= np.maximum(np.linalg.norm(ranks, axis=0), 1e-12)
     order = hierarchy.leaves_list(hierarchy.linkage(ranks.T, "average", optimal_ordering=True))
-    count, style = len(names), {"cmap": "RdBu", "vmin": -1, "vmax": 1, "interpolation": "none", "aspect": "auto"}
+    count = len(names)
+    style: dict[str, Any] = {"cmap": "RdBu", "vmin": -1, "vmax": 1, "interpolation": "none", "aspect": "auto"}
     axes.imshow(ranks[:, order].T @ ranks[:, order], **style)
     key = (count * 1.03 - 0.5, count * 1.07 - 0.5, count - 0.5, -0.5)
     axes.imshow(np.linspace(1, -1, 21)[:, None], extent=key, clip_on=False, **style)
@@ -113,7 +116,12 @@ def _components(points: np.ndarray, colours: np.ndarray, side: float) -> Figure:
         LineCollection([[(-reach, 0), (reach, 0)], [(0, -reach), (0, reach)]], colors="#d5dae1", zorder=0)
     )
     axes.scatter(
-        *points[::-1].T, s=150 if len(points) <= 20 else 24, c=colours[::-1], edgecolors="white", linewidths=0.5
+        points[::-1, 0],
+        points[::-1, 1],
+        s=150 if len(points) <= 20 else 24,
+        c=colours[::-1],
+        edgecolors="white",
+        linewidths=0.5,
     )
     for rank, (x, y) in list(enumerate(points if len(points) <= 20 else points[:0], 1))[::-1]:
         _write(axes, x, y, str(rank), "white" if rank <= 0.7 * len(points) else _INK, size=8)

@@ -92,16 +92,18 @@ def rank_candidates(
     modalities: tuple[str, str],
     *,
     metrics: Mapping[str, Metric] | None = None,
+    spacing: float | None = None,
     progress: Progress | None = None,
 ) -> Ranking:
     """Fill in each candidate's scores, overlap, components and rank. Transforms act on the volumes' world points.
 
+    `spacing` names pyramid levels that are made already, for a quicker and rougher ranking.
     A candidate that comes with a note, such as one dropped early, is scored like the rest and keeps the note.
     """
     report = portion(progress)
     report(0.0, "Ranking")
     transforms = [candidate.transform for candidate in candidates]
-    board = Scoreboard(fixed, moving, transforms, modalities[1] == "US" != modalities[0], metrics or {})
+    board = Scoreboard(fixed, moving, transforms, modalities[1] == "US" != modalities[0], metrics or {}, spacing)
     # A transform that squeezes the fixed image into a corner of the other compares little too.
     evidence = np.array([place.inside.mean() * np.sqrt(min(place.stretch, 1)) for place in board.placements])
     trusts = np.minimum(evidence / max(_FULL_TRUST * evidence.max(), 1e-12), 1)
@@ -150,7 +152,7 @@ def _fitting_metrics(candidates: Sequence[Candidate], modalities: tuple[str, str
 
 
 def rank_components(table: np.ndarray, votes: np.ndarray) -> np.ndarray:
-    """Each row's place (n, 2) on the first two principal components of the columns' ranks. On the first, more is better.
+    """Each row's place (n, 2) on the first two principal components of the ranks. On the first, more is better.
 
     `votes` weighs the columns, so that near copies can share one.
     """

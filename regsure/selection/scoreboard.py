@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
+from regsure.engine.linear import to_matrix
 from regsure.engine.measures import MEASURES, Sampling, toned
 from regsure.errors import InputError
-from regsure.imaging.masks import sample_values
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.selection.metrics import METRICS, Metric, level_scores, value_scores
@@ -19,17 +19,15 @@ LOCAL_METRICS = {"lncc": 1, "lc2": 2, "ngf": 1}
 
 _VOXELS_ACROSS = {2: 200, 3: 80}
 _POINTS = 10_000
-_PROBES = 1000
+_PROBES = 1500
 _FEWEST_POINTS = 50
 
 
 def map_points(transform: sitk.Transform, points: np.ndarray) -> np.ndarray:
     """Send points (n, 3) through any SimpleITK transform; a 2D one leaves z alone."""
+    if transform.IsLinear() or not len(points):
+        return apply_matrix(to_matrix(transform), points)
     d, mapped = transform.GetDimension(), np.array(points, np.float64)
-    if transform.IsLinear():
-        origin, *steps = np.array([transform.TransformPoint(point) for point in np.eye(d + 1, d, -1).tolist()])
-        mapped[:, :d] = mapped[:, :d] @ (steps - origin) + origin
-        return mapped
     # ITK maps a grid much faster than single points, so a first step takes each voxel of one row to its point.
     row = np.arange(len(points))[:, None] * np.eye(1, d)
     steps = sitk.GetImageFromArray((mapped[:, :d] - row).reshape(*[1] * (d - 1), -1, d), isVector=True)
@@ -66,26 +64,29 @@ class Scoreboard:
         transforms: Sequence[sitk.Transform],
         moving_is_echo: bool,
         own_metrics: Mapping[str, Metric],
+        spacing: float | None = None,
     ) -> None:
+        """With the `spacing` of levels that are made already, it uses those and fewer points, to be quick."""
         rng, dimension = np.random.default_rng(0), fixed.base.dimension
-        extents = _extent(fixed.base), _extent(moving.base)
-        finest = max(float(pyramid.base.spacing[:dimension].min()) for pyramid in (fixed, moving))
-        # Half octaves, so that the levels may be those that the registration has made already.
-        spacing = float(2 ** (np.round(2 * np.log2(max(min(extents) / _VOXELS_ACROSS[dimension], finest / 2))) / 2))
+        extents, thrift = (_extent(fixed.base), _extent(moving.base)), 1.0 if spacing is None else 0.4
+        finest = [float(pyramid.base.spacing[:dimension].min()) for pyramid in (fixed, moving)]
+        spacing = spacing or max(min(extents) / _VOXELS_ACROSS[dimension], max(finest) / 2)
+        if not (fixed.level(spacing).mask.any() and moving.level(spacing).mask.any()):
+            spacing = min(finest)  # Sparse content vanishes from coarser levels.
         self.size_ratio = (extents[0] / extents[1]) ** dimension
         self._own_metrics, self._moving, self._moving_toned = own_metrics, moving.level(spacing), toned(moving, spacing)
-        level = fixed.level(spacing)
-        probes = level.random_points(int(_PROBES * np.clip(self.size_ratio / 4, 1, 50)), rng)
+        whole = level = fixed.level(spacing)
+        probes = level.random_points(int(thrift * _PROBES * np.clip(self.size_ratio / 4, 1, 50)), rng)
         steps = (level.to_world[:3, :3] / level.spacing).T[:dimension] * spacing
         self.placements = [self._place(transform, probes, steps) for transform in transforms]
 
         inside = np.array([placement.inside for placement in self.placements])
         reached = inside.any(axis=0)
-        if 0 < reached.mean() < 0.5:
+        if 0 < reached.mean() < 0.5 * thrift:
             fixed = Pyramid(_cropped(level, probes[reached]))
             level = fixed.level(spacing)
-        usual = np.median(inside.mean(axis=1)) * (extents[0] / _extent(level)) ** dimension
-        count = int(_POINTS / np.clip(usual, 0.2, 1))
+        usual = np.median(inside.mean(axis=1)) * np.count_nonzero(whole.mask) / np.count_nonzero(level.mask)
+        count = int(thrift * _POINTS / np.clip(usual, 0.2, 1))
         points = level.random_points(count, rng)
         values = level.at(points)
         self._points, self._values = points[values == values], values[values == values]
@@ -94,23 +95,23 @@ class Scoreboard:
             name: MEASURES[name](Sampling(fixed, moving, spacing * coarser, count, rng, moving_is_echo=moving_is_echo))
             for name, coarser in LOCAL_METRICS.items()
         }
-        self._all_points = np.concatenate([self._points, *(measure.points for measure in self._measures.values())])
 
-        others, other_levels = (sample_values(volume.voxels) for volume in (self._moving, self._moving_toned))
-        picks = rng.integers(len(others), size=len(self._values))
-        self._chance_difference = float(np.sqrt(np.mean((self._values - others[picks]) ** 2, dtype=float))) or 1.0
-        self.by_chance = self._compare(slice(None), others[picks], other_levels[picks]) | dict.fromkeys(
-            LOCAL_METRICS, 0.0
-        )
+        self.by_chance = dict.fromkeys((*METRICS, *own_metrics, *LOCAL_METRICS), 0.0)
+        self._chance_difference = 1.0
+        if len(self._values) >= _FEWEST_POINTS:
+            picks = rng.choice(np.flatnonzero(self._moving.mask), len(self._values))
+            others, levels = (volume.voxels.take(picks) for volume in (self._moving, self._moving_toned))
+            self._chance_difference = float(np.sqrt(np.mean((self._values - others) ** 2, dtype=float))) or 1.0
+            self.by_chance |= self._compare(slice(None), others, levels)
 
     def _place(self, transform: sitk.Transform, probes: np.ndarray, steps: np.ndarray) -> Placement:
-        here, *beside = map_points(transform, np.concatenate([probes, *(probes + step for step in steps)])).reshape(
-            -1, len(probes), 3
-        )
+        here = map_points(transform, probes)
         inside = ~np.isnan(self._moving.at(here))
         if not inside.any():
             return Placement(inside, 1.0, 0.0)
-        edges = [(point - here)[inside] for point in beside]
+        some = np.flatnonzero(inside)[: 1 if transform.IsLinear() else None]
+        beside = map_points(transform, (probes[some] + steps[:, None]).reshape(-1, 3))
+        edges = beside.reshape(len(steps), -1, 3) - here[some]
         before, after = np.cross(*steps[:2]), np.cross(*edges[:2])
         if len(steps) == 3:
             ratios = np.sum(after * edges[2], axis=1) / (before @ steps[2])
@@ -133,16 +134,18 @@ class Scoreboard:
 
     def scores(self, transform: sitk.Transform) -> dict[str, float]:
         """Every metric over the overlap; all 0 if there is next to none."""
-        mapped = map_points(transform, self._all_points).astype(np.float32)
-        start = len(self._points)
-        values, levels = self._moving.at(mapped[:start]), self._moving_toned.at(mapped[:start])
+        mapped = map_points(transform, self._points).astype(np.float32)
+        values, levels = self._moving.at(mapped), self._moving_toned.at(mapped)
         seen = ~np.isnan(values + levels)
         if seen.sum() < _FEWEST_POINTS:
             return dict.fromkeys(self.by_chance, 0.0)
         scores = self._compare(seen, values[seen], levels[seen])
         for name, measure in self._measures.items():
-            scores[name] = float(np.clip(1 - measure.cost(mapped[start : start + len(measure.points)])[0], 0, 1))
-            start += len(measure.points)
+            if transform.IsLinear():
+                similarity = measure.of_matrices(to_matrix(transform)[None])[0][0]
+            else:
+                similarity = 1 - measure.cost(map_points(transform, measure.points))[0]
+            scores[name] = float(np.clip(similarity, 0, 1))
         return scores
 
 

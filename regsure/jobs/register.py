@@ -89,7 +89,7 @@ class RegisterJob(PairJob["Registration"]):
         from regsure.imaging.files import write_image
         from regsure.samples import make_pair
 
-        pair = make_pair("head", ("CT", "T1"), spacing=2.0, degrees=14, shift_mm=12)
+        pair = make_pair("head", ("T1", "T2"), spacing=2.0, degrees=14, shift_mm=12)
         for name, image in ("fixed", pair.fixed), ("moving", pair.moving), ("labels", pair.moving_labels):
             write_image(image, folder / f"{name}.nrrd")
         return cls(fixed=folder / "fixed.nrrd", moving=folder / "moving.nrrd", history="off")

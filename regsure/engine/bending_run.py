@@ -26,17 +26,27 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Prior:
+    """The weights of the penalties."""
+
+    stiffness: float  # Of the bending energy, with lengths in sixteenths of the overlap.
+    tension: float  # Of the total variation.
+    caution: float  # The power of the doubt that multiplies the stiffness.
+
+
+@dataclass(frozen=True)
 class Plan:
     search_voxels: int
     levels: tuple[Level, ...]
-    stiffness: float  # The weight of the bending energy, with lengths in sixteenths of the overlap.
-    tension: float  # The weight of the total variation.
+    soft: Prior  # For images of one contrast.
 
 
 PLANS = {
-    2: Plan(90, (Level(200, 8, 40_000, 30), Level(600, 16, 150_000, 30)), stiffness=0.1, tension=0.5),
-    3: Plan(52, (Level(64, 14, 100_000, 50), Level(100, 28, 300_000, 25)), stiffness=0.03, tension=0.15),
+    2: Plan(90, (Level(200, 8, 40_000, 30), Level(600, 16, 150_000, 30)), Prior(0.1, 0.4, 3)),
+    3: Plan(52, (Level(64, 16, 100_000, 50), Level(128, 32, 300_000, 25)), Prior(0.012, 0.15, 4)),
 }
+# Two contrasts draw their edges in slightly different places, which a soft B-spline would follow.
+_FIRM = Prior(0.4, 0.4, 2)
 CLEAR_SUPPORT = 0.55  # From here on the images say enough for the finest and softest B-spline.
 CHANCE_SUPPORT = 0.2  # Unrelated images can reach this much, so the matches are not believed below it.
 _MOST_DOUBT = 6.0
@@ -85,8 +95,17 @@ class BendingRun:
         schedule = Schedule(unit, unit / 100, 60)
         return self._fit(spline, matches.centres, cost, schedule, stiffness, _MATCH_TENSION, "newton")
 
-    def refine(self, spline: BSpline, level: Level, support: float, measure: str, optimizer: str, seed: int) -> BSpline:
-        """The B-spline on the level's lattice, fitted to the measure."""
+    def same_contrast(self, spline: BSpline) -> bool:
+        """Whether patches correlate positively throughout; their mean correlation then exceeds its mean square."""
+        sampling = Sampling(self.fixed, self.moving, self.search_spacing, 30_000, np.random.default_rng(0))
+        squared = MEASURES["lncc"](sampling)
+        mapped = map_points(spline, squared.points)
+        return squared.cost(mapped)[0] - replace(squared, kind=scoring.CORRELATION).cost(mapped)[0] > 0.04
+
+    def refine(
+        self, spline: BSpline, level: Level, *, support: float, alike: bool, measure: str, optimizer: str, seed: int
+    ) -> BSpline:
+        """The B-spline on the level's lattice, fitted to the measure. Images of one contrast are `alike`."""
         base, doubt = self.fixed.base, _doubt(support)
         spline = spline.refined(self._node_spacing(level, support))
         spacing = self._spacing(level.voxels)
@@ -102,14 +121,12 @@ class BendingRun:
         scored = MEASURES[measure](
             Sampling(self.fixed, self.moving, spacing, int(count), rng, self.matrix, self.moving_is_echo)
         )
-        if measure == "lncc":
-            # Where contrast is never reversed, the unsquared correlation pulls from further away.
-            mapped = map_points(spline, scored.points)
-            scored = min(scored, replace(scored, kind=scoring.CORRELATION), key=lambda each: each.cost(mapped)[0])
-        weight = _SHARPNESS.get(measure, 1.0)
-        stiffness = weight * self.plan.stiffness * (self.extent / 16) ** 2 * doubt**3
+        if alike and measure == "lncc" and level is self.plan.levels[0]:
+            scored = replace(scored, kind=scoring.CORRELATION)  # Unsquared, it pulls from further away.
+        weight, prior = _SHARPNESS.get(measure, 1.0), self.plan.soft if alike else _FIRM
+        stiffness = weight * prior.stiffness * (self.extent / 16) ** 2 * doubt**prior.caution
         schedule = Schedule(spacing / 2, spacing / 100, level.iterations)
-        return self._fit(spline, scored.points, scored.cost, schedule, stiffness, weight * self.plan.tension, optimizer)
+        return self._fit(spline, scored.points, scored.cost, schedule, stiffness, weight * prior.tension, optimizer)
 
     def _spacing(self, across: float, least_voxels: float = 1.0) -> float:
         base = self.fixed.base

@@ -63,9 +63,12 @@ def register_deformable(
         return _unbent(fixed.base, matrix)
     support = float(np.mean([matches.support for matches in found]))
     splines = map_threads(lambda side: runs[side].start(found[side], support), range(2))
+    alike = runs[0].same_contrast(splines[0])
 
     def refine(level: Level, side: int) -> BSpline:
-        return runs[side].refine(splines[side], level, support, measure, optimizer, seed)
+        return runs[side].refine(
+            splines[side], level, support=support, alike=alike, measure=measure, optimizer=optimizer, seed=seed
+        )
 
     for index, level in enumerate(runs[0].plan.levels):
         report(0.3 + 0.2 * index, "Fitting the deformation")
@@ -77,7 +80,8 @@ def register_deformable(
     centres, weights = found[0].centres, found[0].weights
     inconsistency = _mean_distance(map_points(backward, map_points(forward, centres)), centres, weights)
     bend = _mean_distance(map_points(spline, centres), apply_matrix(matrix, centres), weights)
-    error = _error_bound(inconsistency, support, voxel, here.extent)
+    # A soft fit errs mostly by noise, some of which cancels in the mean. A firm one errs alike in both directions.
+    error = _error_bound(inconsistency * (0.75 if alike else 1), support, voxel, here.extent)
     region = first.level(runs[0].search_spacing)
     jacobians = spline.jacobians_on(region.voxels.shape, region.to_world)[region.mask]
     return Deformed(spline, (float(jacobians.min()), float(jacobians.max())), inconsistency, support, bend, error)

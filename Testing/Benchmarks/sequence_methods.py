@@ -90,7 +90,11 @@ def real(data):
     for name, model in REAL:
         for method in METHODS:
             aligned = regsure.align_sequence(data / name, model, method=method)
-            before, after = similarity(aligned, data / name, len(aligned) // 2 - 1)
+            # An anchor is not smoothed by interpolation, so one reference alone would favour some methods.
+            references = [
+                frame for frame in np.unique(np.linspace(0, len(aligned) - 1, 5).astype(int)) if not aligned.poor[frame]
+            ]
+            before, after = np.mean([similarity(aligned, data / name, frame) for frame in references], axis=0)
             line = f"{Path(name).name:16} {model:11} {method:11} SSIM {before:.3f} to {after:.3f}, {aligned.verdict}"
             if name.endswith("/cine.nii.gz"):
                 labels = sitk.GetArrayFromImage(sitk.ReadImage(data / name.replace("cine.nii", "cine_gt.nii")))

@@ -270,3 +270,15 @@ def test_single_photons():
     )
     assert misses(aligned, shifts).mean() < 0.3
     assert not aligned.poor_frames
+
+
+def test_a_large_squeeze_of_changing_texture_is_tracked():
+    scales = np.linspace(1, 0.65, 16)
+    scenes = [np.cos(step / 6) * tissue() + np.sin(step / 6) * tissue(seed=3) for step in range(16)]
+    matrices = [np.diag([scale, 1]) for scale in scales]
+    frames = [
+        film([(0, 0)], (80, 96), scene, matrices=[matrix])[0] for scene, matrix in zip(scenes, matrices, strict=True)
+    ]
+    aligned = regsure.align_sequence(frames, "deformable")
+    assert np.quantile(misses(aligned, np.zeros((16, 2)), matrices), 0.85) < 2  # Without tracking, 12.
+    assert not aligned.poor_frames

@@ -27,6 +27,7 @@ _PATCH_SIDE = {2: 10, 3: 6}
 _CELLS_ACROSS = {2: 8, 3: 6}
 _MOST_NODES = 40_000
 _CLOSE = 0.85  # After a fit this similar, the next level but one can follow.
+_TRUST = 0.95  # In a tracked start. Below 1, so that errors die away where no data correct them.
 _BLUR = 0.85  # Voxels.
 
 
@@ -125,11 +126,14 @@ class Reference:
         merit[0] += 0.1 * (1 - merit[0])
         return Fit(poses.matrices[merit.argmax()], float(poses.similarity[merit.argmax()]))
 
-    def fit(self, pyramid: Sequence[Volume], start: Pose, model: str | None = None) -> Fit:
-        """The pose from this image's points to the other's, by `model` or else the sequence's."""
+    def fit(self, pyramid: Sequence[Volume], start: Pose, model: str | None = None, *, tracked: bool = False) -> Fit:
+        """The pose from this image's points to the other's, by `model` or else the sequence's.
+
+        A start that was `tracked` is evidence in itself, so only the change from it counts as bending.
+        """
         model = model or self._fitter.model
         if model == "deformable":
-            return self._fit_spline(pyramid, start)
+            return self._fit_spline(pyramid, start, tracked)
         matrices = linear_part(start)[None]
         for level, voxel in enumerate(self._voxels):
             last = level == len(self._voxels) - 1
@@ -151,16 +155,17 @@ class Reference:
         levels = zip(self._volumes, self._measures, strict=True)
         return [SplineFit(lattice, volume, measure, dimension, _BLUR) for volume, measure in levels]
 
-    def _fit_spline(self, pyramid: Sequence[Volume], start: Pose) -> Fit:
+    def _fit_spline(self, pyramid: Sequence[Volume], start: Pose, tracked: bool) -> Fit:
         lattice, matrix = self._fitter.lattice, linear_part(start)
         first = joined(start, np.eye(4), lattice) if isinstance(start, BSpline) else lattice
         assert isinstance(first, BSpline)
         coefficients, similarity = first.coefficients.reshape(-1, 3), 0.0
+        rest = coefficients * _TRUST * tracked
         for level, spline_fit in enumerate(self._spline_fits):
             if similarity > _CLOSE and level % 2 and level < len(pyramid) - 1:
                 continue
             coefficients, similarity = spline_fit.improve(
-                self._on(pyramid, level, matrix), coefficients, self._fitter.check
+                self._on(pyramid, level, matrix), coefficients, rest, self._fitter.check
             )
         return Fit(replace(first, linear=matrix).with_coefficients(coefficients), similarity)
 

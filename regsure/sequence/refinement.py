@@ -3,6 +3,7 @@
 Each frame is fitted to the average of its group, and each average to those nearer the anchor.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from regsure.sequence.clusters import members_of
 from regsure.sequence.fitting import Fit, Fitter, Reference
 from regsure.sequence.linking import Links, between
 from regsure.sequence.motion import Pose, linear_part
-from regsure.sequence.poses import inverted
+from regsure.sequence.poses import inverted, joined
 from regsure.sequence.quality import relative
 from regsure.sequence.search import Placement, fits_its_average
 from regsure.sequence.spectra import Matches, Spectra
@@ -49,8 +50,10 @@ class Refinement:
         count, good = len(self.shifts), placement.good
         self.found = Matches(np.zeros((count, 3)), np.zeros(count), np.zeros(count))
         self.doubts: list[str] = []
-        # Where noise and not motion sets frames apart, they are more like their average than like one another.
-        self.dim = good.sum() > 2 and np.median(placement.quality[good]) > 1.15 * np.median(links.support[good])
+        gain = np.median(placement.quality[good]) / max(np.median(links.support[good]), 1e-6) if good.sum() > 2 else 1
+        # Where noise sets frames apart, they are more like their average than like one another. Where the tissue
+        # changes its shape, as a heart does, it is the other way round.
+        self.dim, self.changing = bool(gain > 1.15), bool(gain < 0.8 and fitter.lattice is not None)
 
     def run(self, members: Sequence[np.ndarray], anchors: Sequence[int], anchor: int, progress: Progress) -> list[Pose]:
         """The poses from the points of `anchor` to each frame."""
@@ -111,18 +114,15 @@ class Refinement:
         good = np.union1d(frames[self.placement.good[frames]], [anchor])
         spread = np.linspace(0, len(good) - 1, _DIM_SEEDS if self.dim else _SEEDS).round().astype(int)
         seeds = np.union1d(good[spread], [anchor])
-        share = 0.7 * len(seeds) / (len(seeds) + len(frames))
-        image = self._average(good if self.dim else np.array([anchor]), portion(progress, 0, 0))
-        reference = Reference(fitter, fitter.pyramid(image, fitter.margin))
-        turns = self._follow_turns(reference, seeds, anchor, portion(progress, 0, 0))
-        known = np.isin(frames, seeds)
-        nearest = _nearest(known)
-        starts = dict(zip(frames.tolist(), self.shifts[frames] @ turns[nearest], strict=True))
-
-        def fit_seed(frame: int) -> None:
-            self.poses[frame] = reference.fit(fitter.pyramid(fitter.read(frame)), starts[frame]).pose
-
-        run_tasks(fit_seed, seeds[self.dim | (seeds != anchor)].tolist(), portion(progress, 0, share), _MESSAGE)
+        if self.changing:
+            share, placed = 0.6, good
+            self._track(good, anchor, portion(progress, 0, share))
+        else:
+            share, placed = 0.7 * len(seeds) / (len(seeds) + len(frames)), seeds
+            self._fit_seeds(seeds, good if self.dim else np.array([anchor]), anchor, portion(progress, 0, share))
+        known = np.isin(frames, placed)
+        for frame, nearest in zip(frames[~known], placed[_nearest(known)][~known], strict=True):
+            self._borrow_turn(frame, nearest)
         image = self._average(seeds, portion(progress, share, share))
         pyramid = fitter.pyramid(image, fitter.margin)
         reference = Reference(fitter, pyramid)
@@ -130,17 +130,50 @@ class Refinement:
 
         def fit(frame: int) -> None:
             own, hopeless = fitter.read(frame), False
-            levels, start = fitter.pyramid(own), self.poses[frame] if frame in seeds else starts[frame]
+            levels, start = fitter.pyramid(own), self.poses[frame]
             if not self.placement.good[frame]:  # It may only be turned too far to match by a shift.
                 rough = reference.rough_fit(levels, self._starts(expected, own, 0, linear_part(start)))
                 start, hopeless = rough.pose, rough.similarity < _WEAK_TIE
-            self.poses[frame] = start if hopeless else reference.fit(levels, start).pose
+            self.poses[frame] = start if hopeless else reference.fit(levels, start, tracked=self.changing).pose
             matches = self.spectra.match(expected, self._spectrum(self.poses[frame], own, 0))
             for name, values in vars(matches).items():
                 vars(self.found)[name][frame] = values[0]
 
         run_tasks(fit, frames[self.spectra.detail[frames] > 0].tolist(), portion(progress, share, 1), _MESSAGE)
         return _Average(image, pyramid, reference, expected)
+
+    def _fit_seeds(self, seeds: np.ndarray, models: np.ndarray, anchor: int, progress: Progress) -> None:
+        """Fit the seeds to the average of the frames `models`, which are only shifted as yet."""
+        fitter = self.fitter
+        reference = Reference(fitter, fitter.pyramid(self._average(models, portion(progress, 0, 0)), fitter.margin))
+        starts = self.shifts[seeds] @ self._follow_turns(reference, seeds, anchor, portion(progress, 0, 0))
+
+        def fit(place: int) -> None:
+            self.poses[seeds[place]] = reference.fit(fitter.pyramid(fitter.read(seeds[place])), starts[place]).pose
+
+        run_tasks(fit, np.flatnonzero((seeds != anchor) | (len(models) > 1)).tolist(), progress, _MESSAGE)
+
+    def _track(self, frames: np.ndarray, anchor: int, progress: Progress) -> None:
+        """Follow the tissue from frame to frame, outwards from the anchor. Each step is checked against the anchor."""
+        fitter, middle = self.fitter, int(np.searchsorted(frames, anchor))
+        home = Reference(
+            fitter, fitter.pyramid(self._average(np.array([anchor]), portion(progress, 0, 0)), fitter.margin)
+        )
+        pairs = [*itertools.pairwise(frames[middle:]), *itertools.pairwise(frames[middle::-1])]
+
+        def step(pair: tuple[int, int]) -> Fit:
+            last, this = (fitter.pyramid(fitter.read(frame)) for frame in pair)
+            reference, shift = Reference(fitter, last), self.shifts[pair[1]] @ np.linalg.inv(self.shifts[pair[0]])
+            return reference.fit(this, reference.rough_fit(this, fitter.turned(shift)).pose)
+
+        for (last, this), near in zip(pairs, run_tasks(step, pairs, progress, _MESSAGE), strict=True):
+            start = joined(near.pose, self.poses[last], fitter.lattice)
+            checked = home.fit(fitter.pyramid(fitter.read(this)), start, tracked=True)
+            # Once the texture has changed altogether, the anchor can only mislead.
+            self.poses[this] = checked.pose if checked.similarity > 0.6 * near.similarity else start
+
+    def _borrow_turn(self, frame: int, other: int) -> None:
+        self.poses[frame] = self.shifts[frame] @ np.linalg.solve(self.shifts[other], linear_part(self.poses[other]))
 
     def _follow_turns(self, reference: Reference, seeds: np.ndarray, anchor: int, progress: Progress) -> np.ndarray:
         """What each seed needs besides its shift. Each starts from the last, so a turn may grow without limit."""
@@ -205,8 +238,8 @@ class Refinement:
             known = placement.good[frames]
             nearest = frames[known][_nearest(known)] if known.any() else frames
             for frame, other in zip(frames[~known], nearest[~known], strict=True):
-                turn = np.linalg.solve(self.shifts[other], linear_part(self.poses[other])) if known.any() else np.eye(4)
-                self.poses[frame] = self.shifts[frame] @ turn
+                self.poses[frame] = self.shifts[frame]
+                self._borrow_turn(frame, other)
 
 
 def _nearest(known: np.ndarray) -> np.ndarray:

@@ -48,17 +48,19 @@ class SplineFit:
             lower = linalg.cholesky(curvature / self._scale + 1e-3 * np.eye(len(curvature)), lower=True)
             self._whitening = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True)
 
-    def improve(self, measure: Measure, start: np.ndarray, check: Callable[[], None]) -> tuple[np.ndarray, float]:
-        """Better coefficients than `start`, as (nodes, 3), and their similarity."""
+    def improve(
+        self, measure: Measure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
+    ) -> tuple[np.ndarray, float]:
+        """Better coefficients than `start`, as (nodes, 3), and their similarity. Bending counts from `rest`."""
         for _ in range(3):
-            start, before, after = self._descend(measure, start, check)
+            start, before, after = self._descend(measure, start, rest, check)
             # What looked like noise was partly misalignment, so the spline may be less stiff than it was.
             if self._stiffness(after) > self._stiffness(before) / 2:
                 break
         return start, after
 
     def _descend(
-        self, measure: Measure, start: np.ndarray, check: Callable[[], None]
+        self, measure: Measure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
     ) -> tuple[np.ndarray, float, float]:
         motion, whitening = self._motion, self._whitening
         first = measure.cost(motion.map(start))
@@ -74,7 +76,7 @@ class SplineFit:
             trial = coefficients(steps)
             cost, forces = measure.cost(motion.map(trial)) if steps.any() else first
             similarity = max(similarity, 1 - cost)
-            penalty, slopes = motion.penalty(trial, stiffness)
+            penalty, slopes = motion.penalty(trial - rest, stiffness)
             pull = stiffness * self._leash * trial
             penalty += float(np.vdot(pull, trial))
             slopes = (slopes + motion.pull_back(forces)).reshape(-1, 3) + 2 * pull

@@ -17,6 +17,7 @@ from regsure.sequence.view import View
 from regsure.sequence.warp import shifted
 
 _MESSAGE = "Refining the shifts"
+_MOST_VALUES = 2**21  # Larger frames are binned: they have voxels to spare.
 _MOST_ROUNDS = 3
 _SETTLED = 0.07  # Voxels. A step leaves a small part of the error that it finds.
 _FRAMES_FOR_NOISE = 16
@@ -64,9 +65,10 @@ def refine_shifts(
     view: View, placement: Placement, members: Sequence[np.ndarray], coarsest: np.ndarray, progress: Progress
 ) -> None:
     """Improve `placement`, which was found on frames binned by `coarsest`."""
-    levels = [np.ceil(coarsest / 4).astype(int)]
-    while levels[-1].max() > 1:
-        levels.append(np.ceil(levels[-1] / 4).astype(int))
+    finest, levels = view.binning(_MOST_VALUES), [coarsest]
+    while len(levels) == 1 or (levels[-1] > finest).any():
+        levels.append(np.maximum(np.ceil(levels[-1] / 4).astype(int), finest))
+    del levels[0]
     for number, factors in enumerate(levels):
         level = _Level(view, placement, [frames[placement.good[frames]] for frames in members], factors)
         level.refine(portion(progress, number / len(levels), (number + 1) / len(levels)))

@@ -70,13 +70,13 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
     else:
         estimate_by = robust_estimate
     surveyed = 0.5 if (request.model, request.method) == ("translation", "robust") else 0.1
-    spectra, found = _surveyed(Spectra(view), request, portion(progress, 0, surveyed))
+    spectra, found = _surveyed(Spectra.frugal(view), request, portion(progress, 0, surveyed))
     good, quality = found.placement.good, found.placement.quality
     if len(view) == 1:
         quality[:] = 1
-    elif spectra.factors.max() > 2 and np.median((quality * good)[spectra.detail > 0]) < _FAINT:
+    elif spectra.factors.max() > 1 and np.median((quality * good)[spectra.detail > 0]) < _FAINT:
         # Binning drowns small, sparse spots in the noise around them, so look again more closely.
-        closer = _surveyed(Spectra(view, fine=True), request, portion(progress, surveyed, surveyed))
+        closer = _surveyed(Spectra(view, 16 * spectra.size), request, portion(progress, surveyed, surveyed))
         if closer[1].placement.good.sum() >= good.sum():
             spectra, found = closer
     estimate = estimate_by(spectra, found, request, portion(progress, surveyed, 1))

@@ -50,9 +50,7 @@ def _most_telling_channel(movie: Movie, inside: np.ndarray | None, progress: Pro
 
     def distinctness(channel: int | None) -> float:
         progress(0, "Choosing a channel")
-        view = View(movie, channel, inside)
-        spectra, firsts = Spectra(view), np.minimum(view.sample(_SAMPLE_FRAMES), len(view) - 2)
-        matches = spectra.match(spectra.of_frames(firsts), spectra.of_frames(firsts + 1))
+        matches = Spectra(View(movie, channel, inside)).match_some_neighbours(_SAMPLE_FRAMES)
         # Identical frames, as of a drawn overlay, match perfectly and tell nothing.
         return float(np.mean(matches.prominence * np.where(matches.scores > 0.9999, 0.01, 1)))
 

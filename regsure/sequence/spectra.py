@@ -15,6 +15,8 @@ from regsure.sequence.view import View
 
 _THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes.
 _FRAMES_FOR_FILTER = 32
+_LONG_SEQUENCE = 200
+_CLEAR_PROMINENCE = 7
 _TINY = 1e-30
 
 
@@ -102,9 +104,9 @@ class Fourier:
 class Spectra:
     """The filtered spectra of binned frames, scaled so that their products give correlation coefficients."""
 
-    def __init__(self, view: View, fine: bool = False) -> None:
+    def __init__(self, view: View, most_values: int | None = None) -> None:
         self.view = view
-        self.factors = view.binning(_THUMBNAIL_VALUES[len(view.moving_axes)] * (16 if fine else 1))
+        self.factors = view.binning(most_values or _THUMBNAIL_VALUES[len(view.moving_axes)])
         shape = tuple((view.shape // self.factors).tolist())
         self.fourier = Fourier(shape, view.moving_axes)
         self.shape, self.size = shape, math.prod(shape)
@@ -112,6 +114,19 @@ class Spectra:
         self._filter = self._design_filter()
         self.contrast = np.zeros(len(view))  # Each frame's strength before the filter,
         self.detail = np.zeros(len(view))  # and after it.
+
+    @classmethod
+    def frugal(cls, view: View) -> "Spectra":
+        """Small frames of a long sequence are binned too, if neighbours still match beyond doubt."""
+        if len(view) >= _LONG_SEQUENCE and view.size <= _THUMBNAIL_VALUES[len(view.moving_axes)]:
+            binned = cls(view, view.size // 4)
+            if np.quantile(binned.match_some_neighbours(_FRAMES_FOR_FILTER).prominence, 0.25) > _CLEAR_PROMINENCE:
+                return binned
+        return cls(view)
+
+    def match_some_neighbours(self, count: int) -> Matches:
+        firsts = np.minimum(self.view.sample(count), len(self.view) - 2)
+        return self.match(self.of_frames(firsts), self.of_frames(firsts + 1))
 
     def fill(self, store: Store, progress: Progress) -> None:
         """Compute every frame's spectrum into `store`, from which the other methods read."""

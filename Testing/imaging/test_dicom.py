@@ -27,7 +27,7 @@ def test_nested_series_among_other_files(tmp_path, image):
     write_dicom(localizer, paths[0].parent, prefix="scout")
     found = read_image(tmp_path)
     assert_same_image(found, image)
-    assert found.GetMetaDataKeys() == ()
+    assert [found.GetMetaData(key) for key in found.GetMetaDataKeys()] == ["CT"]
 
 
 def test_tilted_gantry_keeps_each_slice_in_its_place(tmp_path, image):

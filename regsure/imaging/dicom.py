@@ -9,7 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.dicom_headers import DicomFile, dicom_reader, read_header, scan_folder
+from regsure.imaging.dicom_headers import MODALITY_TAG, DicomFile, dicom_reader, read_header, scan_folder
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import require_size
 
@@ -144,6 +144,7 @@ def read_stack(source: Path, files: Stack) -> sitk.Image:
         kind = np.result_type(*{array.dtype for array in arrays})
         voxels = np.concatenate(arrays, dtype=np.float32 if kind == np.float64 else kind)
         volume = sitk.GetImageFromArray(voxels, isVector=files[0].channels > 1)
+        volume.SetMetaData(MODALITY_TAG, files[0].tags["modality"])
         volume.SetOrigin(files[0].origin)
         volume.SetSpacing((*slices[0].GetSpacing()[:2], float(np.linalg.norm(step))))
         # Positions are stored with few digits, which is no reason to shear the volume.

@@ -14,12 +14,13 @@ from regsure.errors import InputError
 from regsure.imaging.itk_errors import itk_errors
 
 MAX_FILES = 100_000
+MODALITY_TAG = "0008|0060"
 _TAGS = {
     "image_type": "0008|0008",
     "kind": "0008|0016",
     "instance": "0008|0018",
     "clock": "0008|0032",
-    "modality": "0008|0060",
+    "modality": MODALITY_TAG,
     "description": "0008|103e",
     "echo": "0018|0086",
     "trigger": "0018|1060",

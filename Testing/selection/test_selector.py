@@ -66,7 +66,8 @@ def site(tmp_path):
     points = np.hstack([pairs[0].fixed_points, pairs[0].moving_points])
     np.savetxt(tmp_path / "a.csv", points, delimiter=",", header="fx,fy,mx,my", comments="")
     sitk.WriteTransform(pairs[1].transform, tmp_path / "b.tfm")
-    rows = "Our pairs\n\nFixed;Moving;Truth;Tolerance mm\na-fixed.nrrd;a-moving.nrrd;a.csv;2,5\nb-fixed.nrrd;b-moving.nrrd;b.tfm"
+    rows = "Our pairs\n\nFixed;Moving;Truth;Tolerance mm\n"
+    rows += "a-fixed.nrrd;a-moving.nrrd;a.csv;2,5\nb-fixed.nrrd;b-moving.nrrd;b.tfm"
     (tmp_path / "pairs.csv").write_text(rows)
     return pairs
 

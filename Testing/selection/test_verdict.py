@@ -51,7 +51,7 @@ def test_a_rigid_result_on_bent_anatomy_is_not_reliable(seed, dimension):
 
 @pytest.mark.parametrize("shape", ["cylinder", "rings", "lattice"])
 def test_symmetry_leaves_the_pose_open(shape):
-    z, y, x = np.indices((48, 64, 64) if shape == "cylinder" else (1, 160, 160))
+    _, y, x = np.indices((48, 64, 64) if shape == "cylinder" else (1, 160, 160))
     pattern = {
         "cylinder": ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(64, 64)), 2)[y % 64, x % 64] * 8,
         "rings": np.cos(np.hypot(x - 80, y - 80) / 3) * (np.hypot(x - 80, y - 80) < 70),

@@ -1,4 +1,4 @@
-"""Self-similarity context (MIND-SSC; Heinrich and others, 2013): what a voxel's surround looks like, in any modality."""
+"""Self-similarity context (MIND-SSC; Heinrich and others, 2013): a voxel's surround, alike in any modality."""
 
 from itertools import combinations
 
@@ -36,9 +36,9 @@ def _squared_differences(start: int, stop: int, padded: np.ndarray, pairs: np.nd
 def _normalise(start: int, stop: int, distances: np.ndarray, floor: float32) -> None:
     for voxel in range(start, stop):
         i = uint64(voxel)
-        least, total = distances[i, 0], float32(0)
+        least, total = float32(distances[i, 0]), float32(0)
         for channel in range(SSC_CHANNELS):
-            least, total = min(least, distances[i, channel]), total + distances[i, channel]
+            least, total = float32(min(least, distances[i, channel])), total + distances[i, channel]
         scale = float32(1) / (total * float32(1 / SSC_CHANNELS) - least + floor)
         for channel in range(SSC_CHANNELS):
             distances[i, channel] = (least - distances[i, channel]) * scale

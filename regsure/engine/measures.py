@@ -173,9 +173,9 @@ def _lc2(sampling: Sampling) -> Measure:
     fixed, moving = toned(sampling.fixed, sampling.spacing), toned(sampling.moving, sampling.spacing)
     offsets = _patch_offsets(fixed.dimension, 1.5 * sampling.spacing, 4 if fixed.dimension == 3 else 7)
     if sampling.moving_is_echo:
-        points, strength = _patches(sampling, _edge_strength(sampling.fixed, sampling.spacing), offsets)
+        points, edges = _patches(sampling, _edge_strength(sampling.fixed, sampling.spacing), offsets)
         values = np.nan_to_num(fixed.at(points))
-        return _measure(scoring.COMBINATION, _floor(values), points, np.stack([values, strength], axis=2), moving)
+        return _measure(scoring.COMBINATION, _floor(values), points, np.stack([values, edges], axis=2), moving)
     points, values = _patches(sampling, fixed, offsets)
     strength = _edge_strength(sampling.moving, sampling.spacing)
     # Both channels must lack content in the same places.

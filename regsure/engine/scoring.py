@@ -69,15 +69,15 @@ def _compare_groups(
         total, total_weight = total + weight * similarity, total_weight + weight
         for channel in range(channels):
             for point in range(first, last):
-                i = uint64(point)
-                own = pulls[uint64(moving_row + channel), i] if kind == COMBINATION else slopes[i]
-                pull[channel, i] = own * float32(weight) if weight else float32(0)
+                at = uint64(point)
+                own = pulls[uint64(moving_row + channel), at] if kind == COMBINATION else slopes[at]
+                pull[channel, at] = own * float32(weight) if weight else float32(0)
     return total, total_weight
 
 
 @compiled
 def _add_forces(seen: np.ndarray, pull: np.ndarray, points: np.ndarray, sums: np.ndarray, forces: np.ndarray) -> None:
-    """From the derivatives by one channel's values to those by the matrix, and unless `forces` is empty by the points."""
+    """From the derivatives by one channel's values to those by the points, or by the matrix if `forces` is empty."""
     values, flat = seen[0], points.reshape(-1)
     for axis in range(3):
         slopes, x, y, z, whole = seen[axis + 1], float32(0), float32(0), float32(0), float32(0)
@@ -166,7 +166,7 @@ class Measure:
         return sums.sum(axis=1)
 
     def of_matrices(self, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each 4x4 matrix from fixed to moving points: the similarity, its derivative (k, 3, 4), and the overlap."""
+        """For each matrix from fixed to moving points: the similarity, its derivative (k, 3, 4), and the overlap."""
         sums = self._score(self.to_index @ matrices, self.points, np.empty((0, 3), np.float32))
         weight = sums[:, 13]
         means = sums[:, :13] / np.maximum(weight, 1e-30)[:, None]

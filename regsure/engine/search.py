@@ -45,7 +45,7 @@ class Hypotheses:
 
 def _distinct(matrices: np.ndarray, worth: np.ndarray, points: np.ndarray, apart: float, most: int) -> list[int]:
     """The best rows, without any that is close to a better one."""
-    left, kept = np.argsort(-worth, kind="stable"), []
+    left, kept = np.argsort(-worth, kind="stable"), list[int]()
     while len(left) and len(kept) < most:
         kept.append(int(left[0]))
         left = left[distances(matrices[left], matrices[left[0]], points) > apart]

@@ -45,7 +45,11 @@ def appearance(volume: Volume) -> Appearance:
         runs[~content[:, -3:].any(axis=1) & content[:, :-3].all(axis=1), -5],
     ]
     return Appearance(
-        *map(float, (low, median, high, 1 - content.mean(), (median - low) / span)),
+        low=float(low),
+        median=float(median),
+        high=float(high),
+        blank=float(1 - content.mean()),
+        skew=float((median - low) / span),
         noise=float(np.median(np.abs(inner[:, 3] - 2 * inner[:, 4] + inner[:, 5])) / span),
         texture=float(np.median(change) / span),
         speckle=float(np.median(change / np.maximum(np.abs(inner.mean(axis=1)), 1e-3 * span))),

@@ -14,12 +14,12 @@ _FEWEST_VALUES = 16
 
 
 @compiled
-def _mark_border_runs(voxels: np.ndarray, low: float, high: float, bright: float, padding: np.ndarray) -> None:
+def _mark_border_runs(voxels: np.ndarray, bounds: np.ndarray, padding: np.ndarray) -> None:
     """Along the middle axis, mark each run of values within [low, high] that reaches an end, and the rim behind it.
 
     A run that fades into voxels darker than `bright` is the air around a body. It shows the outline, so it stays.
     """
-    outer, length, inner = voxels.shape
+    (outer, length, inner), low, high, bright = voxels.shape, bounds[0], bounds[1], bounds[2]
     counts = np.empty(inner, np.int32)
     for line in range(outer):
         for first, step in ((0, 1), (length - 1, -1)):
@@ -86,7 +86,7 @@ def blank_padding(volume: Volume, *, fan: bool = False) -> Volume:
         padding = np.zeros(voxels.shape, np.bool_)
         for axis in np.flatnonzero(np.array(voxels.shape) > 2):
             shape = prod(voxels.shape[:axis]), voxels.shape[axis], -1
-            _mark_border_runs(voxels.reshape(shape), *map(np.float32, bounds), padding.reshape(shape))
+            _mark_border_runs(voxels.reshape(shape), np.array(bounds, np.float32), padding.reshape(shape))
         # Sparse spots on an empty ground would be left with nothing around them.
         if np.count_nonzero(padding) < 0.97 * padding.size:
             np.putmask(voxels, padding, np.float32(np.nan))

@@ -17,6 +17,7 @@ Value = TypeVar("Value")
 
 _BLUR = 0.45  # The standard deviation of a level's blur, in its voxels.
 _LEAST_SIZE = 4
+_HUGE_VOXELS = 2e7
 
 
 @compiled
@@ -124,8 +125,10 @@ class Pyramid:
     def level(self, spacing_mm: float) -> Volume:
         """The volume with voxels of about `spacing_mm`, or its own where they are coarser."""
         finest = self.base.spacing[: self.base.dimension].min()
-        # Each level comes from the one an octave finer, whichever was asked for first.
+        # Each level comes from the one an octave finer, whichever was asked for first. A huge image takes a longer
+        # first step, which spares the memory of a level that is never used.
+        first_step = 3.5 if self.base.voxels.size < _HUGE_VOXELS else 7
         return self.keep(
             spacing_mm,
-            lambda: shrink(self.level(spacing_mm / 2) if spacing_mm > 3.5 * finest else self.base, spacing_mm),
+            lambda: shrink(self.level(spacing_mm / 2) if spacing_mm > first_step * finest else self.base, spacing_mm),
         )

@@ -8,7 +8,6 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.files import ImageSource, read_image
 
-
 AIR_HU = -1000.0
 _MOST_LABELS = 1024
 

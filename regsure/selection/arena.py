@@ -93,7 +93,7 @@ def enter_arena(
     extents = map_threads(lambda pyramid: pyramid.base.content_extent, pyramids)
     swapped = pair.modalities[1] == "US" if echoes == 1 else extents[1] < 0.98 * extents[0]
     order = slice(None, None, -1 if swapped else 1)
-    small, large = pyramids[order]
+    small, large = pyramids[swapped], pyramids[not swapped]
 
     resolutions = [float(np.prod(pyramid.base.spacing[:d])) ** (1 / d) for pyramid in pyramids]
     extent, box = small.base.content_extent, float(np.prod((large.base.size * large.base.spacing)[:d]))

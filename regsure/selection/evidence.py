@@ -34,11 +34,11 @@ class Evidence:
     echo: bool  # Whether ultrasound meets another modality.
 
 
-def _measure(arena: Arena, name: str, matrix: np.ndarray, count: int, backward: bool = False) -> Measure:
+def _measure(arena: Arena, name: str, matrix: np.ndarray, fine: bool = False, backward: bool = False) -> Measure:
     first, second = (arena.large, arena.small) if backward else (arena.small, arena.large)
-    spacing = arena.levels[min(1, len(arena.levels) - 1) if arena.dimension == 2 else 0]
-    rng = np.random.default_rng([arena.seed, count, 99])
-    return MEASURES[name](Sampling(first, second, spacing, count * min(arena.diligence, 3), rng, matrix))
+    spacing = arena.levels[min(2, len(arena.levels) - 1) if fine else 0]
+    count = (20_000 if name == "lncc" else 10_000) * min(arena.diligence, 3)
+    return MEASURES[name](Sampling(first, second, spacing, count, np.random.default_rng([arena.seed, 99]), matrix))
 
 
 def _descend(arena: Arena, measure: Measure, starts: np.ndarray, model: str, iterations: int) -> Poses:
@@ -51,23 +51,34 @@ def _inverse(arena: Arena, matrix: np.ndarray, name: str) -> float:
     nudge = np.eye(4)
     nudge[: arena.dimension, 3] = 0.3 * arena.levels[0]
     start = nudge @ np.linalg.inv(matrix)
-    back = _descend(arena, _measure(arena, name, start, 12_000, backward=True), start[None], arena.model, 20)
+    back = _descend(
+        arena, _measure(arena, name, start, fine=arena.diligence == 1, backward=True), start[None], arena.model, 20
+    )
     return float(distances(back.matrices[0] @ matrix, np.eye(4), arena.probes))
 
 
-def _regional_shifts(arena: Arena, matrix: np.ndarray, measure: Measure, centres: np.ndarray) -> np.ndarray:
+def _improve_shifts(
+    arena: Arena, matrix: np.ndarray, measure: Measure, centres: np.ndarray, shifts: np.ndarray
+) -> np.ndarray:
     """The shift that the points nearest to each centre would choose. A patch stays whole."""
     size = len(measure.points) // len(measure.weights) if len(measure.weights) > 1 else 1
     nearness = measure.points[size // 2 :: size] @ centres.T - 0.5 * np.sum(centres**2, axis=1)
     members = np.eye(len(centres), dtype=np.float32)[nearness.argmax(axis=1).repeat(size)]
     mapped = apply_matrix(matrix, measure.points).astype(np.float32)
 
-    def objective(shifts: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        cost, by_point = measure.cost(mapped + members @ shifts.reshape(-1, 3).astype(np.float32))
+    def objective(tried: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cost, by_point = measure.cost(mapped + members @ tried.reshape(-1, 3).astype(np.float32))
         return np.array([cost]), (members.T @ by_point).reshape(1, -1)
 
-    schedule = Schedule(arena.levels[0] / 2, arena.levels[-1] / 20, 14, check=arena.check)
-    return quasi_newton(objective, np.zeros((1, centres.size)), schedule).reshape(-1, 3)
+    schedule = Schedule(arena.levels[0] / 2, arena.levels[-1] / 20, 10, check=arena.check)
+    return quasi_newton(objective, shifts.reshape(1, -1), schedule).reshape(-1, 3)
+
+
+def _regional_shifts(arena: Arena, matrix: np.ndarray, name: str, coarse: Measure) -> np.ndarray:
+    """The coarse level finds large shifts, and the fine one takes back those that only its blur suggested."""
+    centres = arena.probes[compact_regions(arena.probes, _REGIONS)].mean(axis=1)
+    shifts = _improve_shifts(arena, matrix, coarse, centres, np.zeros_like(centres))
+    return _improve_shifts(arena, matrix, _measure(arena, name, matrix, fine=arena.diligence == 1), centres, shifts)
 
 
 def _firmness(arena: Arena, matrix: np.ndarray, measures: Sequence[Measure]) -> float:
@@ -108,12 +119,11 @@ def _rival(arena: Arena, matrix: np.ndarray, measures: Sequence[Measure]) -> flo
 def gather_evidence(arena: Arena, matrix: np.ndarray, others: Sequence[np.ndarray]) -> Evidence:
     """For the pose `matrix`, given the poses that other measures reached."""
     echo, d, probes = arena.diligence > 1, arena.dimension, arena.probes
-    centres = probes[compact_regions(probes, _REGIONS)].mean(axis=1)
     name = "ssc" if echo else "nmi"
-    measures = map_threads(lambda each: _measure(arena, each[0], matrix, each[1]), [("lncc", 20_000), (name, 10_000)])
+    measures = map_threads(lambda each: _measure(arena, each, matrix), ["lncc", name])
     tasks: list[Callable[[], Any]] = [
-        lambda: _regional_shifts(arena, matrix, measures[0], centres),
-        lambda: _regional_shifts(arena, matrix, measures[1], centres),
+        lambda: _regional_shifts(arena, matrix, "lncc", measures[0]),
+        lambda: _regional_shifts(arena, matrix, name, measures[1]),
         lambda: _inverse(arena, matrix, name),
         lambda: (_firmness(arena, matrix, measures), *_against_shifts(arena, matrix, measures[0])),
         lambda: _rival(arena, matrix, measures),

@@ -153,7 +153,13 @@ def register(
         if bent.error_mm is not None or not judgement.failed:
             judgement = Judgement(bent.error_mm, bent.reasons, bent.failed)
 
-    ranking = rank_candidates(pair.fixed, pair.moving, candidates, pair.modalities, progress=portion(progress, 0.9))
+    # A linear result is ranked on the levels that the race has made already.
+    arena = linear.arena
+    pyramids = (pair.fixed, pair.moving) if bends else (arena.small, arena.large)[:: -1 if arena.swapped else 1]
+    spacing = None if bends else arena.levels[min(2, len(arena.levels) - 1)]
+    ranking = rank_candidates(
+        pyramids[0], pyramids[1], candidates, pair.modalities, spacing=spacing, progress=portion(progress, 0.9)
+    )
     for candidate in candidates:
         candidate.transform = pair.whole_transform(candidate.transform)
     tolerance = default_tolerance(pair) if tolerance_mm is None else float(tolerance_mm)

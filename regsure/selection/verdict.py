@@ -15,7 +15,9 @@ _LEAST_FIRMNESS = 0.01
 def bound_terms(evidence: Evidence) -> np.ndarray:
     """The lengths whose weighted sum bounds the mean error."""
     e = evidence
-    return np.array([e.disagreement, e.inverse, e.misfit, e.resolution, e.scale * e.echo])
+    # Two modalities may place one edge half a voxel apart, so only a misfit beyond that is surely motion.
+    clear_misfit = max(0.0, e.misfit - 0.5 * e.resolution)
+    return np.array([e.disagreement, e.inverse, e.misfit, clear_misfit, e.resolution, e.scale * e.echo])
 
 
 def lost_terms(evidence: Evidence) -> np.ndarray:

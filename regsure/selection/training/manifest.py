@@ -22,6 +22,7 @@ class KnownPair:
     moving_points: np.ndarray
     model: str
     subject: str  # Pairs of one subject are left out of training together.
+    name: str
     family: str
     tolerance_mm: float | None
 
@@ -66,7 +67,9 @@ def _known_pair(manifest: Path, row: Row, cells: dict[str, str]) -> KnownPair:
     points = _truth_transform(truth, fixed) if truth.suffix.lower() in _TRANSFORM_ENDINGS else _truth_table(truth)
     points = np.pad(points, [(0, 0), (0, 0), (0, 3 - points.shape[2])])
     subject = cells.get("subject", "").casefold() or str(fixed.parent if fixed.parent != manifest.parent else fixed)
-    return KnownPair(fixed, moving, points[0], points[1], model, subject, cells.get("family", ""), tolerance)
+    return KnownPair(
+        fixed, moving, points[0], points[1], model, subject, cells.get("name", ""), cells.get("family", ""), tolerance
+    )
 
 
 def read_known_pairs(manifest: Path) -> list[KnownPair]:

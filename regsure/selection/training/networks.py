@@ -73,4 +73,7 @@ def held_out_selectors(labels: Sequence[Label]) -> Iterator[tuple[np.ndarray, Se
     folds = subject_folds([label.subject for label in labels])
     fitness, own = np.array([fitness_of(label) for label in labels]), np.array([folds[one.subject] for one in labels])
     for fold in np.unique(own):
-        yield own == fold, fit_selector([labels[i].features for i in np.flatnonzero(own != fold)], fitness[own != fold])
+        yield (
+            own == fold,
+            fit_selector([labels[i].features for i in np.flatnonzero(own != fold).tolist()], fitness[own != fold]),
+        )

@@ -55,7 +55,7 @@ def flawed_recipes(data: Path) -> list[Recipe]:
     return recipes
 
 
-def _kept(path: Path, make: Callable[[], Sequence[Any]]) -> list[dict[str, Any]]:
+def _kept(path: Path, make: Callable[[], Sequence[Any]]) -> list[Any]:
     if not path.exists():
         write_text(path, json.dumps([asdict(item) for item in make()], default=lambda value: value.tolist()))
     return list(json.loads(path.read_text()))
@@ -71,7 +71,9 @@ def examples(data: Path, work: Path, mapper: Mapper) -> tuple[list[Label], list[
 
     def run_trials() -> list[Trial]:
         unseen = {
-            labels[i].subject: one for members, one in held_out_selectors(labels) for i in np.flatnonzero(members)
+            labels[i].subject: one
+            for members, one in held_out_selectors(labels)
+            for i in np.flatnonzero(members).tolist()
         }
         any_selector = next(iter(unseen.values()))
         tasks = [(recipe, unseen.get(recipe.subject, any_selector)) for recipe in recipes + flawed_recipes(data)]

@@ -23,7 +23,7 @@ def penalised_seconds(errors: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 def _choices(labels: Sequence[Label], held_out: Sequence[tuple[np.ndarray, Selector]]) -> dict[str, np.ndarray]:
     choices = {name: np.zeros(len(labels), int) for name in (*SELECTORS, "measure alone")}
     for members, selector in held_out:
-        for index in np.flatnonzero(members):
+        for index in np.flatnonzero(members).tolist():
             for kind in SELECTORS[::-1]:
                 order = [
                     STRATEGIES.index(name) for name in replace(selector, kind=kind).fitness(labels[index].features)

@@ -1,0 +1,59 @@
+"""The gap that each way of choosing closes, and the verdict on hard and hopeless pairs; all on unseen subjects.
+
+    python -m Testing.Benchmarks.selector DATA_FOLDER WORK_FOLDER
+
+The work folder is that of `python -m regsure.jobs.shipped_selector`.
+"""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from regsure.selection.training.calibration import fit_calibration
+from regsure.selection.training.networks import held_out_selectors, subject_folds
+from regsure.selection.training.shipped import examples
+from regsure.selection.training.validation import gap_table
+from regsure.selection.verdict import judge
+
+
+def print_gaps(labels, trials):
+    standard = [trial for trial in trials if trial.effort == "standard" and not trial.flaw]
+    outcome = np.array([(trial.error_mm / trial.tolerance_mm, trial.seconds) for trial in standard]).T
+    print("| Choice | Success | Median error, tolerances | Median time, s | Cost, s | Gap closed |")
+    for row in gap_table(labels, list(held_out_selectors(labels)), tuple(outcome)):
+        figures = " | ".join(f"{row[name]:.2f}" for name in ("median_error", "seconds", "cost"))
+        print(f"| {row['choice']} | {row['success']:.1%} | {figures} | {row['gap_closed']:.0%} |")
+    print(f"Features take {1000 * np.median([label.feature_seconds for label in labels]):.1f} ms")
+
+
+def print_verdicts(trials):
+    folds, groups = subject_folds([trial.subject for trial in trials]), defaultdict(list)
+    for fold in set(folds.values()):
+        calibration = fit_calibration([trial for trial in trials if folds[trial.subject] != fold])
+        for trial in (trial for trial in trials if folds[trial.subject] == fold):
+            judgement = judge(trial.evidence, calibration, trial.effort == "standard")
+            verdict, relative = judgement.verdict(trial.tolerance_mm), trial.error_mm / trial.tolerance_mm
+            held = np.nan if judgement.error_mm is None else trial.error_mm <= judgement.error_mm
+            kind = ("real " if trial.real else "simulated ") + trial.flaw
+            groups[trial.effort, kind].append((relative, verdict == "reliable", verdict == "failed", held))
+    print(
+        "| Effort | Pairs | Count | Good | Good and reliable | Beyond twice the tolerance | Of those, reliable ", end=""
+    )
+    print("| Of those, failed | Bound holds |")
+    for (effort, kind), rows in sorted(groups.items()):
+        relative, reliable, failed, held = np.transpose(rows)
+        good, bad, bounded = relative <= 1, relative > 2, held[~np.isnan(held)]
+        counts = (len(rows), good.sum(), reliable[good].sum(), bad.sum(), reliable[bad].sum(), failed[bad].sum())
+        print(
+            f"| {effort} | {kind} |",
+            *(f"{count:.0f} |" for count in counts),
+            f"{bounded.sum():.0f} of {len(bounded)} |",
+        )
+
+
+if __name__ == "__main__":
+    labels, trials = examples(*map(Path, sys.argv[1:]), map)
+    print_gaps(labels, trials)
+    print_verdicts(trials)

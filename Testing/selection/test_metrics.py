@@ -58,3 +58,9 @@ def test_near_copies_share_one_vote():
     table = np.array([[1, 1, 1, 1, 1, 0, 0], [0, 0, 0, 0, 0, 1, 1]], float)
     assert rank_components(table, np.ones(7))[:, 0].argmax() == 0
     assert rank_components(table, np.array([0.2] * 5 + [1, 1]))[:, 0].argmax() == 1
+
+
+def test_when_the_metrics_split_evenly_the_compromise_wins():
+    one_side, other_side = [4, 3, 2, 1, 0], [0, 3, 1, 2, 4]
+    table = np.array([one_side] * 3 + [other_side] * 3, float).T
+    assert rank_components(table, np.ones(6))[:, 0].argmax() == 1

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +22,9 @@ _PLANS = {
 }
 _BRAIN_AND_HEART = ("cortex", "heart", "cortex", "head", "cortex")
 _ORGANS = {"US": _BRAIN_AND_HEART, "CT": ("heart", "head"), "MR": _BRAIN_AND_HEART}
+# One slice has too few voxels to average speckle away, so that forest gets a second stage and a wider view.
+_ECHO_PLAN = replace(_PLANS[2], stages=2, trees=9, reach=24, label_side=11, leaf_size=40)
+_ECHO_ORGANS = ("heart", "cortex", "heart", "head", "heart")
 _ROUNDS = {2: 40, 3: 8}
 _COARSENESS = {"cortex": (0, 0.4), "head": (0.5, 1), "heart": (0.3, 1)}  # Within the range of spacings.
 _SPACINGS_MM = {2: (0.5, 2.5), 3: (1.0, 2.4)}
@@ -54,7 +58,8 @@ def _as_another_machine_shows(volume: Volume, rng: np.random.Generator) -> Volum
 
 def _examples(modality: str, dimension: int) -> Iterator[Example]:
     rng = np.random.default_rng([dimension, SHIPPED.index(modality)])
-    for subject, organ in enumerate(_ORGANS[modality] * _ROUNDS[dimension]):
+    organs = _ECHO_ORGANS if (modality, dimension) == ("US", 2) else _ORGANS[modality]
+    for subject, organ in enumerate(organs * _ROUNDS[dimension]):
         low, high = _SPACINGS_MM[dimension]
         spacing = low * (high / low) ** rng.uniform(*_COARSENESS[organ])
         anatomy, regions = _subject(organ, dimension, spacing, _FIRST_SEED + subject)
@@ -81,8 +86,9 @@ def _examples(modality: str, dimension: int) -> Iterator[Example]:
 
 
 def build(modality: str, dimension: int) -> Forest:
-    stages = train_stages(list(_examples(modality, dimension)), _PLANS[dimension], seed=0, progress=None)
-    return Forest(dimension, _SPACINGS_MM[dimension][0], True, modality == "CT", stages)
+    plan = _ECHO_PLAN if (modality, dimension) == ("US", 2) else _PLANS[dimension]
+    stages = train_stages(list(_examples(modality, dimension)), plan, seed=0, progress=None)
+    return Forest(dimension, 1.0 if modality == "US" else _SPACINGS_MM[dimension][0], True, modality == "CT", stages)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,7 +100,8 @@ class TrainEdgesJob(Job):
         count = min(math.ceil(self.validation * len(subjects)), len(subjects) - 1)
         kept_out = set(random.Random(self.seed).sample(subjects, count))
         organ = self.organ or ()
-        with mapper(self.scheduler) if self.scheduler else nullcontext() as each:
+        with mapper(self.scheduler) if self.scheduler else nullcontext() as each, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # Each tree needs the whole table of patches.
             forest = train_forest(
                 [case for case in cases if case.subject not in kept_out],
                 organ=organ,

@@ -22,6 +22,7 @@ MAX_TRANSFORMS = 10_000
 
 _FULL_TRUST = 0.6  # Of the widest overlap. Below it a score counts for less.
 _LEAST_TRUST = 0.1
+_DISSENT = 0.3  # The part of the votes that the first component may overrule.
 _FOLDED = 0.002  # The part of the overlap that may be turned inside out.
 
 
@@ -160,5 +161,7 @@ def rank_components(table: np.ndarray, votes: np.ndarray) -> np.ndarray:
     second, first = np.linalg.eigh(centred.T @ centred)[1][:, -2:].T
     # A component's sign is arbitrary. And a metric that opposes the rest may be ignored, but never read backwards.
     first = np.maximum(first * np.copysign(1, first @ np.sqrt(votes)), 0)
+    if votes[first == 0].sum() > _DISSENT * votes.sum():
+        first = np.sqrt(votes)  # The component describes a quarrel, not quality. The mean rank hears both sides.
     second = second * np.copysign(1, second[np.abs(second).round(9).argmax()])
     return centred @ np.column_stack([first / np.linalg.norm(first), second])

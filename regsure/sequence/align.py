@@ -133,7 +133,8 @@ def _motion(estimate: Estimate, movie: Movie, progress: Progress) -> Motion:
 
     def keep(frame: int) -> None:
         if frame != anchor and isinstance(pose := poses[frame], BSpline):
-            bends[frame], lattices[frame] = unfolded(pose).coefficients, pose.to_world
+            gentle = np.ptp(pose.coefficients) < 0.3 * pose.spacing[: pose.dimension].min()  # Too little to fold.
+            bends[frame], lattices[frame] = (pose if gentle else unfolded(pose)).coefficients, pose.to_world
 
     run_tasks(keep, range(len(poses)), progress, "Checking for folds")
     return Motion(movie.frame_shape, movie.spacing, matrices, bends, lattices)

@@ -74,13 +74,15 @@ class Resampler:
             shifts = self._shifts[indices].repeat(frames.shape[1], axis=0)
             images = shifted(frames.reshape(-1, *motion.shape), shifts, shape, self._fill, _REACH)
         else:
-            images = np.empty((*frames.shape[:2], *shape), frames.dtype)
-            for index, channels, target in zip(indices.tolist(), frames, images, strict=True):
-                pose = motion.matrices[index] if (spline := motion.spline(index)) is None else sealed(spline)
-                target[:] = seen_through(
-                    pose, channels, motion.from_voxels, shape, self._to_world, self._fill, _REACH, self._nearest
-                )
+            warped = [self._warped(*frame) for frame in zip(frames, indices.tolist(), strict=True)]
+            images = np.stack(warped) if len(warped) > 1 else warped[0]
         return images.reshape(*frames.shape[:2], *shape)
+
+    def _warped(self, channels: np.ndarray, index: int) -> np.ndarray:
+        motion = self._motion
+        pose = motion.matrices[index] if (spline := motion.spline(index)) is None else sealed(spline)
+        grid = self._canvas.shape, self._to_world
+        return seen_through(pose, channels, motion.from_voxels, *grid, self._fill, _REACH, self._nearest)
 
     def in_own_type(self, frames: np.ndarray, indices: np.ndarray) -> np.ndarray:
         exact_in_single = frames.dtype.itemsize <= 2 or frames.dtype == np.float32

@@ -126,20 +126,26 @@ class Refinement:
         image = self._average(seeds, portion(progress, share, share))
         pyramid = fitter.pyramid(image, fitter.margin)
         reference = Reference(fitter, pyramid)
-        expected = self._spectrum(np.eye(4), image, fitter.margin)
+        expected = self.spectra.of_images(self._thumbnail(np.eye(4), image, fitter.margin)[None])
 
-        def fit(frame: int) -> None:
+        def fit(frame: int) -> np.ndarray:
             own, hopeless = fitter.read(frame), False
             levels, start = fitter.pyramid(own), self.poses[frame]
             if not self.placement.good[frame]:  # It may only be turned too far to match by a shift.
                 rough = reference.rough_fit(levels, self._starts(expected, own, 0, linear_part(start)))
                 start, hopeless = rough.pose, rough.similarity < _WEAK_TIE
             self.poses[frame] = start if hopeless else reference.fit(levels, start, tracked=self.changing).pose
-            matches = self.spectra.match(expected, self._spectrum(self.poses[frame], own, 0))
-            for name, values in vars(matches).items():
-                vars(self.found)[name][frame] = values[0]
+            return self._thumbnail(self.poses[frame], own, 0)
 
-        run_tasks(fit, frames[self.spectra.detail[frames] > 0].tolist(), portion(progress, share, 1), _MESSAGE)
+        def fit_and_score(some: np.ndarray) -> None:
+            matches = self._match(expected, [fit(frame) for frame in some.tolist()])
+            for name, values in vars(matches).items():
+                vars(self.found)[name][some] = values
+
+        textured = frames[self.spectra.detail[frames] > 0]
+        size = int(np.clip(len(textured) // 24, 1, 6))  # Batches spare calls, but must leave work for all threads.
+        pieces = [textured[start : start + size] for start in range(0, len(textured), size)]
+        run_tasks(fit_and_score, pieces, portion(progress, share, 1), _MESSAGE)
         return _Average(image, pyramid, reference, expected)
 
     def _fit_seeds(self, seeds: np.ndarray, models: np.ndarray, anchor: int, progress: Progress) -> None:
@@ -200,28 +206,24 @@ class Refinement:
 
         return average(read, frames, fitter.window_shape, fitter.view.size, progress, least_cover=0.15)
 
-    def _spectrum(self, pose: Pose, image: np.ndarray, margin: np.ndarray | int) -> np.ndarray:
-        """Of an image of the finest level, seen through `pose` on the grid of a frame's spectrum."""
+    def _thumbnail(self, pose: Pose, image: np.ndarray, margin: np.ndarray | int) -> np.ndarray:
+        """An image of the finest level, seen through `pose` on the grid of a frame's spectrum."""
         fitter, spectra = self.fitter, self.spectra
         factors = np.maximum(spectra.factors // fitter.levels[-1], 1)
-        placed = fitter.placement(fitter.levels[-1] * factors, margin)
-        thumbnail = seen_through(
-            pose,
-            binned(image[None], factors)[0],
-            placed,
-            spectra.shape,
-            fitter.placement(spectra.factors),
-            reach=np.inf,
+        placed, grid = fitter.placement(fitter.levels[-1] * factors, margin), fitter.placement(spectra.factors)
+        return seen_through(pose, binned(image[None], factors)[0], placed, spectra.shape, grid, reach=np.inf)
+
+    def _match(self, expected: np.ndarray, thumbnails: list[np.ndarray]) -> Matches:
+        return self.spectra.match(
+            expected.repeat(len(thumbnails), axis=0), self.spectra.of_images(np.stack(thumbnails))
         )
-        return spectra.of_images(thumbnail[None])
 
     def _starts(
         self, expected: np.ndarray, image: np.ndarray, margin: np.ndarray | int, guess: np.ndarray
     ) -> np.ndarray:
         """`guess`, and the turns of it that best match the spectrum `expected`, each with the shift that it needs."""
         turns = self.fitter.turned(guess)
-        seen = np.concatenate([self._spectrum(turn, image, margin) for turn in turns])
-        matches = self.spectra.match(expected.repeat(len(turns), axis=0), seen)
+        matches = self._match(expected, [self._thumbnail(turn, image, margin) for turn in turns])
         best = np.argsort(-matches.scores)[:2]
         return np.r_[[guess], turns[best] @ self.fitter.shift(matches.shifts[best])]
 

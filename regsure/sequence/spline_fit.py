@@ -19,7 +19,7 @@ _REACH = 2.5  # In node spacings: over about this distance from the data, a defo
 _USUAL_SIMILARITY = 0.9
 _MOST_WHITENED_NODES = 1500  # The whitening is a dense matrix.
 _STEPS = 20
-_SETTLED = 0.22  # Voxels.
+_SETTLED = 0.2  # Voxels. This bounds the worst node's step, and most move far less.
 
 
 class SplineFit:
@@ -72,10 +72,15 @@ class SplineFit:
 
         def objective(steps: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nonlocal similarity
+            if not steps.any():
+                return at_start
             check()
             trial = coefficients(steps)
-            cost, forces = measure.cost(motion.map(trial)) if steps.any() else first
+            cost, forces = measure.cost(motion.map(trial))
             similarity = max(similarity, 1 - cost)
+            return penalised(trial, cost, forces)
+
+        def penalised(trial: np.ndarray, cost: float, forces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             penalty, slopes = motion.penalty(trial - rest, stiffness)
             pull = stiffness * self._leash * trial
             penalty += float(np.vdot(pull, trial))
@@ -83,12 +88,14 @@ class SplineFit:
             slopes[:, self._dimension :] = 0
             return np.array([cost + penalty]), (slopes if whitening is None else whitening @ slopes).reshape(1, -1)
 
-        still = np.zeros((1, start.size))
+        still, at_start = np.zeros((1, start.size)), penalised(start, *first)
+        # With many points to a node, the first steps are close to Newton's, and little is left after them.
+        settled = _SETTLED * self._voxel * (1.75 if len(measure.points) > 100 * len(start) else 1)
         if whitening is None:
-            schedule = Schedule(self._voxel / 2, _SETTLED * self._voxel / 5, 3 * _STEPS)
+            schedule = Schedule(self._voxel / 2, settled / 5, 3 * _STEPS)
         else:
-            newton = np.abs(objective(still, still)[1]).max() / self._scale
-            schedule = Schedule(min(max(newton, 1e-6 * self._voxel), 2 * self._voxel), _SETTLED * self._voxel, _STEPS)
+            newton = np.abs(at_start[1]).max() / self._scale
+            schedule = Schedule(min(max(newton, 1e-6 * self._voxel), 2 * self._voxel), settled, _STEPS)
         return coefficients(quasi_newton(objective, still, schedule)), 1 - first[0], similarity
 
     def _stiffness(self, similarity: float) -> float:

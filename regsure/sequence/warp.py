@@ -7,10 +7,10 @@ import numpy as np
 from numpy import uint64
 
 from regsure.compiled import compiled, inlined
-from regsure.engine.bspline import BSpline
+from regsure.engine.bspline import BSpline, along_axes, node_weights
 from regsure.sequence.motion import Pose, linear_part
 
-_NO_FIELD = np.zeros((3, 0, 0, 0), np.float32)
+_NO_FIELD = np.zeros((0, 0, 0, 0), np.float32)
 
 
 def shifted(
@@ -35,8 +35,9 @@ def seen_through(
     """(..., z, y, x) images on an unrotated grid of `shape`, whose points `pose` maps into them."""
     field = _NO_FIELD
     if isinstance(pose, BSpline):
-        in_voxels = pose.with_coefficients(pose.coefficients / np.diagonal(to_world)[:3])
-        field = np.ascontiguousarray(in_voxels.displacements_on(shape, to_world))
+        weights = [node_weights(*axis) for axis in zip(pose.positions_of(shape, to_world), pose.counts, strict=True)]
+        in_voxels = np.moveaxis(pose.coefficients / np.diagonal(to_world)[:3], -1, 0)[: pose.dimension]
+        field = np.ascontiguousarray(along_axes(weights, in_voxels.astype(np.float32, order="C")))
     matrix = np.ascontiguousarray(np.linalg.solve(images_to_world, linear_part(pose) @ to_world))
     result = np.empty((*images.shape[:-3], *shape), images.dtype)
     for place in np.ndindex(images.shape[:-3]):
@@ -140,11 +141,11 @@ def _warp(
                 a, b, c, size, stride = m[axis, 0], m[axis, 1], m[axis, 2], sizes[axis], strides[axis]
                 start, step, weight = b * j + c * k + m[axis, 3], steps[axis], weights[axis]
                 for i in range(length):
-                    places[i] = start + a * i
-                if field.size:
-                    along_x, along_y, along_z = field[0, k, j], field[1, k, j], field[2, k, j]
+                    places[i] = start + a * np.int32(i)
+                for component in range(len(field)):
+                    share, displacements = m[axis, component], field[component, k, j]
                     for i in range(length):
-                        places[i] += a * along_x[i] + b * along_y[i] + c * along_z[i]
+                        places[i] += share * displacements[i]
                 for i in range(length):
                     outside[i] |= not _inside(places[i], size, reach)
                     place = min(max(places[i], 0.0), size - 1.0)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import slicer
+from hypothesis import given
+from hypothesis import strategies as st
 
 from regsure.samples import make_scan
 from regsure.scene import transforms, volumes
@@ -93,3 +95,12 @@ def test_an_output_node_that_is_already_a_parent_loses_nothing(host):
     np.testing.assert_allclose(in_world(mover, POINTS), before - (5, 0, 0), atol=1e-6)
     correction.remove(keep=parent)
     np.testing.assert_allclose(in_world(mover, POINTS), before, atol=1e-6)
+
+
+@given(st.lists(st.floats(-170, 170), min_size=6, max_size=6), st.floats(0.2, 5))
+def test_a_linear_transform_and_its_inverse_survive_the_round_trip(numbers, scale):
+    transform = sitk.CompositeTransform([rigid(numbers[:3], numbers[3:]), sitk.ScaleTransform(3, (scale, 1, -1))])
+    there = transforms.to_vtk(transform)
+    np.testing.assert_allclose(moved(transforms.to_sitk(there, POINTS)), moved(transform), atol=1e-8)
+    back = transforms.to_sitk(transforms.inverse(there), POINTS)
+    np.testing.assert_allclose(moved(back, moved(transform)), POINTS, atol=1e-8)

@@ -155,6 +155,13 @@ def test_padding_and_nan_are_no_content_and_labels_are_carried_whole(logic):
     assert not np.any(slicer.util.arrayFromVolume(labels) % 10)
 
 
+def test_the_black_surround_of_an_ultrasound_fan_is_no_content(logic):
+    pair = make_pair("heart", ("US", "US"), dimension=2, spacing=1.0, degrees=4, shift_mm=6)
+    fixed, moving = add_pair(pair)
+    logic.register(fixed, moving)  # The two fans coincide, and the hearts in them do not.
+    assert world_error(pair, fixed, moving) < 2
+
+
 def test_a_mask_decides_which_part_is_aligned(logic):
     """The left third of the moving head is 12 mm higher than the rest."""
     voxels = sitk.GetArrayFromImage(PAIR.fixed)

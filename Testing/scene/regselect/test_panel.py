@@ -44,7 +44,7 @@ def test_two_clicks_align_the_sample_and_show_it(host):
     assert world_error(sample_pair(), fixed, moving) > 10
     host.click(panel, panel.ui.registerButton)
     assert world_error(sample_pair(), fixed, moving) < 1
-    assert panel.status.verdict.title.text.startswith("Reliable")
+    assert panel.status.verdict.details.text.startswith("The mean error is estimated at")
     layers = view.logic.GetSliceCompositeNode()
     assert (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID()) == (fixed.GetID(), moving.GetID())
     pictures = [view.grab().astype(int)]
@@ -55,6 +55,17 @@ def test_two_clicks_align_the_sample_and_show_it(host):
     assert np.abs(pictures[1] - pictures[0]).mean() > 5
     assert [np.ptp(picture, axis=-1).max() > 50 for picture in pictures] == [False, False, True]
     assert len(slicer.util.getNodesByClass("vtkMRMLVolumeNode")) == 3
+
+
+@pytest.mark.parametrize("under", ["fixed", "moving"])
+def test_the_sample_is_aligned_with_either_volume_under_a_parent(host, under):
+    panel = host.panel("RegSelect")
+    host.click(panel, panel.ui.sampleButton)
+    node = getattr(panel.settings, under)
+    parent = add_transform(rigid(), "Parent", node)
+    host.click(panel, panel.ui.registerButton)
+    assert world_error(sample_pair(), panel.settings.fixed, panel.settings.moving) < 1
+    assert node.GetParentTransformNode() is parent
 
 
 def test_before_after_and_undo_with_carried_nodes(host, panel):
@@ -129,7 +140,7 @@ def test_after_a_failure_the_volume_stays(host, panel):
     panel.ui.moving.setCurrentNode(moving)
     host.click(panel, panel.ui.registerButton)
     assert panel.status.verdict.title.text == "Failed"
-    assert "<b>Noise</b> is shown where it was before" in panel.status.verdict.details.text
+    assert "<b>Noise</b> is shown without this result" in panel.status.verdict.details.text
     assert moving.GetParentTransformNode() is None
 
 

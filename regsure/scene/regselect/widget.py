@@ -102,13 +102,11 @@ class RegSelectWidget(Panel):
             self.status.verdict.show("note", title, [_("The verdict is not about this candidate.")])
             return
         title, details = verdict_title(result.verdict), list(result.reasons)
-        if result.error_mm is not None and result.verdict != "failed":
-            title += ": " + _("mean error estimated below {error:.2g} mm").format(error=result.error_mm)
         if result.deformation is not None:
             low, high = result.deformation.jacobian_range
             details.append(_("Local volume changes by a factor of {low:.2f} to {high:.2f}.").format(low=low, high=high))
         names = {"moving": stored.moving.GetName(), "fixed": stored.fixed.GetName()}
-        state = _("{moving} has been moved onto {fixed}.") if applied else _("{moving} is shown where it was before.")
+        state = _("{moving} has been moved onto {fixed}.") if applied else _("{moving} is shown without this result.")
         self.status.verdict.show(result.verdict, title, [*details, state.format(**names)])
 
     def _compare(self, pair: Contest | RegSelectSettings) -> None:

@@ -17,7 +17,7 @@ from regsure.scene.archive import pack, unpacked
 from regsure.scene.placement import set_parent
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.sequence import plots, worker_side
-from regsure.scene.sequence.frames import Frames, browser_of
+from regsure.scene.sequence.frames import Frames, browser_of, frame_voxels
 from regsure.scene.sequence.stored import StoredAlignment, load
 from regsure.scene.task import Node, Step, Steps, part
 from regsure.scene.worker.client import worker
@@ -66,13 +66,13 @@ def _transform_sequence(frames: Frames, alignment: Alignment) -> Steps[Node]:
 def _stack(sequence: Node) -> Steps[Node]:
     """A sequence of slices as one volume, not yet in the scene."""
     first = sequence.GetNthDataNode(0)
-    plane, stack = volumes.voxels_of(first.GetImageData())[0], first.CreateNodeInstance()
+    plane, stack = frame_voxels(first)[0], first.CreateNodeInstance()
     stack.UnRegister(None)
     stack.SetName(slicer.mrmlScene.GenerateUniqueName(_("{name} stack").format(name=sequence.GetName())))
     voxels = np.empty((sequence.GetNumberOfDataNodes(), *plane.shape), plane.dtype)
     for index in range(len(voxels)):
         yield Step(index / len(voxels), _("Loading the aligned frames"))
-        voxels[index] = volumes.voxels_of(sequence.GetNthDataNode(index).GetImageData())[0]
+        voxels[index] = frame_voxels(sequence.GetNthDataNode(index))[0]
     volumes.fill_volume(stack, voxels, volumes.ijk_to_ras(first), copy=False)
     return stack
 

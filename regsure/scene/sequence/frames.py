@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import slicer
+import vtk
 from numpy.lib import format as npy
 from slicer.i18n import tr as _
 
@@ -29,6 +30,20 @@ def sequence_behind(node: Node) -> Node:
         raise InputError(_("A sequence, a volume or a file is needed, not {kind}.").format(kind=type(node).__name__))
     browser = slicer.modules.sequences.logic().GetFirstBrowserNodeForProxyNode(node)
     return browser.GetSequenceNode(node) if browser else node
+
+
+def frame_voxels(frame: Node) -> np.ndarray:
+    """A view of a frame's voxels, through a short-lived image.
+
+    VTK remembers every living image that Python has seen, and searches them all whenever Python lets go of one.
+    """
+    relay = vtk.vtkPassThrough()
+    if frame.GetImageDataConnection() is not None:
+        relay.SetInputConnection(frame.GetImageDataConnection())
+        relay.Update()
+        if relay.GetOutput().GetPointData().GetScalars() is not None:
+            return volumes.voxels_of(relay.GetOutput())
+    raise InputError(_("A frame of the sequence is empty. Remove it in the Sequences module."))
 
 
 class Frames:
@@ -62,8 +77,7 @@ class Frames:
             return
         count = self.node.GetNumberOfDataNodes()
         for value, frame in [(self.node.GetNthIndexValue(n), self.node.GetNthDataNode(n)) for n in range(count)]:
-            volumes.require_volume(frame)
-            voxels, matrix = volumes.voxels_of(frame.GetImageData()), volumes.ijk_to_ras(frame)
+            voxels, matrix = frame_voxels(frame), volumes.ijk_to_ras(frame)
             if 1 in voxels.shape[1:3]:  # A single slice across i or j is turned to lie across k.
                 thin = voxels.shape.index(1, 1)
                 voxels, matrix[:, [2, 2 - thin]] = voxels.swapaxes(0, thin), matrix[:, [2 - thin, 2]]

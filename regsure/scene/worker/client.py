@@ -89,7 +89,7 @@ class Worker:
     def _ask_consent(self, lacking: list[str]) -> None:
         question = _(
             "RegSure needs these Python packages: {names}.\n\n"
-            "Download them from PyPI (about 150 MB) into {folder}? Slicer's own packages stay as they are."
+            "Install them from PyPI into {folder}? They take about 600 MB. Slicer's own packages stay as they are."
         ).format(names=", ".join(lacking), folder=package_folder())
         if self.may_install:
             return

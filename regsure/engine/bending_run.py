@@ -43,7 +43,7 @@ class Plan:
 
 PLANS = {
     2: Plan(90, (Level(200, 8, 40_000, 30), Level(600, 16, 150_000, 30)), Prior(0.1, 0.4, 3)),
-    3: Plan(52, (Level(64, 16, 100_000, 50), Level(128, 32, 300_000, 25)), Prior(0.012, 0.15, 4)),
+    3: Plan(52, (Level(64, 16, 50_000, 30), Level(128, 32, 340_000, 19)), Prior(0.012, 0.15, 4)),
 }
 # Two contrasts draw their edges in slightly different places, which a soft B-spline would follow.
 _FIRM = Prior(0.4, 0.4, 2)

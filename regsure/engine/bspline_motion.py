@@ -1,5 +1,8 @@
 """The B-spline as a motion model: it maps fixed points and pulls their derivatives back to its coefficients."""
 
+from functools import reduce
+from operator import iadd
+
 import numpy as np
 
 from regsure.engine.bspline import BSpline
@@ -9,7 +12,7 @@ from regsure.imaging.volume import apply_matrix
 from regsure.threads import map_threads, split_rows
 
 _POINTS_PER_TASK = 30_000
-_MOST_TASKS = 8
+_MOST_TASKS = 2  # Each fills a lattice of its own, which must then be added up.
 _FOLDING_WEIGHT = 30.0
 _INVERSE_TOLERANCE = 1e-4  # In node spacings.
 
@@ -49,7 +52,7 @@ class BSplineMotion:
             spread(count * index // tasks, count * (index + 1) // tasks, nodes, self._corners, self._weights, values)
             return nodes
 
-        gradient = np.sum(map_threads(part, range(tasks)), axis=0).reshape(-1, 4)[:, :3] @ self._rotation
+        gradient = reduce(iadd, map_threads(part, range(tasks))).reshape(-1, 4)[:, :3] @ self._rotation
         gradient[:, self.spline.dimension :] = 0
         return gradient.ravel()
 

@@ -112,8 +112,9 @@ def _score_blocks(start: int, stop: int, fixed: np.ndarray, moving: np.ndarray, 
             for channel in range(channels):
                 for z in range(block_z * deep, (block_z + 1) * deep):
                     for y in range(block_y * wide, (block_y + 1) * wide):
-                        for x in range(block_x * wide, (block_x + 1) * wide):
-                            values[count] = fixed[channel, z, y, x] / (deep * wide * wide)
+                        # Features are smooth, so a chessboard of the voxels says as much as all of them.
+                        for x in range(block_x * wide + (z + y + channel) % 2, (block_x + 1) * wide, 2):
+                            values[count] = fixed[channel, z, y, x] * 2 / (deep * wide * wide)
                             places[count] = ((channel * depth + z) * height + y) * width + x
                             count += values[count] != 0
             out = scores[block_z, block_y, block_x]
@@ -153,7 +154,7 @@ def _pass_messages(start: int, stop: int, scores: np.ndarray, strides: np.ndarra
                 own, total = scores[outer, position, inner], out[outer, position + direction, inner]
                 for i in range(labels):
                     message[i] += own[i]
-                least = message[_best(message)] - _JUMP_PRICE
+                least = _highest(message, spare[: labels // (2 * _REACH + 1)]) - _JUMP_PRICE
                 for stride in strides:
                     for i in range(labels):
                         spare[i] = message[i]
@@ -168,12 +169,16 @@ def _pass_messages(start: int, stop: int, scores: np.ndarray, strides: np.ndarra
 
 
 @compiled
-def _best(values: np.ndarray) -> int:
-    best, highest = 0, values[0]
-    for i in range(len(values)):
-        if values[i] > highest:
-            best, highest = i, values[i]
-    return best
+def _highest(values: np.ndarray, row: np.ndarray) -> np.float32:
+    """The maximum, by folding `values` into the scratch `row` first, which a processor does many at a time."""
+    row[:] = highest = _NEVER
+    for first in range(0, len(values), len(row)):
+        part = values[first:]
+        for i in range(len(row)):
+            row[i] = max(row[i], part[i])
+    for value in row:
+        highest = max(highest, value)
+    return highest
 
 
 def _peaks(scores: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from regsure.engine.linear import to_matrix
 from regsure.engine.measures import MEASURES, Sampling, toned
+from regsure.engine.overlap import around
 from regsure.errors import InputError
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume, apply_matrix
@@ -83,7 +84,7 @@ class Scoreboard:
         inside = np.array([placement.inside for placement in self.placements])
         reached = inside.any(axis=0)
         if 0 < reached.mean() < 0.5 * thrift:
-            fixed = Pyramid(_cropped(level, probes[reached]))
+            fixed = Pyramid(around(level, probes[reached], 0.1 * min(extents)))
             level = fixed.level(spacing)
         usual = np.median(inside.mean(axis=1)) * np.count_nonzero(whole.mask) / np.count_nonzero(level.mask)
         count = int(thrift * _POINTS / np.clip(usual, 0.2, 1))
@@ -147,14 +148,3 @@ class Scoreboard:
                 similarity = 1 - measure.cost(map_points(transform, measure.points))[0]
             scores[name] = float(np.clip(similarity, 0, 1))
         return scores
-
-
-def _cropped(volume: Volume, points: np.ndarray) -> Volume:
-    """The box around the points, with a margin."""
-    indices = apply_matrix(volume.to_index, points)
-    margin = 0.1 * np.ptp(indices, axis=0) + 4
-    low, high = np.maximum(indices.min(axis=0) - margin, 0).astype(int), (indices.max(axis=0) + margin).astype(int) + 1
-    to_old = np.eye(4)
-    to_old[:3, 3] = low
-    box = volume.voxels[low[2] : high[2], low[1] : high[1], low[0] : high[0]]
-    return Volume(np.ascontiguousarray(box), volume.to_world @ to_old)

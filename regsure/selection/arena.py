@@ -22,6 +22,7 @@ _COARSE_VOXELS = {2: 40, 3: 24}  # Across the smaller image, at the level of the
 _FINE_VOXELS = {2: 1000, 3: 110}  # Across it at the last level, at most.
 _MOST_COARSE_VOXELS = 600_000  # In the larger image.
 _ECHO_POINTS = 6
+_ECHO_STIFFNESS = 0.08
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _search_plan(coarse: float, finest: float, across_echo: bool, near: bool) ->
     # Ultrasound has fine structure in common with other images, and nothing of their broad shading.
     half = max(coarse / 2, min(coarse, finest))
     judges = (("ssc", half, 8000), ("lncc", half, 20_000))
-    return Search((("ssc", half, 4000),), judges, starts=200, proposals=12, near=near, stiffness=0.08)
+    return Search((("ssc", half, 4000),), judges, starts=200, proposals=12, near=near, stiffness=_ECHO_STIFFNESS)
 
 
 def enter_arena(

@@ -57,9 +57,16 @@ def run_alone(arena: Arena, strategy: Strategy, fitness: Mapping[str, float], wh
     return Outcome(strategy.name, run.matrix, [run], [witness.matrix], [why])
 
 
+def _with_scout(fitness: Mapping[str, float], arena: Arena) -> dict[str, float]:
+    """The measure that led the search is the sturdiest for this kind of pair. It counts in full, even if it is slow."""
+    scout = arena.search.scouts[0][0]
+    name = next((name for name in fitness if Strategy.named(name).measure == scout), f"{scout}+newton")
+    return {next(iter(fitness)): 1.0, name: 1.0} | {other: share for other, share in fitness.items() if other != name}
+
+
 def _entrants(fitness: Mapping[str, float], effort: str, seed: int) -> list[Strategy]:
-    drawn = spin_roulette(fitness, _ENTRANTS, np.random.default_rng([seed, 7]))
     if effort == "standard":
+        drawn = spin_roulette(fitness, _ENTRANTS, np.random.default_rng([seed, 7]))
         return [Strategy.named(name) for name in drawn]
     variants = [
         f"{name}/{variant}" for name in STRATEGIES if name.endswith("newton") for variant in VARIANTS if variant
@@ -69,6 +76,7 @@ def _entrants(fitness: Mapping[str, float], effort: str, seed: int) -> list[Stra
 
 def race(arena: Arena, fitness: Mapping[str, float], effort: str) -> Outcome:
     """The standard effort drops the runs that stray at each level; the exhaustive one finishes them all."""
+    fitness = _with_scout(fitness, arena)
     runs = [Run(arena, strategy) for strategy in _entrants(fitness, effort, arena.seed)]
     weights = {id(run): fitness.get(run.strategy.name.partition("/")[0], 0) + 1e-6 for run in runs}
 
@@ -91,7 +99,7 @@ def race(arena: Arena, fitness: Mapping[str, float], effort: str) -> Outcome:
         choice.append(f"{name} was kept, as the others strayed from it and from one another.")
     else:
         name, shares = CONSENSUS, np.array([weights[id(run)] for run in going])
-        matrix = weighted_mean(_poses(going), shares, arena.probes.mean(axis=0), arena.model)
+        matrix = weighted_mean(_poses(going), shares**2, arena.probes.mean(axis=0), arena.model)
         choice.append(
             f"{len(going)} of them agreed. Their mean, weighted by expected fitness, was kept, because the errors of "
             "different measures partly cancel."

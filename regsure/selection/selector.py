@@ -99,14 +99,16 @@ def load_selector(source: AnyPath | None) -> Selector:
 
 
 def spin_roulette(fitness: Mapping[str, float], count: int, rng: np.random.Generator) -> list[str]:
-    """The first choice, and challengers drawn in proportion to their fitness.
+    """The strategies of fitness 1, and challengers drawn in proportion to their fitness.
 
     Each measure is on the wheel once, with its best optimizer, because only different measures check one another.
     """
     best_of_measure: dict[str, str] = {}
     for name in fitness:
         best_of_measure.setdefault(Strategy.named(name).measure, name)
-    first, *others = best_of_measure.values()
+    certain = [name for name in best_of_measure.values() if fitness[name] >= 1][:count]
+    others = [name for name in best_of_measure.values() if name not in certain]
     shares = np.array([fitness[name] for name in others]) + 1e-12
-    drawn = rng.choice(len(others), min(count - 1, len(others)), replace=False, p=shares / shares.sum())
-    return [first, *(others[index] for index in drawn)]
+    wanted = min(count - len(certain), len(others))
+    drawn = rng.choice(len(others), wanted, replace=False, p=shares / shares.sum()) if wanted else []
+    return [*certain, *(others[index] for index in drawn)]

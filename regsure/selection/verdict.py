@@ -1,15 +1,19 @@
 """From evidence to an error bound, a verdict and its reasons."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from regsure.selection.evidence import Evidence
 
-_DOUBTED, _LOST = 0.15, 0.8  # Probabilities that the images were not matched at all.
+# Probabilities that the images were not matched at all. One witness is weaker evidence than a race.
+_DOUBTED, _LOST = (0.15, 0.3), 0.8
+_CLEAR_PEAK = 0.6  # Below it, noise alone can make a direction look flat.
 _LEAST_OVERLAP = 0.1
-_MOST_STRETCH = 3.0
+_DOUBTED_STRETCH, _MOST_STRETCH = 1.8, 3.0
 _LEAST_FIRMNESS = 0.01
+_SHARED_BIAS = 0.15  # Voxels.
 
 
 def bound_terms(evidence: Evidence) -> np.ndarray:
@@ -24,9 +28,8 @@ def lost_terms(evidence: Evidence) -> np.ndarray:
     """The numbers, none with a unit, whose weighted sum is the log odds that the images were not matched."""
     e = evidence
     lengths = np.array([e.disagreement, e.inverse, e.misfit]) / e.scale
-    return np.array(
-        [1, np.log(max(e.peak, 0) + 0.05), e.lead, max(e.firmness, -0.2), e.overlap, e.echo, *np.log(lengths + 0.1)]
-    )
+    distinctness = [np.log(max(e.peak, 0) + 0.05), e.lead, max(e.firmness, -0.2)]
+    return np.array([1, *distinctness, e.overlap, e.echo, e.resolution / e.scale, *np.log(lengths + 0.1)])
 
 
 @dataclass(frozen=True)
@@ -75,14 +78,19 @@ def judge(evidence: Evidence, calibration: Calibration, raced: bool) -> Judgemen
     if e.stretch > _MOST_STRETCH:
         return Judgement(None, ["The transform stretches or mirrors the image beyond what is plausible.", remedy], True)
     lost = 0.5 + 0.5 * np.tanh(calibration.lost[int(raced)] @ lost_terms(e) / 2)
-    if not lost <= _DOUBTED:
+    if not lost <= _DOUBTED[raced]:
         failed = not lost <= _LOST
         finding = "The images do not match at any pose that was tried." if failed else "The images match only weakly."
         return Judgement(None, [finding, *_findings(e), remedy], failed)
-    if e.firmness < _LEAST_FIRMNESS:
+    if e.stretch > _DOUBTED_STRETCH:
+        finding = f"The transform changes lengths by {e.stretch:.1f} times. Check the spacing of both images."
+        return Judgement(None, [finding, *_findings(e)], False)
+    if e.firmness < _LEAST_FIRMNESS and e.peak > _CLEAR_PEAK:
         finding = "The images match about as well when slid or turned in one direction, so they leave the pose open."
         return Judgement(None, [finding, *_findings(e)], False)
     error, reasons = float(calibration.bound[int(raced)] @ bound_terms(e)), _findings(e)
+    # A bias that all measures share shows in none of the evidence, and is levered where the images hardly hold the pose.
+    error = max(error, _SHARED_BIAS * e.resolution / math.sqrt(max(e.firmness, 0.04)))
     if e.rival > error:
         error, reasons = e.rival, [f"Another pose, {e.rival:.2g} mm away, matches nearly as well.", *reasons]
     return Judgement(error, reasons, False)

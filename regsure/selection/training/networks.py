@@ -29,7 +29,7 @@ def _layers(model: MLPRegressor | MLPClassifier) -> list[np.ndarray]:
 def _regressor(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.ndarray]:
     # Only differences within a pair decide, and hopeless strategies need not be told apart.
     targets = 10 * np.maximum(fitness - fitness.max(axis=1, keepdims=True), -0.4)
-    model = MLPRegressor(hidden_layer_sizes=(_UNITS,), alpha=1.0, solver="lbfgs", max_iter=120, random_state=seed)
+    model = MLPRegressor(hidden_layer_sizes=(_UNITS,), alpha=30.0, solver="lbfgs", max_iter=120, random_state=seed)
     hidden, output = _layers(model.fit(inputs, targets))
     return [hidden, output / 10]
 

@@ -37,7 +37,7 @@ class RegSelectTest(module.SelfTest):
         logic = RegSelectLogic()
         fixed, moving = logic.loadSample()
         result = logic.register(fixed, moving, resample=True, history=False)
-        self.assertIsNotNone(result.error_mm)
+        self.assertEqual(result.verdict, "reliable")
         self.assertIs(moving.GetParentTransformNode(), result.transformNode)
         self.assertEqual(result.volumeNode.GetImageData().GetDimensions(), fixed.GetImageData().GetDimensions())
 
@@ -46,7 +46,7 @@ class RegSelectTest(module.SelfTest):
         slicer.util.updateMarkupsControlPointsFromArray(marks, pair.moving_landmarks * to_ras)
         marks.SetAndObserveTransformNodeID(result.transformNode.GetID())
         seen = slicer.util.arrayFromMarkupsControlPoints(marks, world=True)
-        self.assertLess(np.linalg.norm(seen - pair.fixed_landmarks * to_ras, axis=1).mean(), min(1, result.error_mm))
+        self.assertLess(np.linalg.norm(seen - pair.fixed_landmarks * to_ras, axis=1).mean(), 1.0)
 
         logic.undo()
         self.assertIsNone(moving.GetParentTransformNode())

@@ -24,6 +24,7 @@ from regsure.scene.worker.client import worker
 from regsure.scene.worker.process import WorkerError, launch_plan
 
 _FAULT, _BAD_INPUT = 1, 2
+_KINDS = ("Volume", "Sequence", "Transform", "Markups", "Segmentation")
 
 
 def _file_arguments(arguments: list[str]) -> Iterator[tuple[int, str]]:
@@ -49,7 +50,8 @@ def _file_arguments(arguments: list[str]) -> Iterator[tuple[int, str]]:
 
 
 def _find(name: str) -> Node:
-    nodes = [node for node in slicer.util.getNodesByClass("vtkMRMLStorableNode") if not node.GetHideFromEditors()]
+    nodes = [node for kind in _KINDS for node in slicer.util.getNodesByClass(f"vtkMRML{kind}Node")]
+    nodes = [node for node in nodes if not node.GetHideFromEditors()]
     found = [node for node in nodes if node.GetName() == name]
     # A sequence and the volume that shows its current frame share their name.
     found = [node for node in found if node.IsA("vtkMRMLSequenceNode")] or found

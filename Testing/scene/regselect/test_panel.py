@@ -44,7 +44,7 @@ def test_two_clicks_align_the_sample_and_show_it(host):
     assert world_error(sample_pair(), fixed, moving) > 10
     host.click(panel, panel.ui.registerButton)
     assert world_error(sample_pair(), fixed, moving) < 1
-    assert panel.status.verdict.details.text.startswith("The mean error is estimated at")
+    assert panel.status.verdict.title.text == "Reliable"
     layers = view.logic.GetSliceCompositeNode()
     assert (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID()) == (fixed.GetID(), moving.GetID())
     pictures = [view.grab().astype(int)]

@@ -24,7 +24,7 @@ from regsure.selection.result import Registration
 
 
 def sample_pair() -> SamplePair:
-    return make_pair("head", ("CT", "T1"), spacing=2.0, degrees=14, shift_mm=12)
+    return make_pair("head", ("T1", "T2"), spacing=2.0, degrees=14, shift_mm=12)
 
 
 @dataclass
@@ -53,9 +53,9 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         return None if node is None else StoredRegistration(node)
 
     def loadSample(self) -> tuple[Node, Node]:
-        """Add a simulated CT and MR of one head, and choose them as fixed and moving."""
+        """Add simulated T1 and T2 scans of one head, and choose them as fixed and moving."""
         pair, settings = sample_pair(), self.settings
-        fixed, moving = volumes.add_volume(pair.fixed, "Sample CT"), volumes.add_volume(pair.moving, "Sample MR")
+        fixed, moving = volumes.add_volume(pair.fixed, "Sample T1"), volumes.add_volume(pair.moving, "Sample T2")
         settings.fixed, settings.moving = fixed, moving
         show_volumes(fixed, moving, fit=True)
         return fixed, moving

@@ -38,7 +38,8 @@ def _normalise(start: int, stop: int, distances: np.ndarray, floor: float32) -> 
         i = uint64(voxel)
         least, total = float32(distances[i, 0]), float32(0)
         for channel in range(SSC_CHANNELS):
-            least, total = float32(min(least, distances[i, channel])), total + distances[i, channel]
+            value = distances[i, channel]
+            least, total = value if value < least else least, total + value
         scale = float32(1) / (total * float32(1 / SSC_CHANNELS) - least + floor)
         for channel in range(SSC_CHANNELS):
             distances[i, channel] = (least - distances[i, channel]) * scale

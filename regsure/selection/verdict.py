@@ -12,7 +12,7 @@ _DOUBTED, _LOST = (0.15, 0.3), 0.8
 _CLEAR_PEAK = 0.6  # Below it, noise alone can make a direction look flat.
 _LEAST_OVERLAP = 0.1
 _DOUBTED_STRETCH, _MOST_STRETCH = 1.8, 3.0
-_LEAST_FIRMNESS = 0.01
+_LEAST_PEAK, _LEAST_FIRMNESS = 0.05, 0.01
 _SHARED_BIAS = 0.15  # Voxels.
 
 
@@ -85,11 +85,11 @@ def judge(evidence: Evidence, calibration: Calibration, raced: bool) -> Judgemen
     if e.stretch > _DOUBTED_STRETCH:
         finding = f"The transform changes lengths by {e.stretch:.1f} times. Check the spacing of both images."
         return Judgement(None, [finding, *_findings(e)], False)
-    if e.firmness < _LEAST_FIRMNESS and e.peak > _CLEAR_PEAK:
+    if e.peak < _LEAST_PEAK or abs(e.firmness) < 1e-4 or (e.firmness < _LEAST_FIRMNESS and e.peak > _CLEAR_PEAK):
         finding = "The images match about as well when slid or turned in one direction, so they leave the pose open."
         return Judgement(None, [finding, *_findings(e)], False)
     error, reasons = float(calibration.bound[int(raced)] @ bound_terms(e)), _findings(e)
-    # A bias that all measures share shows in none of the evidence, and is levered where the images hardly hold the pose.
+    # A bias that all measures share shows in no evidence, and is levered where the images hardly hold the pose.
     error = max(error, _SHARED_BIAS * e.resolution / math.sqrt(max(e.firmness, 0.04)))
     if e.rival > error:
         error, reasons = e.rival, [f"Another pose, {e.rival:.2g} mm away, matches nearly as well.", *reasons]

@@ -36,7 +36,7 @@ def _squared_differences(start: int, stop: int, padded: np.ndarray, pairs: np.nd
 def _normalise(start: int, stop: int, distances: np.ndarray, floor: float32) -> None:
     for voxel in range(start, stop):
         i = uint64(voxel)
-        least, total = float32(distances[i, 0]), float32(0)
+        least, total = distances[i, 0], float32(0)
         for channel in range(SSC_CHANNELS):
             value = distances[i, channel]
             least, total = value if value < least else least, total + value
@@ -60,6 +60,6 @@ def self_similarity(volume: Volume, *, reach_mm: float | None = None, sigma: flo
     flat = distances.reshape(-1, SSC_CHANNELS)
     some = flat[:: max(1, len(flat) // 2000) | 1]
     # The floor keeps the noise of flat regions from looking like structure.
-    floor = np.float32(0.02 * np.nansum(some) / max(1, np.count_nonzero(some == some)) + 1e-30)
+    floor = np.float32(0.02 * float(np.nansum(some)) / max(1, int(np.count_nonzero(some == some))) + 1e-30)
     split_rows(_normalise, len(flat), flat, floor, grain=20_000)
     return np.exp(distances, out=distances)

@@ -110,5 +110,5 @@ def spin_roulette(fitness: Mapping[str, float], count: int, rng: np.random.Gener
     others = [name for name in best_of_measure.values() if name not in certain]
     shares = np.array([fitness[name] for name in others]) + 1e-12
     wanted = min(count - len(certain), len(others))
-    drawn = rng.choice(len(others), wanted, replace=False, p=shares / shares.sum()) if wanted else []
+    drawn = rng.choice(len(others), wanted, replace=False, p=shares / shares.sum()) if wanted else range(0)
     return [*certain, *(others[index] for index in drawn)]

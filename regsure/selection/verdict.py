@@ -13,6 +13,7 @@ _CLEAR_PEAK = 0.6  # Below it, noise alone can make a direction look flat.
 _LEAST_OVERLAP = 0.1
 _DOUBTED_STRETCH, _MOST_STRETCH = 1.8, 3.0
 _LEAST_PEAK, _LEAST_FIRMNESS = 0.05, 0.01
+_COARSEST = (1.8, 1.0)  # In units of the scale: 13 voxels across, and 24 for the weaker match of ultrasound.
 _SHARED_BIAS = 0.15  # Voxels.
 
 
@@ -78,10 +79,14 @@ def judge(evidence: Evidence, calibration: Calibration, raced: bool) -> Judgemen
     if e.stretch > _MOST_STRETCH:
         return Judgement(None, ["The transform stretches or mirrors the image beyond what is plausible.", remedy], True)
     lost = 0.5 + 0.5 * np.tanh(calibration.lost[int(raced)] @ lost_terms(e) / 2)
-    if not lost <= _DOUBTED[raced]:
+    # A small part of any two images can be made to match, so there the pose must also stand out from the others.
+    if not lost <= _DOUBTED[raced] or (e.overlap < 0.5 and e.lead < 0.1):
         failed = not lost <= _LOST
         finding = "The images do not match at any pose that was tried." if failed else "The images match only weakly."
         return Judgement(None, [finding, *_findings(e), remedy], failed)
+    if e.resolution > _COARSEST[e.echo] * e.scale:
+        finding = "The images have too few voxels in common to tell a match from chance."
+        return Judgement(None, [finding, *_findings(e)], False)
     if e.stretch > _DOUBTED_STRETCH:
         finding = f"The transform changes lengths by {e.stretch:.1f} times. Check the spacing of both images."
         return Judgement(None, [finding, *_findings(e)], False)

@@ -154,7 +154,7 @@ def _grow(patches: _Patches, plan: Plan, last: bool, task: tuple[int, np.random.
     nodes = grow_tree(patches.features, _describe(labels, plan, rng), order, draws, plan.tries, plan.leaf_size)
 
     trim = plan.spanning((plan.label_side - (plan.leaf_side if last else min(plan.leaf_side, 5))) // 2)
-    kept = labels[(order, *(slice(t, n - t) for t, n in zip(trim, labels.shape[1:], strict=True)))]
+    kept = labels[(slice(None), *(slice(t, n - t) for t, n in zip(trim, labels.shape[1:], strict=True)))][order]
     regions = range(1, 1 if last else 1 + plan.classes)
     targets = np.stack([kept >= EDGE_BIT, *(kept % EDGE_BIT == region for region in regions)], axis=-1)
     means = [targets[start:stop].mean(axis=0) for start, stop in nodes[nodes[:, 2] == 0, 4:]]

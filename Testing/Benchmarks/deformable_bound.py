@@ -115,9 +115,7 @@ def main(data, seed=0):
             error = np.linalg.norm(move(result.candidates[0].transform, sources) - targets, axis=1).mean()
             rows.append((family, error, result.error_mm or np.inf))
             print(f"{family:15} {name:18} {start:7} error {error:6.2f}  bound {rows[-1][2]:6.2f}", flush=True)
-    print(
-        "| Pairs | Runs | Within 3 mm | Of those, trusted | Given a bound | Bound holds | Beyond 6 mm | Of those, trusted |"
-    )
+    print("| Pairs | Runs | Within 3 mm | Those trusted | Given a bound | Bound holds | Beyond 6 mm | Those trusted |")
     for family in [*dict.fromkeys(row[0] for row in rows), "all"]:
         errors, bounds = np.array([row[1:] for row in rows if family in (row[0], "all")]).T
         good, bad, trusted, bounded = (

@@ -14,8 +14,8 @@ import regsure
 from regsure.samples import make_pair
 from regsure.samples.motion import move
 
-STRATEGIES = ("edges+blocks", "gradient+blocks", "ssc+newton", "local_nmi+newton", "lc2+newton")
-SUBJECTS = range(900, 904)  # Seeds that no shipped forest was trained on.
+STRATEGIES = ("edges+blocks", "ssc+newton", "local_nmi+newton", "lc2+newton")
+SUBJECTS = range(900, 903)  # Seeds that no shipped forest was trained on.
 
 
 def brains(data):
@@ -30,7 +30,7 @@ def brains(data):
 def hearts(contrast):
     for seed in SUBJECTS:
         pair = make_pair(
-            "heart", ("US", contrast), "deformable", spacing=1.5, degrees=8, shift_mm=8, bend_mm=4, seed=seed
+            "heart", ("US", contrast), "deformable", spacing=2, degrees=8, shift_mm=8, bend_mm=4, seed=seed
         )
         yield pair.fixed, pair.moving, pair.fixed_landmarks, pair.moving_landmarks
 

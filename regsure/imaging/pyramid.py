@@ -17,6 +17,7 @@ Value = TypeVar("Value")
 
 _BLUR = 0.45  # The standard deviation of a level's blur, in its voxels.
 _LEAST_SIZE = 4
+_LINE = 2048
 _HUGE_VOXELS = 2e7
 
 
@@ -25,31 +26,36 @@ def _filter_axis(
     start: int, stop: int, source: np.ndarray, firsts: np.ndarray, taps: np.ndarray, out: np.ndarray
 ) -> None:
     """Weighted means along the middle axis, over the values that are not NaN; NaN where they are the lesser part."""
-    inner, zero = source.shape[2], float32(0)
-    covered = np.empty(inner, float32)
+    (_, length, inner), width, zero = source.shape, taps.shape[1], float32(0)
+    flat, flat_out, covered = source.reshape(-1), out.reshape(-1), np.empty(max(inner, _LINE), float32)
     outer, position = divmod(start, len(firsts))
-    for _ in range(start, stop):
-        if inner == 1:
+    row = start
+    while row < stop:
+        # Away from the ends, an axis that keeps its size has the same taps throughout, so many rows go as one line.
+        rows = 1
+        if len(firsts) == length and position >= width // 2:
+            rows = max(1, min(length - width // 2 - position, stop - row, _LINE // inner))
+        count, first = rows * inner, (outer * length + firsts[uint64(position)]) * inner
+        if inner == 1 and len(firsts) != length:
             total = weight = zero
-            for tap in range(taps.shape[1]):
-                value = source[uint64(outer), uint64(firsts[uint64(position)] + tap), 0]
-                share = taps[uint64(position), tap]
+            for tap in range(width):
+                value, share = flat[uint64(first + tap)], taps[uint64(position), tap]
                 total += share * value if value == value else zero
                 weight += share if value == value else zero
-            out[uint64(outer), uint64(position), 0] = total / weight if weight > 0.5 else np.nan
+            flat_out[uint64(row)] = total / weight if weight > 0.5 else np.nan
         else:
-            totals = out[outer, position]
-            for k in range(inner):
+            totals = flat_out[row * inner : row * inner + count]
+            for k in range(count):
                 totals[k] = covered[k] = zero
-            for tap in range(taps.shape[1]):
-                line, share = source[outer, firsts[position] + tap], taps[position, tap]
-                for k in range(inner):
+            for tap in range(width):
+                line, share = flat[first + tap * inner : first + tap * inner + count], taps[position, tap]
+                for k in range(count):
                     value = line[k]
                     totals[k] += share * value if value == value else zero
                     covered[k] += share if value == value else zero
-            for k in range(inner):
+            for k in range(count):
                 totals[k] = totals[k] / covered[k] if covered[k] > float32(0.5) else float32(np.nan)
-        position += 1
+        row, position = row + rows, position + rows
         if position == len(firsts):
             outer, position = outer + 1, 0
 

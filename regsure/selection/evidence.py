@@ -78,7 +78,8 @@ def _regional_shifts(arena: Arena, matrix: np.ndarray, name: str, coarse: Measur
     """The coarse level finds large shifts, and the fine one takes back those that only its blur suggested."""
     centres = arena.probes[compact_regions(arena.probes, _REGIONS)].mean(axis=1)
     shifts = _improve_shifts(arena, matrix, coarse, centres, np.zeros_like(centres))
-    return _improve_shifts(arena, matrix, _measure(arena, name, matrix, fine=arena.diligence == 1), centres, shifts)
+    fine = _measure(arena, name, matrix, fine=True) if arena.diligence == 1 and len(arena.levels) > 1 else coarse
+    return _improve_shifts(arena, matrix, fine, centres, shifts)
 
 
 def _firmness(arena: Arena, matrix: np.ndarray, measures: Sequence[Measure]) -> float:

@@ -3,7 +3,7 @@
 import platform
 import sys
 
-_PACKAGES = ("regsure", "numpy", "scipy", "SimpleITK", "numba", "sklearn", "networkx", "tifffile")
+_PACKAGES = ("regsure", "numpy", "scipy", "SimpleITK", "numba", "sklearn", "tifffile")
 
 
 def package_versions() -> dict[str, str]:

@@ -26,7 +26,7 @@ def _fingerprint(function: Callable[..., Any]) -> str:
     """
     module = function.__module__
     if module not in _fingerprints:
-        digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes())
+        digest = hashlib.sha256(Path(__file__).read_bytes() + Path(function.__code__.co_filename).read_bytes())
         for value in function.__globals__.values():
             if isinstance(value, numba.core.dispatcher.Dispatcher):
                 digest.update(_fingerprints.get(value.__module__, "").encode())
@@ -34,7 +34,7 @@ def _fingerprint(function: Callable[..., Any]) -> str:
     return _fingerprints[module]
 
 
-def _compile(function: Function, **options: str) -> Function:
+def _compile(function: Function, **options: object) -> Function:
     folder = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("regsure", appauthor=False) / "kernels"
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(Path(folder) / _fingerprint(function))
@@ -47,7 +47,9 @@ def _compile(function: Function, **options: str) -> Function:
 
 def compiled(function: Function) -> Function:
     """Compile a kernel. Import the kernels that it calls by name, so that the cache follows their changes."""
-    return _compile(function)
+    # A kernel that another calls exists twice, alone and inside its caller, with sums in different orders. Unless it
+    # is inlined, the first run would use one copy and cached runs the other, and their results would differ.
+    return _compile(function, forceinline=True)
 
 
 def inlined(function: Function) -> Function:

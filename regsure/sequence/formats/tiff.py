@@ -202,4 +202,9 @@ def _imagej_facts(facts: dict[str, Any], movie: Movie, order: list[int]) -> dict
             kept["Labels"] = np.reshape(labels, sizes).take(movie.kept, axes.index("T")).ravel().tolist()
         except (ValueError, IndexError):  # Not one for each page, so there is no telling which to keep.
             del kept["Labels"]
-    return kept
+    # The description is ASCII, with ImageJ's escapes. Info and Labels go into a tag that takes any text.
+    return {_escaped(key): value if key in ("Info", "Labels") else _escaped(value) for key, value in kept.items()}
+
+
+def _escaped(value: Any) -> Any:
+    return re.sub(r"[^\0-\x7f]", lambda match: f"\\u{ord(match[0]):04X}", value) if isinstance(value, str) else value

@@ -35,7 +35,8 @@ def _note_error(kind, error, trace):
 class Host:
     def __init__(self, folders):
         os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-        os.environ.setdefault("VTK_DEFAULT_OPENGL_WINDOW", "" if "DISPLAY" in os.environ else "vtkEGLRenderWindow")
+        if "DISPLAY" not in os.environ:
+            os.environ.setdefault("VTK_DEFAULT_OPENGL_WINDOW", "vtkEGLRenderWindow")
         self._qt = QApplication.instance() or QApplication([])
         self._temporary = tempfile.TemporaryDirectory(prefix="Slicer é 画像 ")
         self._app = application.qSlicerApplication(self._temporary.name)

@@ -79,6 +79,9 @@ def test_a_table_of_pairs_is_read_as_a_spreadsheet_saves_it(tmp_path, site):
     for one, pair in zip(known, site, strict=True):
         mapped = [pair.transform.TransformPoint(point) for point in one.fixed_points[:, :2].tolist()]
         np.testing.assert_allclose(mapped, one.moving_points[:, :2], atol=1e-6)
+    (tmp_path / "a.csv").write_text("Label;Moving Y;Moving X;Fixed X;Fixed Y\nA;4;3;1,5;2")
+    point = read_known_pairs(tmp_path / "pairs.csv")[0]
+    assert (point.fixed_points.tolist(), point.moving_points.tolist()) == ([[1.5, 2, 0]], [[3, 4, 0]])
     (tmp_path / "a.csv").write_text("1,2,3,4\n1,2,three,4")
     with pytest.raises(regsure.InputError, match=r"a\.csv, line 2"):
         read_known_pairs(tmp_path / "pairs.csv")

@@ -1,5 +1,6 @@
 """The table of a site's pairs with known motion."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from regsure.tables import Row, column_key, parse_number, read_table
 
 _REQUIRED = ("fixed", "moving", "truth")
 _COLUMNS = (*_REQUIRED, "name", "subject", "family", "model", "tolerance_mm")
+_LPS = str.maketrans("lps", "xyz")
 _TRANSFORM_ENDINGS = (".h5", ".tfm", ".mat")
 
 
@@ -27,17 +29,31 @@ class KnownPair:
     tolerance_mm: float | None
 
 
+def _named_columns(headings: list[str]) -> list[int] | None:
+    """Where the fixed and then the moving coordinates are, if headings such as "fixed x" or "mx" say so."""
+    matches = [re.fullmatch(r"(f|m)(?:ixed|oving)?_?([xyzlps])(?:_mm)?", column_key(cell)) for cell in headings]
+    named = sorted((match[1], match[2].translate(_LPS), column) for column, match in enumerate(matches) if match)
+    complete = "".join(side + axis for side, axis, _ in named) in ("fxfymxmy", "fxfyfzmxmymz")
+    return [column for *_, column in named] if complete else None
+
+
 def _truth_table(path: Path) -> np.ndarray:
     """Points (2, n, d) from rows of fixed and then moving coordinates. Lines of text above them are headings."""
-    rows = [(row.line, [parse_number(cell) for cell in row.cells]) for row in read_table(path).rows]
-    while rows and (len(rows[0][1]) < 4 or all(value is None for value in rows[0][1])):
-        rows.pop(0)
-    for line, values in rows:
-        if None in values or len(values) not in (4, 6) or len(values) != len(rows[0][1]):
-            raise InputError(f"{path}, line {line}: give a fixed point's coordinates and then its moving partner's.")
+    rows, columns = read_table(path).rows, None
+    while rows and (len(rows[0].cells) < 4 or all(parse_number(cell) is None for cell in rows[0].cells)):
+        columns = _named_columns(rows.pop(0).cells) or columns
     if not rows:
         raise InputError(f"{path} holds no points. Give rows of 4 numbers in 2D, or of 6 in 3D.")
-    return np.array([values for _, values in rows], float).reshape(len(rows), 2, -1).swapaxes(0, 1)
+    points = []
+    for line, cells in rows:
+        chosen = [cells[column] for column in columns if column < len(cells)] if columns else cells
+        if len(chosen) not in (4, 6) or len(chosen) != len(columns or rows[0].cells):
+            raise InputError(f"{path}, line {line}: give a fixed point's coordinates and then its moving partner's.")
+        values = [parse_number(cell) for cell in chosen]
+        if None in values:
+            raise InputError(f"{path}, line {line}: {chosen[values.index(None)]!r} is not a number. Correct it.")
+        points.append(values)
+    return np.array(points, float).reshape(len(rows), 2, -1).swapaxes(0, 1)
 
 
 def _truth_transform(path: Path, fixed: Path) -> np.ndarray:
@@ -78,5 +94,7 @@ def read_known_pairs(manifest: Path) -> list[KnownPair]:
     for index, header in enumerate(rows):
         keys = [column_key(cell) for cell in header.cells]
         if all(column in keys for column in _REQUIRED):
+            if header is rows[-1]:
+                raise InputError(f"{manifest} has no rows below its headings. List the pairs.")
             return [_known_pair(manifest, row, dict(zip(keys, row.cells, strict=False))) for row in rows[index + 1 :]]
     raise InputError(f"{manifest} has no heading row with the columns {', '.join(_REQUIRED)}. Add one.")

@@ -15,6 +15,7 @@ from regsure.sequence.formats.dicom_series import dicom_movie
 from regsure.sequence.formats.folder import files_movie, frame_files
 from regsure.sequence.formats.itk import image_movie
 from regsure.sequence.formats.raw import open_npy, write_npy
+from regsure.sequence.formats.slicer_nrrd import note_list_axis
 from regsure.sequence.movie import Movie, array_movie, checked_axes, reading_shape
 
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
@@ -78,7 +79,10 @@ def _open_file(axes: str | None, series: str | None, in_folder: bool, path: Path
         from regsure.sequence.formats.tiff import open_tiff  # Arrays should not wait for tifffile to load.
 
         return open_tiff(path, axes, series, in_folder=in_folder)
-    return image_movie(read_image(path), path.name, axes, in_folder=in_folder)
+    image = read_image(path)
+    if path.suffix.lower() in (".nrrd", ".nhdr"):
+        note_list_axis(image, path)
+    return image_movie(image, path.name, axes, in_folder=in_folder)
 
 
 def _as_array(source: Any) -> np.ndarray:

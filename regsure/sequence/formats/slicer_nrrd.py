@@ -3,15 +3,18 @@
 import re
 import sys
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
 
 from regsure.progress import Progress
 from regsure.sequence.formats.raw import write_raw
 from regsure.sequence.movie import Movie, new_movie
 from regsure.tables import parse_number
 
+_LONGEST_LINE = 2**20
 _INDEX_KEY = re.compile(r"axis \d index (type|values)")
 _ITEM_KEY = re.compile(r"axis \d item (\d{1,9}) (.+)")
 
@@ -35,6 +38,18 @@ def _index(facts: dict[str, str], field: str) -> str:
 def _of_list(facts: dict[str, str], field: str) -> str:
     """The label or unit of the list axis, which ITK puts in the pixel unless colours are there."""
     return facts.get(f"NRRD_{field}[3]") or facts.get(f"NRRD_{field}[pixel]", "")
+
+
+def note_list_axis(image: sitk.Image, path: Path) -> None:
+    """Give the image its list axis's label and unit from the file's header. SimpleITK 2.5 drops the unit."""
+    with path.open("rb") as file:
+        lines = takewhile(bytes.strip, iter(partial(file.readline, _LONGEST_LINE), b""))
+        fields = dict(line.decode(errors="replace").partition(": ")[::2] for line in lines)
+    kinds = fields.get("kinds", "").split()
+    for field in ("labels", "units") if "list" in kinds else ():
+        values = re.findall(r'"([^"]*)"', fields.get(field, ""))
+        if len(values) == len(kinds):
+            image.SetMetaData(f"NRRD_{field}[pixel]", values[kinds.index("list")])
 
 
 def _write(facts: dict[str, str], movie: Movie, path: Path, progress: Progress | None) -> None:

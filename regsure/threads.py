@@ -6,13 +6,15 @@ cuts the work into a fixed number of pieces and adds them up in order.
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+# A stand-in for `map` that may run its function on threads, processes or a cluster.
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 _state = threading.local()
 _limit: int | None = None

@@ -10,11 +10,12 @@ from regsure.edges.examples import EDGE_BIT, Example, boundaries, labels_on
 from regsure.edges.forest import Forest
 from regsure.edges.prediction import edge_map
 from regsure.edges.scoring import Tally, gradient_strength, outline
-from regsure.edges.training import Mapper, Plan, train_stages
+from regsure.edges.training import Plan, train_stages
 from regsure.edges.working_grid import at_spacing, holds_hounsfield_units, typical_spacing, unit_range, upright
 from regsure.errors import InputError
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
+from regsure.threads import Mapper
 
 _MOST_CLASSES = 3
 _THICK_SLICES = 3  # Slices this many pixels thick are better taken one by one.

@@ -16,9 +16,8 @@ from regsure.edges.forest import IMAGE_CHANNELS, LEAF_LEVELS, Stage, channel_cou
 from regsure.edges.growing import grow_tree
 from regsure.edges.prediction import predict_stage
 from regsure.progress import Progress, portion
-from regsure.threads import map_threads, split_rows, thread_count
+from regsure.threads import Mapper, map_threads, split_rows, thread_count
 
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 _Tree = tuple[np.ndarray, np.ndarray]
 _FOLDS = 3
 

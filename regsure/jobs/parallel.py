@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from regsure.errors import InputError
 from regsure.jobs.pools import ClusterPool, LocalPool, Pool
+from regsure.threads import Mapper
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
 class WorkerDied(RuntimeError):

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from regsure.errors import InputError
+from regsure.imaging.files import read_image
 from regsure.imaging.transform_files import read_transform
+from regsure.selection.options import MODELS
 from regsure.tables import Row, column_key, parse_number, read_table
 
 _REQUIRED = ("fixed", "moving", "truth")
@@ -58,8 +60,6 @@ def _truth_table(path: Path) -> np.ndarray:
 
 def _truth_transform(path: Path, fixed: Path) -> np.ndarray:
     """Points spread over the middle of the fixed image, and where the transform sends them."""
-    from regsure.imaging.files import read_image
-
     image, transform = read_image(fixed), read_transform(path)
     if transform.GetDimension() != image.GetDimension():
         raise InputError(f"The transform {path} and the image {fixed} differ in dimension.")
@@ -76,7 +76,7 @@ def _known_pair(manifest: Path, row: Row, cells: dict[str, str]) -> KnownPair:
             raise InputError(f"{where}: the '{column}' file is missing. Give its path from the table's folder.")
     fixed, moving, truth = paths
     model, tolerance = cells.get("model", "").casefold() or "rigid", parse_number(cells.get("tolerance_mm", ""))
-    if model not in ("translation", "rigid", "affine", "deformable"):
+    if model not in MODELS:
         raise InputError(f"{where}: unknown model {model!r}. Choose translation, rigid, affine or deformable.")
     if cells.get("tolerance_mm") and not (tolerance and tolerance > 0):
         raise InputError(f"{where}: 'tolerance_mm' must be a number above 0, not {cells['tolerance_mm']!r}.")

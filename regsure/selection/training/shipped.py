@@ -16,8 +16,9 @@ from regsure.selection.training.labelling import Label
 from regsure.selection.training.manifest import KnownPair, read_known_pairs
 from regsure.selection.training.networks import fit_selector, fitness_of, held_out_selectors
 from regsure.selection.training.pairs import Recipe, recipes_for
-from regsure.selection.training.site import Mapper, label_pairs
+from regsure.selection.training.site import label_pairs
 from regsure.selection.training.validation import better_network, gap_table
+from regsure.threads import Mapper
 
 _VARIANTS, _SIMULATED, _MISFITS = 6, 208, 52
 

@@ -1,8 +1,7 @@
 """Training a selector for one site, on its pairs with known motion or on its run database."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from regsure.selection.training.labelling import Label, label_pair
 from regsure.selection.training.networks import fit_selector, fitness_of, held_out_selectors
 from regsure.selection.training.pairs import Recipe
 from regsure.selection.training.validation import Row, better_network, gap_table
-
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+from regsure.threads import Mapper
 
 FEWEST_EXAMPLES = 8
 _RANK_FITNESS = 0.1  # What the last of a run's candidates is taken to lack against the first.

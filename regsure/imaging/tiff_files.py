@@ -1,0 +1,89 @@
+"""What pairs and sequences both need of a TIFF file: its calibration, and a refusal if it is damaged."""
+
+import logging
+import math
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from regsure.errors import InputError
+
+MICRON, PIXEL = "\N{MICRO SIGN}m", "px"
+MILLIMETRES = {"pm": 1e-9, "Å": 1e-7, "nm": 1e-6, MICRON: 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
+# ImageJ's unit is free text. Folding the case also turns the micro sign into a Greek letter.
+_SPELLINGS = {
+    PIXEL: "pixel|px|",
+    "Å": r"å|angstrom|\\u00c5|\\u212b",
+    MICRON: r"(u|\N{GREEK SMALL LETTER MU}|\\u00b5|\\u03bc)m|micron|micromet(er|re)",
+    "nm": "nm|nanomet(er|re)",
+    "mm": "mm|millimet(er|re)",
+    "cm": "cm|centimet(er|re)",
+    "m": "m|met(er|re)",
+    "in": "in|inch|inche",
+}
+
+
+def _unit(text: object) -> str:
+    folded = str(text).strip().casefold()
+    return next((unit for unit, names in _SPELLINGS.items() if re.fullmatch(f"({names})s?", folded)), str(text))
+
+
+def _converted(step: float, unit: str, wanted: str) -> float:
+    return step * MILLIMETRES[unit] / MILLIMETRES[wanted] if {unit, wanted} <= MILLIMETRES.keys() else step
+
+
+def calibration(tiff: Any, series: Any) -> tuple[np.ndarray, str]:
+    """The (x, y, z) spacing that OME or ImageJ metadata state for a series, and its unit; otherwise ones and PIXEL."""
+    steps, unit = [1.0] * 3, PIXEL
+    if series.kind == "ome":
+        pixels = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels")[tiff.series.index(series)]
+        units = [_unit(pixels.get(f"PhysicalSize{axis}Unit", MICRON)) for axis in "XYZ"]
+        unit = MICRON if units[0] in MILLIMETRES else units[0]
+        stated = (float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in "XYZ")
+        steps = [_converted(step, own, unit) for step, own in zip(stated, units, strict=True)]
+        steps = [step or steps[0] for step in steps]
+    elif series.kind == "imagej" and "XResolution" in series.keyframe.tags:
+        facts = tiff.imagej_metadata
+        unit = _unit(facts.get("unit", PIXEL))
+        x, y = (1 / value if value else 0 for value in series.keyframe.resolution)
+        y, z = (
+            _converted(step, _unit(facts.get(name, unit)), unit)
+            for step, name in ((y, "yunit"), (abs(float(facts.get("spacing", 1))) or 1, "zunit"))
+        )
+        steps = [x, y, z]
+    if unit == PIXEL or not all(0 < step < math.inf for step in steps):
+        return np.ones(3), PIXEL
+    return np.array(steps), unit
+
+
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    """tifffile logs a broken chain of pages and goes on with those before it, which would lose frames unseen."""
+    complaints: list[str] = []
+    thread = threading.get_ident()
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.thread == thread and re.search(
+            "corrupt|invalid (page )?offset|missing|circular", record.getMessage()
+        ):
+            complaints.append(record.getMessage())
+        return record.thread != thread
+
+    tifffile.logger().addFilter(note)
+    try:
+        yield
+        if complaints:
+            raise ValueError(re.sub(r"<.*?> ", "", complaints[0]))
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A damaged file can fail anywhere in tifffile or its codecs.
+        raise InputError(f"Cannot read {path} as a TIFF ({error}). Check that the file is complete.") from error
+    finally:
+        tifffile.logger().removeFilter(note)

@@ -1,14 +1,18 @@
 import shutil
 
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from regsure import InputError
-from regsure.imaging.dicom import find_time_points, read_stack
+from regsure.imaging.caveats import caveats
+from regsure.imaging.dicom import find_time_points
+from regsure.imaging.dicom_stacks import read_stack
 from regsure.imaging.files import read_image
-from Testing.support.image_files import PATIENT, assert_same_image, noise_image, write_dicom
+from regsure.imaging.time_points import still_image
+from Testing.support.image_files import PATIENT, assert_same_image, noise_image, write_dicom, write_enhanced_dicom
 
 
 @pytest.fixture
@@ -90,3 +94,78 @@ def test_truncated_last_slice_is_refused(tmp_path, image, length):
     last.write_bytes(last.read_bytes()[:length])
     with pytest.raises(InputError, match="truncated"):
         read_image(tmp_path)
+
+
+def test_slice_whose_link_leads_nowhere_is_refused(tmp_path, image):
+    last = write_dicom(image, tmp_path)[-1]
+    last.unlink()
+    last.symlink_to(tmp_path / "not fetched")
+    with pytest.raises(InputError, match=last.name):
+        read_image(tmp_path)
+
+
+def test_structure_set_beside_mr_slices_is_passed_over(tmp_path, image):
+    slices = write_dicom(image, tmp_path, modality="MR", SOPClassUID=pydicom.uid.MRImageStorage)
+    outlines = pydicom.dcmread(slices[0], stop_before_pixels=True)
+    outlines.SOPClassUID = outlines.file_meta.MediaStorageSOPClassUID = pydicom.uid.RTStructureSetStorage
+    del outlines.Rows, outlines.Columns
+    outlines.save_as(tmp_path / "RS.dcm")
+    assert_same_image(read_image(tmp_path), image)
+
+
+def test_slices_of_another_spacing_are_another_volume(tmp_path, image):
+    write_dicom(image, tmp_path, PixelSpacing=lambda index: [1, 1] if index < 5 else [2, 2])
+    with pytest.raises(InputError, match="2 DICOM series"):
+        read_image(tmp_path)
+
+
+def test_mosaic_is_refused(tmp_path, image):
+    write_dicom(image[:, :, :1], tmp_path, ImageType=["ORIGINAL", "PRIMARY", "M", "MOSAIC"])
+    with pytest.raises(InputError, match="dcm2niix"):
+        read_image(tmp_path)
+
+
+def test_one_file_of_a_series_says_so(tmp_path, image):
+    assert "give its folder" in caveats(read_image(write_dicom(image, tmp_path)[0]))[0]
+    assert caveats(read_image(tmp_path)) == []
+
+
+@pytest.mark.parametrize("order", [range(8), range(7, -1, -1), None])
+@pytest.mark.parametrize("slope", [lambda index: 1, lambda index: 0.5 ** (1 + index % 3)])
+@pytest.mark.parametrize("tilt", [0, 0.3])
+def test_enhanced_frames_keep_their_places_and_scales(tmp_path, image, order, slope, tilt):
+    if tilt:
+        image.SetDirection((1, 0, 0, 0, 1, np.sin(tilt), 0, 0, np.cos(tilt)))
+    path = write_enhanced_dicom([image], tmp_path / "enhanced", order=order, slope=slope)
+    for source in path, tmp_path:
+        found = read_image(source)
+        assert_same_image(found, image)
+        assert found.GetMetaDataKeys() == ("0008|0060",)
+
+
+def test_enhanced_time_points_are_not_taken_for_slices(tmp_path, image):
+    path = write_enhanced_dicom([image, image + 5, image + 9], tmp_path / "dynamic.dcm")
+    with pytest.raises(InputError, match=r"1\.3: MR '', 24 x 20 x 8"):
+        read_image(path)
+    assert_same_image(read_image(path, series="1,2"), image + 5)
+    assert_same_image(read_stack(path, find_time_points(path)[2]), image + 9)
+
+
+def test_enhanced_file_with_a_missing_frame_is_refused(tmp_path, image):
+    with pytest.raises(InputError, match="2 to 4 mm apart"):
+        read_image(write_enhanced_dicom([image], tmp_path / "gap.dcm", order=[0, 1, 2, 4, 5, 6, 7]))
+
+
+def test_cine_is_no_volume(tmp_path, image):
+    cine = pydicom.dcmread(path := write_dicom(image[:, :, :1], tmp_path, modality="US")[0])
+    cine.SOPClassUID = cine.file_meta.MediaStorageSOPClassUID = pydicom.uid.UltrasoundMultiFrameImageStorage
+    del cine.PixelSpacing, cine.RescaleSlope, cine.RescaleIntercept
+    frames = np.uint8(sitk.GetArrayViewFromImage(image))
+    cine.set_pixel_data(frames, "MONOCHROME2", 8)
+    cine.FrameTime = 33
+    cine.save_as(path)
+    with pytest.raises(InputError, match="sequence of 8 time points"):
+        still_image(read_image(path), "The image")
+    third = still_image(read_image(path, series="3"), "The image")
+    np.testing.assert_array_equal(sitk.GetArrayViewFromImage(third), frames[2:3])
+    assert "one pixel counts as 1 mm" in caveats(third)[0]

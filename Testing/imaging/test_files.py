@@ -13,11 +13,13 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from regsure import InputError
-from regsure.imaging.files import count_values, read_image, write_image
+from regsure.imaging.caveats import caveats, pair_caveats
+from regsure.imaging.files import count_values, files_of, read_image, write_image
+from regsure.imaging.time_points import still_image
 from Testing.support.image_files import assert_same_image, noise_image, patch
 
 VOLUMES = ["nrrd", "nhdr", "nii", "nii.gz", "hdr", "mha", "mhd"]
-PICTURES = ["png", "jpg", "tif"]
+PICTURES = ["png", "jpg", "bmp", "tif"]
 
 
 def oblique(image):
@@ -57,18 +59,120 @@ def test_colour_pictures_read_as_itk_reads_them(tmp_path, ending):
 @pytest.mark.parametrize("ending", [*VOLUMES, *PICTURES, "dcm"])
 def test_truncated_file_is_refused(tmp_path, ending, compress, kept):
     path = tmp_path / f"scan.{ending}"
-    write_image(noise_image((90, 80) if ending in ("png", "jpg", "dcm") else (12, 40, 48)), path, compress=compress)
+    write_image(
+        noise_image((90, 80) if ending in ("png", "jpg", "bmp", "dcm") else (12, 40, 48)), path, compress=compress
+    )
     largest = max(tmp_path.iterdir(), key=lambda file: file.stat().st_size)
     largest.write_bytes(largest.read_bytes()[: int(kept * largest.stat().st_size)])
     with pytest.raises(InputError, match="scan"):
         read_image(path)
 
 
-def test_flipped_bit_in_compressed_nifti_is_refused(tmp_path):
-    write_image(noise_image(), path := tmp_path / "scan.nii.gz")
+@pytest.mark.parametrize("ending", ["nii.gz", "mha", "nrrd"])
+def test_flipped_bit_in_compressed_voxels_is_refused(tmp_path, ending):
+    write_image(noise_image(), path := tmp_path / f"scan.{ending}", compress=True)
     patch(path, 5000, "B", path.read_bytes()[5000] ^ 4)
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match=r"damaged|complete"):
         read_image(path)
+
+
+@pytest.mark.parametrize("ending", ["mha", "mhd", "nii.gz"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_compressed_round_trip(tmp_path, ending, channels):
+    planes = [noise_image(dtype="int16", seed=seed) for seed in range(channels)]
+    image = oblique(sitk.Compose(planes) if channels > 1 else planes[0])
+    write_image(image, path := tmp_path / f"scan.{ending}", compress=True)
+    assert_same_image(read_image(path), image)
+    assert files_of(path) == sorted(tmp_path.iterdir())
+
+
+def test_metaimage_that_aborts_itk(tmp_path):
+    write_image(noise_image(dtype="int16"), path := tmp_path / "scan.mha", compress=True)
+    content = path.read_bytes()
+    path.write_bytes(content.replace(b"CompressedDataSize", b"CompressedD~taSize"))
+    assert_same_image(read_image(path), noise_image())
+    for good, bad in (b"ElementDataFile", b"x"), (b"MET_SHORT", b"MET_UCHAR"), (b"Data = True\nComp", b"x = 0\nComp"):
+        path.write_bytes(content.replace(good, bad))
+        with pytest.raises(InputError, match="damaged"):
+            read_image(path)
+
+
+def test_nifti_renamed_on_its_way(tmp_path):
+    write_image(noise_image(), tmp_path / "scan.nii")
+    assert_same_image(read_image((tmp_path / "scan.nii").rename(tmp_path / "unpacked.nii.gz")), noise_image())
+    write_image(noise_image(), tmp_path / "pair.hdr")
+    for file in list(tmp_path.glob("pair.*")):
+        file.rename(tmp_path / file.name.upper())
+    assert_same_image(read_image(tmp_path / "PAIR.HDR"), noise_image())
+
+
+@pytest.mark.parametrize(
+    ("codes", "first_row", "said", "mirrored"),
+    [
+        ((1, 1), (-0.5, 0, 0, 0), "", False),
+        ((1, 2), (-0.5, 0, 0, 40), "puts it elsewhere", False),
+        ((0, 2), (-0.6, 0, 0, 0), "puts it elsewhere", False),
+        ((1, 2), (0.5, 0, 0, 0), "mirror image", True),
+        ((0, 0), (-0.5, 0, 0, 0), "no orientation", True),
+    ],
+)
+def test_nifti_with_a_doubtful_place_says_so(tmp_path, codes, first_row, said, mirrored):
+    write_image(noise_image(), path := tmp_path / "scan.nii")
+    patch(path, 252, "<2h", *codes)
+    patch(path, 280, "<4f", *first_row)
+    image = read_image(path)
+    assert_same_image(image, sitk.ReadImage(path))
+    sentences, doubt = pair_caveats(noise_image(), image)
+    assert (bool(sentences), doubt) == (bool(said), mirrored)
+    assert said in "".join(sentences)
+    assert not pair_caveats(image, image)[1]
+
+
+def test_nrrd_unit_that_itk_ignores_is_named(tmp_path):
+    write_image(noise_image(), path := tmp_path / "atlas.nrrd")
+    assert caveats(read_image(path)) == []
+    path.write_bytes(path.read_bytes().replace(b"encoding:", b'space units: "um" "um" "um"\nencoding:'))
+    assert "'um'" in caveats(read_image(path))[0]
+
+
+@pytest.mark.parametrize("ending", ["nii.gz", "nrrd"])
+def test_one_time_point_of_a_4d_file(tmp_path, ending):
+    volumes = [oblique(noise_image(seed=seed)) for seed in range(3)]
+    write_image(sitk.JoinSeries(volumes), path := tmp_path / f"bold.{ending}")
+    assert_same_image(read_image(path, series="2"), volumes[1])
+    with pytest.raises(InputError, match="from 1 to 3"):
+        read_image(path, series="0")
+    with pytest.raises(InputError, match="sequence of 3"):
+        still_image(read_image(path), "The image")
+
+
+def test_tiff_is_not_cut_down_to_its_first_series(tmp_path):
+    voxels = sitk.GetArrayFromImage(noise_image())
+    for plane in voxels:
+        tifffile.imwrite(path := tmp_path / "pieces.tif", plane, append=True)
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(read_image(path)), voxels)
+    with tifffile.TiffWriter(path := tmp_path / "wells.ome.tif") as writer:
+        for number in 1, 2:
+            writer.write(voxels[number], metadata={"PhysicalSizeX": number, "PhysicalSizeXUnit": "mm"})
+    with pytest.raises(InputError, match="2 series"):
+        read_image(path)
+    assert read_image(path, series="1").GetSpacing() == pytest.approx((2, 2))
+
+
+def test_tiff_movie_is_no_volume(tmp_path):
+    tifffile.imwrite(path := tmp_path / "movie.tif", np.zeros((9, 9, 9), "u1"), imagej=True, metadata={"axes": "TYX"})
+    with pytest.raises(InputError, match="sequence"):
+        read_image(path)
+
+
+@pytest.mark.parametrize(("unit", "mm"), [("Microns", 1e-3), ("\\u00B5m", 1e-3), ("inches", 25.4), ("furlong", 1)])
+def test_imagej_units(tmp_path, unit, mm):
+    facts = {"axes": "ZYX", "unit": unit, "spacing": 3}
+    tifffile.imwrite(
+        path := tmp_path / "z.tif", np.zeros((9, 9, 9), "u1"), imagej=True, resolution=(2, 4), metadata=facts
+    )
+    assert read_image(path).GetSpacing() == pytest.approx((0.5 * mm, 0.25 * mm, 3 * mm))
+    assert bool(caveats(read_image(path))) == (unit == "furlong")
 
 
 def test_nifti_keeps_nan_and_applies_its_scale(tmp_path):
@@ -105,12 +209,12 @@ def test_microscope_stack_has_its_calibration_and_its_channels(tmp_path, flavour
     np.testing.assert_array_equal(sitk.GetArrayFromImage(image), np.moveaxis(voxels, 1, -1))
 
 
-@pytest.mark.parametrize("ending", ["nii", "tif"])
+@pytest.mark.parametrize("ending", ["nii", "tif", "nrrd", "mha"])
 @given(st.lists(st.tuples(st.integers(0, 351), st.sampled_from([0, 1, 127, 128, 255])), min_size=1, max_size=4))
 def test_damaged_header_is_read_or_refused(tmp_path, ending, changes):
     write_image(noise_image((3, 4, 5)), path := tmp_path / f"scan.{ending}")
     for offset, value in changes:
-        patch(path, offset, "B", value)
+        patch(path, offset % path.stat().st_size, "B", value)
     with suppress(InputError):
         assert read_image(path).GetNumberOfPixels() > 0
 

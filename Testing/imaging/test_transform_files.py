@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from regsure import InputError
 from regsure.imaging.transform_files import read_transform, write_transform
+from Testing.support.image_files import patch
 
 POINTS = np.random.default_rng(0).uniform(5, 35, (6, 3)).tolist()
 EULER = sitk.Euler3DTransform((10, 20, 30), 0.1, -0.2, 0.3, (4, 5, 6))
@@ -70,7 +71,7 @@ def test_truncated_transform_is_refused(tmp_path, ending, kept):
         read_transform(path)
 
 
-TYPED = "#Insight Transform File V1.0\nTransform: Euler3DTransform_double_3_3\nParameters: {}\nFixedParameters: {}"
+TYPED = "#Insight Transform File V1.0\nTransform: Euler3DTransform_double_3_3\nParameters: {}\nFixedParameters: {}\n"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -84,6 +85,60 @@ def test_mistyped_transform_is_refused(tmp_path, numbers):
     (tmp_path / "typed.tfm").write_text(TYPED.format(*numbers))
     with pytest.raises(InputError, match="right count of numbers"):
         read_transform(tmp_path / "typed.tfm")
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_text_cut_at_any_byte_is_refused_or_ends_a_stage(tmp_path, stages):
+    shift = sitk.AffineTransform(np.eye(3).ravel(), (1.25, 2.5, 3.75), (10.25, 20.25, 30.25))
+    write_transform(sitk.CompositeTransform([EULER, shift]) if stages > 1 else shift, path := tmp_path / "cut.tfm")
+    content, accepted = path.read_bytes(), []
+    for length in range(len(content)):
+        path.write_bytes(content[:length])
+        with suppress(InputError):
+            read_transform(path)
+            accepted.append(length)
+    # Between two stages, what is left is a whole file, and nothing in it tells otherwise.
+    assert accepted == ([content.index(b"#Transform 2")] if stages > 1 else [])
+
+
+@pytest.mark.parametrize("ending", ["tfm", "h5", "mat"])
+def test_capital_ending_or_byte_order_mark(tmp_path, ending):
+    write_transform(EULER, path := tmp_path / f"motion.{ending}")
+    (tmp_path / path.name.upper()).write_bytes("\ufeff".encode() * (ending == "tfm") + path.read_bytes())
+    np.testing.assert_allclose(mapped(read_transform(tmp_path / path.name.upper())), mapped(EULER))
+
+
+MATRIX = "1 0 0 4.5\n0 1 0 -2\n0 0 1 3\n0 0 0 1\n"
+RAS_FIELD = "NRRD0004\ntype: float\ndimension: 4\nspace: RAS\nsizes: 3 1 1 1\nkinds: vector domain domain domain\n"
+RAS_FIELD += "space directions: none (1,0,0) (0,1,0) (0,0,1)\nencoding: text\n\n1 2 3\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("flirt.mat", MATRIX, "bare matrix"),
+        ("aladin.txt", MATRIX, "bare matrix"),
+        ("mni.xfm", f"MNI Transform File\n\nTransform_Type = Linear;\nLinear_Transform =\n{MATRIX[:-9]};\n", "format"),
+        ("two.tfm", 2 * TYPED.format("0 0 0 1 2 3", "0 0 0"), "only the first"),
+        ("field.nrrd", RAS_FIELD, "may not be LPS"),
+    ],
+)
+def test_what_itk_would_misread_is_refused(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_transform(tmp_path / name)
+
+
+def test_nifti_field_follows_its_own_intent_and_voxels(tmp_path):
+    sitk.WriteImage(sitk.TransformToDisplacementField(EULER, size=[40] * 3), path := tmp_path / "warp.nii")
+    still = sitk.Image([40] * 3, sitk.sitkVectorFloat64)
+    sitk.WriteImage(still, tmp_path / "warp.nii.gz")
+    np.testing.assert_allclose(mapped(read_transform(tmp_path / "warp.nii.gz")), POINTS)
+    patch(path, 68, "<h", 1006)  # Displacements in RAS
+    np.testing.assert_allclose(mapped(read_transform(path)) - POINTS, (mapped(EULER) - POINTS) * [-1, -1, 1])
+    patch(path, 328, "10s", b"NREG_TRANS")
+    with pytest.raises(InputError, match="NiftyReg"):
+        read_transform(path)
 
 
 def test_image_or_nan_is_no_transform(tmp_path):

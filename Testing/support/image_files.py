@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pydicom
 import SimpleITK as sitk
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.uid import CTImageStorage, EnhancedMRImageStorage, ExplicitVRLittleEndian, generate_uid
 
 PATIENT = "Doe^Confidential"
 
@@ -42,6 +42,41 @@ def write_dicom(image, folder, *, number=1, modality="CT", description="", prefi
         paths.append(folder / f"{prefix}IM{number}_{shuffled}")
         file.save_as(paths[-1], enforce_file_format=True)
     return paths
+
+
+def _item(**fields):
+    item = pydicom.Dataset()
+    item.update(fields)
+    return [item]
+
+
+def write_enhanced_dicom(volumes, path, *, order=None, slope=lambda index: 1):
+    """Time points as one enhanced MR file, which holds the frames that `order` picks. By default they are shuffled."""
+    file = pydicom.dcmread(first := write_dicom(volumes[0][:, :, :1], path.parent, modality="MR")[0])
+    first.unlink()
+    file.SOPClassUID = file.file_meta.MediaStorageSOPClassUID = EnhancedMRImageStorage
+    file.SharedFunctionalGroupsSequence = _item(
+        PlaneOrientationSequence=_item(ImageOrientationPatient=file.ImageOrientationPatient),
+        PixelMeasuresSequence=_item(PixelSpacing=file.PixelSpacing, SliceThickness=volumes[0].GetSpacing()[2]),
+    )
+    del file.ImagePositionPatient, file.ImageOrientationPatient, file.PixelSpacing
+    del file.RescaleSlope, file.RescaleIntercept
+    frames = [(time, index) for time in range(len(volumes)) for index in range(volumes[0].GetDepth())]
+    frames = [frames[pick] for pick in order or np.random.default_rng(0).permutation(len(frames))]
+    file.PerFrameFunctionalGroupsSequence = [
+        _item(
+            FrameContentSequence=_item(TemporalPositionIndex=time + 1),
+            PlanePositionSequence=_item(
+                ImagePositionPatient=[f"{at:.4f}" for at in volumes[time].TransformIndexToPhysicalPoint((0, 0, index))]
+            ),
+            PixelValueTransformationSequence=_item(RescaleSlope=slope(index), RescaleIntercept=-10, RescaleType="US"),
+        )[0]
+        for time, index in frames
+    ]
+    planes = [(sitk.GetArrayViewFromImage(volumes[time])[index] + 10) / slope(index) for time, index in frames]
+    file.set_pixel_data(np.int16(planes), "MONOCHROME2", 16, generate_instance_uid=False)
+    file.save_as(path, enforce_file_format=True)
+    return path
 
 
 def patch(path, offset, layout, *values):

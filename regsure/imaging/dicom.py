@@ -9,11 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.dicom_headers import MODALITY_TAG, DicomFile, dicom_reader, read_header, scan_folder
-from regsure.imaging.itk_errors import itk_errors
-from regsure.imaging.limits import require_size
-
-Stack = list[DicomFile]
+from regsure.imaging.dicom_headers import DicomFile, read_header, scan_folder
+from regsure.imaging.dicom_stacks import Stack, read_stack
 
 # What puts the images of one position in time order, surest first.
 _TIME_TAGS = ("phase", "trigger", "acquisition", "clock", "instance_number")
@@ -30,11 +27,16 @@ def _position(file: DicomFile) -> tuple[float, ...]:
     return tuple(round(value, 3) for value in file.origin)
 
 
+def _same_grid(one: DicomFile, other: DicomFile) -> bool:
+    first, second = ((*file.direction, *file.spacing[:2]) for file in (one, other))
+    return one.size == other.size and (first == second or np.allclose(first, second, atol=1e-3))
+
+
 def _parallel_stacks(series: Stack) -> list[Stack]:
     stacks: list[Stack] = []
     for file in series:
         for stack in stacks if file.size[2] == 1 else ():
-            if stack[0].size == file.size and np.allclose(stack[0].direction, file.direction, atol=1e-3):
+            if _same_grid(stack[0], file):
                 stack.append(file)
                 break
         else:
@@ -55,7 +57,7 @@ def _time_points(stack: Stack) -> list[Stack]:
     """The stack as one volume for each time. It stays whole if it has no clear order, and is refused when read."""
 
     def time(file: DicomFile) -> tuple[float, ...]:
-        return tuple(file.number(tag) or 0 for tag in _TIME_TAGS)
+        return *(file.number(tag) or 0 for tag in _TIME_TAGS), file.frame or 0
 
     repeats = [sorted(files, key=time) for files in _grouped(stack, _position)]
     if any(not len(files) == len(set(map(time, files))) == len(repeats[0]) for files in repeats):
@@ -81,7 +83,8 @@ def _choose(folder: Path, volumes: dict[str, Stack], series: str | None) -> Stac
         return [volumes[label][0].tags[tag].casefold() for tag in ("series", "modality", "description")]
 
     wanted = None if series is None else str(series).strip().casefold()
-    labels = [wanted] if wanted in volumes else [label for label in volumes if wanted is None or wanted in names(label)]
+    number = (wanted or "").replace(",", ".")  # A spreadsheet may give 5.1 a decimal comma.
+    labels = [number] if number in volumes else [label for label in volumes if wanted is None or wanted in names(label)]
     if len(labels) == 1:
         return volumes[labels[0]]
     listing = "".join(
@@ -93,30 +96,12 @@ def _choose(folder: Path, volumes: dict[str, Stack], series: str | None) -> Stac
         f"holds {len(volumes)} DICOM series" if series is None else f"holds {len(labels)} series called {series!r}"
     )
     raise InputError(
-        f"{folder} {problem}. Give the number of one as the 'series' option of this input, "
-        f"such as --moving-series:{listing}"
+        f"{folder} {problem}. Give the number of one as this input's 'series' (--fixed-series or --moving-series):"
+        f"{listing}"
     )
 
 
-def _slice_step(folder: Path, files: Stack) -> np.ndarray:
-    """The step from one slice to the next. Under a tilted gantry it is not at right angles to them."""
-    origins = np.array([file.origin for file in files])
-    gaps = np.linalg.norm(np.diff(origins, axis=0), axis=1)
-    step: np.ndarray = (origins[-1] - origins[0]) / (len(files) - 1)
-    if gaps.min() < 1e-4:
-        raise InputError(
-            f"Several slices in {folder} lie at the same position, so it is not one volume. Export one time point."
-        )
-    misplacement = np.linalg.norm(origins - origins[0] - np.outer(range(len(files)), step), axis=1)
-    if misplacement.max() > 0.15 * np.linalg.norm(step):
-        raise InputError(
-            f"The slices in {folder} are {gaps.min():.3g} to {gaps.max():.3g} mm apart, so some may be missing. "
-            "Export the whole series, or load it in Slicer, which can even out the spacing."
-        )
-    return step
-
-
-def _find(source: Path) -> Stack:
+def _images(source: Path) -> Stack:
     if source.is_dir():
         if files := scan_folder(source):
             return files
@@ -124,39 +109,28 @@ def _find(source: Path) -> Stack:
     if file := read_header(source):
         return [file]
     raise InputError(
-        f"Cannot read {source} as an image. "
-        "Check that it is a complete NRRD, NIfTI, MetaImage, DICOM, TIFF, PNG or JPEG file."
+        f"Cannot read {source} as an image: it is damaged, or not NRRD, NIfTI, MetaImage, DICOM, TIFF, PNG, JPEG or "
+        "BMP. Unpack an archive, and convert another format with Slicer."
     )
 
 
-def read_stack(source: Path, files: Stack) -> sitk.Image:
-    """The volume that these files of `source` make."""
-    axes = np.reshape(files[0].direction, (3, 3))
-    files = sorted(files, key=lambda file: float(axes[:, 2] @ file.origin))
-    require_size(source, (*files[0].size[:2], files[0].size[2] * len(files)), files[0].channels)
-    step = _slice_step(source, files) if len(files) > 1 else None
-    with itk_errors(f"Cannot read the DICOM images in {source}", "Copy or export them again."):
-        slices = [dicom_reader(file.path).Execute() for file in files]
-        if step is None:
-            return slices[0]
-        # Each slice may have its own scale, as in PET, and then its own type.
-        arrays = [sitk.GetArrayViewFromImage(image) for image in slices]
-        kind = np.result_type(*{array.dtype for array in arrays})
-        voxels = np.concatenate(arrays, dtype=np.float32 if kind == np.float64 else kind)
-        volume = sitk.GetImageFromArray(voxels, isVector=files[0].channels > 1)
-        volume.SetMetaData(MODALITY_TAG, files[0].tags["modality"])
-        volume.SetOrigin(files[0].origin)
-        volume.SetSpacing((*slices[0].GetSpacing()[:2], float(np.linalg.norm(step))))
-        # Positions are stored with few digits, which is no reason to shear the volume.
-        if np.linalg.norm(np.cross(step, axes[:, 2])) * (len(files) - 1) > 0.02:
-            axes[:, 2] = step / np.linalg.norm(step)
-        volume.SetDirection(axes.ravel())
-    return volume
+def _slices(file: DicomFile) -> Stack:
+    if not file.tags["frames"] or file.tags["frame_time"]:
+        return [file]
+    from regsure.imaging.dicom_frames import split_frames  # Most series need not wait for pydicom to load.
+
+    return split_frames(file)
+
+
+def _find(source: Path) -> Stack:
+    return [part for file in _images(source) for part in _slices(file)]
 
 
 def read_series(source: Path, series: str | None = None) -> sitk.Image:
     """The image in a DICOM file, or of one series in a folder and its subfolders."""
-    return read_stack(source, _choose(source, _labelled(_find(source), _time_points), series))
+    volumes = _labelled(_find(source), _time_points)
+    # In a file that is one image, `series` is left to choose the frame of a cine.
+    return read_stack(source, _choose(source, volumes, None if len(volumes) == 1 and source.is_file() else series))
 
 
 def find_time_points(folder: Path, series: str | None = None) -> list[Stack]:

@@ -23,12 +23,17 @@ _TAGS = {
     "modality": MODALITY_TAG,
     "description": "0008|103e",
     "echo": "0018|0086",
+    "slice_distance": "0018|0088",
     "trigger": "0018|1060",
+    "frame_time": "0018|1063",
+    "frame_times": "0018|1065",
     "series": "0020|000e",
     "series_number": "0020|0011",
     "acquisition": "0020|0012",
     "instance_number": "0020|0013",
     "phase": "0020|0100",
+    "frames": "0028|0008",
+    "pixel_spacing": "0028|0030",
     "bits": "0028|0100",
 }
 _PIXEL_DATA = rb"\xe0\x7f\x10\x00(?:O[BW]\x00\x00)?"
@@ -37,12 +42,17 @@ _OPEN_LENGTH, _END_OF_FRAGMENTS = b"\xff" * 4, b"\xfe\xff\xdd\xe0\0\0\0\0"
 
 @dataclass(frozen=True)
 class DicomFile:
+    """A file, or one frame of an enhanced file."""
+
     path: Path
     tags: dict[str, str]
     size: tuple[int, ...]
     channels: int
     origin: tuple[float, ...]
+    spacing: tuple[float, ...]
     direction: tuple[float, ...]
+    frame: int | None = None
+    scale: tuple[float, float] = (1.0, 0.0)  # The slope and intercept that ITK leaves to apply.
 
     def number(self, tag: str) -> float | None:
         try:
@@ -73,10 +83,12 @@ def _pixels_are_whole(file: DicomFile) -> bool:
 
 def read_header(path: Path) -> DicomFile | None:
     """The header of a DICOM image, or None for any other file."""
+    with path.open("rb") as stream:
+        marked = stream.read(132).endswith(b"DICM")
     try:
         with itk_errors("", ""):
-            # GDCM's own test comes first: its reader may abort the process on a file that is not DICOM.
-            if sitk.ImageFileReader.GetImageIOFromFileName(str(path)) != "GDCMImageIO":
+            # GDCM's reader may abort the process on a file that is not DICOM.
+            if not marked and sitk.ImageFileReader.GetImageIOFromFileName(str(path)) != "GDCMImageIO":
                 return None
             reader = dicom_reader(path)
             reader.ReadImageInformation()
@@ -84,9 +96,8 @@ def read_header(path: Path) -> DicomFile | None:
         return None
     texts = {name: reader.GetMetaData(tag) if reader.HasMetaDataKey(tag) else "" for name, tag in _TAGS.items()}
     tags = {name: "".join(filter(str.isprintable, text)).strip() for name, text in texts.items()}
-    file = DicomFile(
-        path, tags, reader.GetSize(), reader.GetNumberOfComponents(), reader.GetOrigin(), reader.GetDirection()
-    )
+    place = reader.GetOrigin(), reader.GetSpacing(), reader.GetDirection()
+    file = DicomFile(path, tags, reader.GetSize(), reader.GetNumberOfComponents(), *place)
     return file if _pixels_are_whole(file) else None
 
 
@@ -99,9 +110,12 @@ def _refuse_damaged(unreadable: list[Path], files: list[DicomFile]) -> None:
     kinds = {(file.path.parent, file.tags["kind"].encode()) for file in files if file.tags["kind"]}
     patterns = {_name_pattern(file.path) for file in files}
     for path in unreadable:
-        with path.open("rb") as stream:
-            start = stream.read(256)
-        same_kind = any(parent == path.parent and kind in start for parent, kind in kinds)
+        start = b""
+        if path.exists():  # A link may lead nowhere.
+            with path.open("rb") as stream:
+                start = stream.read(256)
+        # One kind's number may begin another's, as that of an MR image begins that of an RT structure set.
+        same_kind = any((path.parent, number) in kinds for number in re.findall(rb"[\d.]+", start))
         if same_kind or (len(start) < 256 and _name_pattern(path) in patterns):
             raise InputError(f"The DICOM file {path} is truncated or damaged. Copy or export the series again.")
 
@@ -111,7 +125,9 @@ def scan_folder(folder: Path) -> list[DicomFile]:
     paths = sorted(islice(found, MAX_FILES + 1))
     if len(paths) > MAX_FILES:
         raise InputError(f"{folder} holds more than {MAX_FILES:,} files. Choose the folder of one study or series.")
-    headers = {path: read_header(path) for path in paths if path.is_file()}
+    headers = {
+        path: read_header(path) if path.is_file() else None for path in paths if path.is_file() or not path.exists()
+    }
     files = [file for file in headers.values() if file]
     _refuse_damaged([path for path, file in headers.items() if not file], files)
     return list({(file.tags["instance"] or file.path, file.origin): file for file in files}.values())  # No copies.

@@ -1,6 +1,8 @@
 """elastix's TransformParameters files as ITK transforms."""
 
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -61,26 +63,41 @@ def _earlier_file(path: Path, entries: dict[str, str]) -> Path | None:
     if entries.get("HowToCombineTransforms", "Compose") != "Compose":
         raise InputError(f"{path} adds its transforms. Give the displacement field from 'transformix -def all'.")
     # elastix stores the path as it was when it ran, and result folders get moved and copied.
-    for earlier in path.with_name(PureWindowsPath(name).name), path.parent / str(name):
-        if earlier.is_file() and not earlier.samefile(path):
+    for earlier in path.parent / PureWindowsPath(name).name, path.parent / str(name):
+        if os.path.isfile(earlier) and not earlier.samefile(path):  # noqa: PTH113 (Path's raises on an overlong name)
             return earlier
     raise InputError(f"{path} builds on {name}, which is missing. Put it in the same folder.")
 
 
+def _chain(path: Path) -> Iterator[tuple[Path, dict[str, str]]]:
+    """A parameter file, then those that it builds on, each with its entries."""
+    current: Path | None = path
+    for _ in range(_LONGEST_CHAIN):
+        if not current:
+            return
+        entries = {name: value.strip().strip('"') for name, value in _ENTRY.findall(read_text(current))}
+        yield current, entries
+        current = _earlier_file(current, entries)
+    raise InputError(f"The initial transforms of {path} refer to each other without end. Check their names.")
+
+
+def earlier_files(path: Path) -> list[Path]:
+    """The files that a parameter file builds on. Any other file has none."""
+    try:
+        return [file for file, _ in _chain(path)][1:]
+    except InputError:
+        return []
+
+
 def read_elastix(path: Path) -> sitk.Transform:
     """The transform in a parameter file, after those that it builds on."""
-    stages: list[sitk.Transform] = []
-    current: Path | None = path
-    while current:
-        if len(stages) == _LONGEST_CHAIN:
-            raise InputError(f"The initial transforms of {path} refer to each other without end. Check their names.")
-        entries = {name: value.strip().strip('"') for name, value in _ENTRY.findall(read_text(current))}
+    stages = []
+    for file, entries in _chain(path):
         try:
-            stages.append(_stage(current, entries))
-            current = _earlier_file(current, entries)
+            stages.append(_stage(file, entries))
         except InputError:
             raise
-        except (KeyError, ValueError, OverflowError, TypeError, OSError) as error:
+        except (KeyError, ValueError, OverflowError, TypeError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"Cannot read {current}: {cause}. Give a TransformParameters file of elastix.") from error
+            raise InputError(f"Cannot read {file}: {cause}. Give a TransformParameters file of elastix.") from error
     return stages[0] if len(stages) == 1 else sitk.CompositeTransform(stages)

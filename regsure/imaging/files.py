@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -9,30 +11,44 @@ from typing import TypeAlias
 import SimpleITK as sitk
 
 from regsure.errors import InputError
+from regsure.imaging.caveats import add_caveat
 from regsure.imaging.dicom import read_series
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import cut_short, require_size
-from regsure.imaging.nifti import read_nifti
+from regsure.imaging.metaimage import read_metaimage
+from regsure.imaging.nifti import header_and_data_files, read_nifti
+from regsure.imaging.text_headers import META_ENDINGS, NRRD_ENDINGS, detached_data, read_fields
+from regsure.imaging.time_points import count_time_points, time_point
 from regsure.outputs import AnyPath, confirm_written, staged_file
 
 ImageSource: TypeAlias = sitk.Image | str | os.PathLike[str]
 
-_REMEDY = "Check that it is a complete NRRD, NIfTI, MetaImage, DICOM, TIFF, PNG or JPEG file."
+_REMEDY = "Check that it is complete, and that its ending names its format."
 # ITK reads more formats, but fills up a truncated file of those without a word. DICOM files have any name.
 _READERS = {
-    "NrrdImageIO": (".nrrd", ".nhdr"),
-    "NiftiImageIO": (".nii", ".nii.gz", ".hdr", ".img", ".img.gz"),
-    "MetaImageIO": (".mha", ".mhd"),
+    "NrrdImageIO": NRRD_ENDINGS,
+    "NiftiImageIO": (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz"),
+    "MetaImageIO": META_ENDINGS,
     "TIFFImageIO": (".tif", ".tiff"),
     "PNGImageIO": (".png",),
     "JPEGImageIO": (".jpg", ".jpeg"),
+    "BMPImageIO": (".bmp",),
 }
+_DICOM = "GDCMImageIO"
+
+
+def _format(path: Path) -> str:
+    return next((kind for kind, endings in _READERS.items() if path.name.casefold().endswith(endings)), _DICOM)
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether a file will be read as DICOM, since its ending names no other format."""
+    return _format(path) == _DICOM
 
 
 def _reader(path: Path) -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
-    name = path.name.casefold()
-    reader.SetImageIO(next((kind for kind, endings in _READERS.items() if name.endswith(endings)), "GDCMImageIO"))
+    reader.SetImageIO(_format(path))
     reader.SetFileName(str(path))
     return reader
 
@@ -45,29 +61,50 @@ def _jpeg_ends(content: bytes) -> bool:
     return content.find(b"\xff\xd9", position) > 0
 
 
-def _read_file(path: Path) -> sitk.Image:
+def _is_whole_picture(path: Path) -> bool:
+    content = path.read_bytes()
+    if _format(path) == "BMPImageIO":
+        return int.from_bytes(content[2:6], "little") <= len(content)
+    return _jpeg_ends(content)
+
+
+def _note_nrrd_units(image: sitk.Image, path: Path) -> None:
+    fields = read_fields(path)[0]
+    units = set(re.findall(r'"([^"]+)"', fields.get("spaceunits", ""))[:3])
+    if others := sorted(unit for unit in units if not re.match("mm|millimet", unit) and unit.isprintable()):
+        add_caveat(image, f"has the NRRD unit {others[0][:20]!r}. As in ITK and Slicer, one of those counts as 1 mm.")
+
+
+def _read_file(path: Path, series: str | None) -> sitk.Image:
+    kind = _format(path)
     with itk_errors(f"Cannot read {path} as an image", _REMEDY):
         reader = _reader(path)
-    if reader.GetImageIO() == "TIFFImageIO":
+    if kind == "TIFFImageIO":
         from regsure.imaging.tiff import read_tiff
 
-        return read_tiff(path)
-    if reader.GetImageIO() == "NiftiImageIO":
+        return read_tiff(path, series)
+    if kind == "NiftiImageIO":
         return read_nifti(path, reader)
-    if reader.GetImageIO() == "GDCMImageIO":
-        return read_series(path)
+    if kind == _DICOM:
+        return read_series(path, series)
     with itk_errors(f"Cannot read {path} as an image", _REMEDY):
+        if kind == "MetaImageIO":
+            return read_metaimage(path, reader)
         reader.ReadImageInformation()
         require_size(path, reader.GetSize(), reader.GetNumberOfComponents())
-        if reader.GetImageIO() == "JPEGImageIO" and not _jpeg_ends(path.read_bytes()):
+        if kind in ("JPEGImageIO", "BMPImageIO") and not _is_whole_picture(path):
             raise cut_short(path)
-        return reader.Execute()
+        image = reader.Execute()
+    if kind == "NrrdImageIO":
+        _note_nrrd_units(image, path)
+    return image
 
 
 def read_image(source: ImageSource, *, series: str | None = None) -> sitk.Image:
     """An image from a file or a DICOM folder; an image passes through.
 
-    `series` chooses among the series of a folder, by number, modality, description or UID.
+    `series` chooses among the series of a folder, by number, modality, description or UID. In a file, it is the
+    number of a time point from 1, or of a TIFF series from 0.
     """
     if isinstance(source, sitk.Image):
         require_size("The image", source.GetSize(), source.GetNumberOfComponentsPerPixel())
@@ -85,13 +122,25 @@ def read_image(source: ImageSource, *, series: str | None = None) -> sitk.Image:
             raise InputError(f"There is no file or folder {path}. Check the path.")
         if not path.stat().st_size:
             raise InputError(f"{path} is empty. Copy or export it again.")
-        return _read_file(path)
+        image = _read_file(path, series)
+        return image if series is None or count_time_points(image) == 1 else time_point(image, series, path)
     except OSError as error:
         raise InputError(
-            f"Cannot read {path}: {error.strerror or error}. Check the path and its permissions."
+            f"Cannot read {error.filename or path}: {error.strerror or error}. Check the path and its permissions."
         ) from error
     except MemoryError as error:
         raise InputError(f"There is not enough memory for {path}. Crop or downsample it.") from error
+
+
+def files_of(path: Path) -> list[Path]:
+    """The file, and any other that holds its header or its voxels."""
+    partners: Iterable[Path | None] = ()
+    with suppress(InputError, OSError):
+        if _format(path) == "NiftiImageIO":
+            partners = header_and_data_files(path)
+        elif _format(path) in ("NrrdImageIO", "MetaImageIO"):
+            partners = [detached_data(path, read_fields(path)[0])]
+    return sorted({path, *(file for file in partners if file and file.is_file())})
 
 
 def count_values(path: Path) -> int:
@@ -101,7 +150,9 @@ def count_values(path: Path) -> int:
             return sum(file.stat().st_size for file in path.rglob("*")) // 2
         with suppress(InputError), itk_errors("", ""):
             reader = _reader(path)
-            if reader.GetImageIO() in ("NrrdImageIO", "NiftiImageIO", "MetaImageIO", "PNGImageIO", "JPEGImageIO"):
+            if _format(path) == "MetaImageIO":
+                read_fields(path)
+            if _format(path) in ("NrrdImageIO", "NiftiImageIO", "MetaImageIO", "PNGImageIO", "JPEGImageIO"):
                 reader.ReadImageInformation()
                 return int(math.prod(reader.GetSize()) * reader.GetNumberOfComponents())
         return path.stat().st_size

@@ -3,42 +3,25 @@
 import math
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import SimpleITK as sitk
 import tifffile
 
 from regsure.errors import InputError
+from regsure.imaging.caveats import add_caveat
 from regsure.imaging.limits import cut_short, require_size
-
-_MILLIMETRES = {"nm": 1e-6, "mm": 1.0, "cm": 10.0, "m": 1000.0, "inch": 25.4} | dict.fromkeys(
-    ("um", "micron", "microns", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "\\u00B5m"), 1e-3
-)
+from regsure.imaging.tiff_files import MILLIMETRES, PIXEL, calibration, chosen_series, refusing_damage
 
 
-def tiff_spacing(tiff: Any) -> tuple[float, float, float]:
-    """The (x, y, z) spacing in millimetres, from OME or ImageJ metadata or else the resolution; 1 where unstated."""
-    page = tiff.pages.first
-    steps = [1 / value if value else 1.0 for value in page.resolution]
-    if (
-        tiff.is_ome
-        and (pixels := ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels[@PhysicalSizeX]")) is not None
-    ):
-        axes = [axis if f"PhysicalSize{axis}" in pixels.attrib else "X" for axis in "XYZ"]
-        steps = [
-            float(pixels.attrib[f"PhysicalSize{axis}"])
-            * _MILLIMETRES.get(pixels.get(f"PhysicalSize{axis}Unit", "um"), 1)
-            for axis in axes
-        ]
-    elif tiff.is_imagej and tiff.imagej_metadata.get("unit") in _MILLIMETRES:
-        unit = _MILLIMETRES[tiff.imagej_metadata["unit"]]
-        steps = [unit * step for step in (*steps, abs(float(tiff.imagej_metadata.get("spacing", 1))))]
-    else:
-        inch_or_cm = {2: 25.4, 3: 10.0}.get(page.resolutionunit) if "XResolution" in page.tags else None
-        steps = [inch_or_cm * step if inch_or_cm else 1.0 for step in steps] + [1.0]
-    x, y, z = (step if 0 < step < math.inf else 1.0 for step in steps)
-    return x, y, z
+def _spacing(tiff: Any, series: Any) -> tuple[np.ndarray, str]:
+    """The stated calibration, or else the one that ITK takes from the dots per inch."""
+    steps, unit = calibration(tiff, series)
+    page = series.keyframe
+    printed = {tifffile.RESUNIT.INCH: "in", tifffile.RESUNIT.CENTIMETER: "cm"}.get(page.resolutionunit)
+    if unit == PIXEL and printed and "XResolution" in page.tags and min(page.resolution) > 0:
+        return np.array([*MILLIMETRES[printed] / np.array(page.resolution), 1.0]), "mm"
+    return steps, unit
 
 
 def _is_complete(tiff: Any) -> bool:
@@ -55,34 +38,37 @@ def _is_complete(tiff: Any) -> bool:
     return bool(max(ends) <= handle.size)
 
 
-def _read(path: Path) -> sitk.Image:
-    with tifffile.TiffFile(path) as tiff:
-        series = tiff.series[0]
-        shape = dict(enumerate(series.shape))
-        channels = [index for index, axis in enumerate(series.axes) if axis in "CS"]
-        space = [shape[index] for index in shape if index not in channels]
-        require_size(path, space[::-1], math.prod(shape[index] for index in channels))
-        if not _is_complete(tiff):
-            raise cut_short(path)
-        if len(space) > 3:
-            raise InputError(f"{path} has the axes {series.axes}, so it is a sequence. Save one time point of it.")
-        voxels, spacing = series.asarray(), tiff_spacing(tiff)
-        if tiff.pages.first.photometric == tifffile.PHOTOMETRIC.MINISWHITE and voxels.dtype.kind in "bu":
-            voxels = ~voxels
-    voxels = np.moveaxis(voxels, channels, range(-len(channels), 0)).reshape(*space, -1)
+def _read(tiff: Any, wanted: str | None, path: Path) -> sitk.Image:
+    parts = chosen_series(tiff, wanted, path)
+    axes, shape, page = parts[0].axes, parts[0].shape, parts[0].keyframe
+    if len(parts) > 1:  # A stack that was saved a piece at a time.
+        axes, shape = "Z" + page.axes, (sum(part.size for part in parts) // page.size, *page.shape)
+    channels = [index for index, axis in enumerate(axes) if axis in "CS"]
+    space = [side for index, side in enumerate(shape) if index not in channels]
+    if len(space) > 3 or "T" in axes:
+        raise InputError(
+            f"{path} has the axes {axes}, so it is a sequence. Save one time point of it, "
+            "or if its frames are slices, say so in ImageJ's Image > Properties."
+        )
+    require_size(path, space[::-1], math.prod(shape[index] for index in channels))
+    if not _is_complete(tiff):
+        raise cut_short(path)
+    voxels = parts[0].asarray() if len(parts) == 1 else np.concatenate([part.asarray().ravel() for part in parts])
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and voxels.dtype.kind in "bu":
+        voxels = ~voxels
+    voxels = np.moveaxis(voxels.reshape(shape), channels, range(-len(channels), 0)).reshape(*space, -1)
     voxels = voxels.astype(
         {"bool": "uint8", "float16": "float32"}.get(voxels.dtype.name, voxels.dtype.name), copy=False
     )
     several = voxels.shape[-1] > 1
     image = sitk.GetImageFromArray(voxels if several else voxels[..., 0], isVector=several)
-    image.SetSpacing(spacing[: len(space)])
+    steps, unit = _spacing(tiff, parts[0])
+    image.SetSpacing((steps * MILLIMETRES.get(unit, 1))[: len(space)])
+    if unit not in (PIXEL, *MILLIMETRES):
+        add_caveat(image, f"has the unknown unit {unit[:20]!a}. One of those counts as 1 mm.")
     return image
 
 
-def read_tiff(path: Path) -> sitk.Image:
-    try:
-        return _read(path)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # tifffile and its codecs raise whatever a damaged file leads them to.
-        raise InputError(f"Cannot read {path} as a TIFF image ({error}). Check that it is complete.") from error
+def read_tiff(path: Path, series: str | None = None) -> sitk.Image:
+    with refusing_damage(path), tifffile.TiffFile(path) as tiff:
+        return _read(tiff, series, path)

@@ -1,4 +1,4 @@
-"""What pairs and sequences both need of a TIFF file: its calibration, and a refusal if it is damaged."""
+"""What pairs and sequences both need of a TIFF file: its series, its calibration, and a refusal if it is damaged."""
 
 import logging
 import math
@@ -61,6 +61,20 @@ def calibration(tiff: Any, series: Any) -> tuple[np.ndarray, str]:
     if unit == PIXEL or not all(0 < step < math.inf for step in steps):
         return np.ones(3), PIXEL
     return np.array(steps), unit
+
+
+def chosen_series(tiff: Any, wanted: str | None, path: Path) -> list[Any]:
+    """The series with this number or name; else the only one, or all if they are the pieces of one stack."""
+    found = [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
+    names = [f"{number} ({series.name or series.axes}, {series.shape})" for number, series in enumerate(found[:20])]
+    if wanted is not None:
+        if chosen := [series for number, series in enumerate(found) if str(wanted) in (str(number), series.name)]:
+            return chosen[:1]
+        raise InputError(f"{path} has no series {wanted!r}. Choose one of: {'; '.join(names)}.")
+    layouts = {(series.keyframe.shape, series.dtype, series.ndim <= series.keyframe.ndim + 1) for series in found}
+    if len(found) == 1 or (len(layouts) == 1 and layouts.pop()[2] and found[0].kind != "ome"):
+        return found
+    raise InputError(f"{path} holds {len(found)} series. Choose one with 'series': {'; '.join(names)}.")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Whether a job's inputs and options are still those of a finished result."""
 
-import glob
 import hashlib
 import json
 from collections.abc import Callable
@@ -11,14 +10,20 @@ from regsure.jobs.job import Job
 from regsure.jobs.settings import settings_of
 from regsure.report.record import plain
 
-# Headers whose voxels are in another file of the same stem.
-_DETACHED = (".mhd", ".nhdr", ".hdr", ".img")
-
 
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
         return sorted(file for file in path.rglob("*") if file.is_file() and not file.name.startswith("."))
-    return sorted(path.parent.glob(f"{glob.escape(path.stem)}.*")) if path.suffix.casefold() in _DETACHED else [path]
+    # These may name other files. The rest need not wait for SimpleITK to load.
+    if path.name.casefold().endswith((".mhd", ".nhdr", ".hdr", ".img", ".hdr.gz", ".img.gz")):
+        from regsure.imaging.files import files_of
+
+        return files_of(path)
+    if path.suffix.casefold() == ".txt":
+        from regsure.imaging.elastix_files import earlier_files
+
+        return [path, *earlier_files(path)]
+    return [path]
 
 
 def _fingerprint(job: Job, describe: Callable[[Path], object]) -> str:

@@ -12,7 +12,7 @@ from regsure.samples import make_scan
 from Testing.support import landmark_files as files
 from Testing.support.command import regsure
 from Testing.support.landmark_rows import CASE, LABELS, InputRows, Outcome
-from Testing.support.landmarks import moved
+from Testing.support.landmarks import make_case, moved
 from Testing.support.pages import parse_page
 
 
@@ -68,6 +68,14 @@ def test_the_verdict_follows_the_tolerance_and_unrelated_lists_fail(write):
     fixed = write("f.csv", CASE.fixed)
     assert run(fixed, write("m.csv", CASE.moving), tolerance=0.1)[1]["verdict"] == "check"
     assert run(fixed, write("m.csv", np.roll(CASE.moving, 1, axis=0)), tolerance=1000)[1]["verdict"] == "failed"
+
+
+def test_a_target_off_the_landmarks_slice_is_not_reliable(write):
+    flat = make_case(pairs=9, dimensions=2)
+    lists = write("f.csv", np.insert(flat.fixed, 2, 5, axis=1)), write("m.csv", np.insert(flat.moving, 2, 9, axis=1))
+    for level, verdict in (5, "reliable"), (25, "check"):
+        targets = write("t.csv", np.insert(flat.targets, 2, level, axis=1))
+        assert run(*lists, targets=targets, tolerance=50)[1]["verdict"] == verdict
 
 
 def test_another_transform_is_checked(write, tmp_path):

@@ -28,6 +28,19 @@ def test_both_kinds_hold_about_95_percent(model, truth):
     assert 91 < position < 99.5
 
 
+@pytest.mark.parametrize(("pairs", "dimensions", "bend"), [(10, 3, 0.5), (25, 3, 0.25), (25, 3, 1), (10, 2, 0.5)])
+def test_true_positions_are_covered_under_bending_too_slight_to_prove(pairs, dimensions, bend):
+    assert coverage(cases(100, pairs=pairs, dimensions=dimensions, bend=bend, reach=60))[1] > 92
+
+
+def test_the_allowance_for_bending_stays_within_the_observed_region_and_goes_when_the_model_is_named():
+    for case in cases(10, pairs=10):
+        auto = fit_landmarks(case.fixed, case.moving)
+        named = fit_landmarks(case.fixed, case.moving, auto.model).ellipsoids(case.targets, kind="position").radii
+        position, observed = (auto.ellipsoids(case.targets, kind=kind).radii for kind in ("position", "observed"))
+        assert np.all((named < position) & (position <= observed))
+
+
 @pytest.mark.parametrize("confidence", [0.5, 0.99])
 def test_other_confidences_hold(confidence):
     observed, _, _ = coverage(cases(), confidence=confidence)

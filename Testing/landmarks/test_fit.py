@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from regsure import InputError, fit_landmarks
-from Testing.support.landmark_rows import InputRows, Outcome
+from Testing.support.landmark_rows import CASE, InputRows, Outcome, placed_by_hand
 from Testing.support.landmarks import THICK_SLICES, make_case, moved
 
 MODELS = ["auto", "rigid", "similarity", "affine", "thin-plate"]
@@ -195,6 +195,14 @@ def test_nearly_flat_landmarks_do_not_make_auto_wild_off_their_plane():
     assert np.abs(fit.point_map(np.array([[0, 0, 50.0]])) - (0, 0, 50)).max() < 5
     with pytest.raises(InputError, match="Add a pair away from that plane"):
         fit_landmarks(fixed * (1, 1, 0), moving, "affine")
+
+
+def test_a_short_list_along_a_line_is_warned_of_and_one_pair_beside_it_is_enough():
+    fixed, moving = placed_by_hand((1, 0, 0))
+    assert "collinear to within their error" in fit_landmarks(fixed[:4], moving[:4]).warnings[0]
+    beside = np.array([[0, 12.0, 0]])
+    fit = fit_landmarks(np.vstack([fixed, beside]), np.vstack([moving, CASE.motion(beside)]), "rigid")
+    assert fit.ellipsoids(CASE.targets, kind="position").contains(CASE.true).all()
 
 
 def test_the_spline_follows_a_bend_and_names_a_pair_that_is_off():

@@ -27,6 +27,13 @@ def assert_same_fit(outcome, rows=slice(None)):
     assert np.abs(moved(outcome.transform, CASE.targets) - CASE.true).max() < 2
 
 
+def placed_by_hand(extent, count=12):
+    """Both lists along a line or in a plane, which only their errors leave."""
+    random = np.random.default_rng(0)
+    points = random.uniform(-60, 60, (count, 3)) * extent
+    return [each + random.normal(0, 0.5, each.shape) for each in (points, CASE.motion(points))]
+
+
 class InputRows:
     """A subclass has a fixture `interface`: (fixed path, moving path, **options) -> Outcome, or InputError."""
 
@@ -93,6 +100,15 @@ class InputRows:
         assert_same_fit(outcome, np.arange(9) != 4)
         assert outcome.statuses[4] == "left out"
 
+    def test_a_list_that_was_pasted_twice_counts_once(self, fit):
+        outcome = fit(np.vstack([CASE.fixed] * 2), np.vstack([CASE.moving] * 2))
+        assert_same_fit(outcome)
+        assert outcome.statuses == ["used"] * 9 + ["repeated"] * 9
+        assert "copy of an earlier pair: 10, 11" in outcome.text
+
+    def test_a_list_in_centimetres_is_suspected(self, fit):
+        assert "had different units" in fit(moving=CASE.moving / 10).text
+
     def test_two_swapped_pairs_are_named(self, fit):
         outcome = fit(moving=CASE.moving[[0, 6, 2, 3, 4, 5, 1, 7, 8]])
         assert "The pairs 2 and 7 look swapped" in outcome.text
@@ -124,6 +140,8 @@ class InputRows:
                 "rigid",
                 "fixed landmarks are collinear. Add a pair",
             ),
+            (*placed_by_hand((1, 0, 0)), "auto", "collinear to within their error"),
+            (*placed_by_hand((1, 1, 0)), "affine", "in one plane to within their error"),
             (CASE.fixed, CASE.moving[:7], "auto", "Add 2 to the moving list"),
         ],
     )

@@ -6,10 +6,13 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.landmarks.ellipsoids import Ellipsoids
-from regsure.landmarks.linear import Array
+from regsure.landmarks.linear import Array, widths
 from regsure.landmarks.options import KIND_NAMES, UNIT_SYMBOLS
 from regsure.landmarks.points import PointList, listed, with_dimensions
 from regsure.landmarks.result import LandmarkFit
+
+_OFF_SLICE = 0.02  # Of the landmarks' spread.
+_NOTABLE_MISFIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,23 @@ def assess(
     warnings = fit.warnings
     if method != "analytic":
         warnings.append(f"The {method} method is for comparison: its ellipsoids do not keep their stated confidence.")
+    fixed_targets = ellipsoids.centers if space == "moving" else points
+    if fit.planes:
+        reach = _OFF_SLICE * widths(fit.pairs.fixed[fit.used])[0]
+        if away := [labels[row] for row in np.flatnonzero(np.abs(fit.planes[0].heights(fixed_targets)) > reach)]:
+            warnings.append(
+                f"These targets lie off the landmarks' slice, where nothing was measured: {listed(away)}. Add a pair "
+                "in another slice."
+            )
     verdict = "failed" if fit.diagnosis.unrelated else "check" if warnings or error > tolerance else "reliable"
     reasons += warnings + fit.reasons
+    if (kind, method) == ("position", "analytic") and fit.belief.noise.misfit > _NOTABLE_MISFIT:
+        reasons.append(
+            "Slight bending cannot be told from localisation error with these pairs, so the ellipsoids allow for it. "
+            f"If you know that nothing bends, choose the {fit.model} model for smaller ones."
+        )
     if unplaced:
         reasons.append(f"Unplaced targets, which have no ellipsoid: {unplaced}.")
-    fixed_targets = ellipsoids.centers if space == "moving" else points
     return Assessment(
         fit, labels, at_landmarks, space, points, fixed_targets, ellipsoids, tolerance, error, verdict, reasons
     )

@@ -9,7 +9,7 @@ from scipy import special
 
 from regsure.engine.point_fit import best_matrix
 from regsure.errors import InputError
-from regsure.landmarks.linear import Array, fit_without_each, misfit, parameter_count
+from regsure.landmarks.linear import Array, fit_without_each, misfit, parameter_count, residuals_of
 from regsure.landmarks.noise import squared_distances
 from regsure.landmarks.requirements import require_enough
 from regsure.landmarks.solution import NoiseSetting, Solution, solve
@@ -49,14 +49,9 @@ def diagnose(fixed: Array, moving: Array, solution: Solution, noise: NoiseSettin
             if len(confirmed) > len(found.outliers):
                 found.outliers = confirmed
     good = np.delete(np.arange(count), list(found.outliers))
-    left = np.sum(_residuals(fixed[good], moving[good], widest) ** 2)
+    left = np.sum(residuals_of(fixed[good], moving[good], widest) ** 2)
     found.unrelated = bool(left > 0.2 * np.sum((moving[good] - moving[good].mean(axis=0)) ** 2))
     return found
-
-
-def _residuals(fixed: Array, moving: Array, model: str) -> Array:
-    x, y = fixed - fixed.mean(axis=0), moving - moving.mean(axis=0)
-    return y - x @ best_matrix(y.T @ x, x.T @ x, model).T
 
 
 def _worst(residuals: Array) -> NDArray[np.intp]:
@@ -71,7 +66,7 @@ def _repair(fixed: Array, moving: Array, found: Diagnosis) -> Array:
     mirror = np.r_[-1.0, np.ones(x.shape[1] - 1)]
     gram = x.T @ x
     for _ in range(_MOST_NAMED):
-        first, second = np.array(list(combinations(_worst(_residuals(x, y, model)), 2))).T
+        first, second = np.array(list(combinations(_worst(residuals_of(x, y, model)), 2))).T
         products = y.T @ x
         exchanged = products - (y[first] - y[second])[:, :, None] * (x[first] - x[second])[:, None, :]
         trials = np.concatenate([[products, mirror[:, None] * products], exchanged])
@@ -85,7 +80,7 @@ def _repair(fixed: Array, moving: Array, found: Diagnosis) -> Array:
         pair = [int(first[best - 2]), int(second[best - 2])]
         swapped = y.copy()
         swapped[pair] = y[pair[::-1]]
-        after = np.linalg.norm(_residuals(x, swapped, model)[pair], axis=1)
+        after = np.linalg.norm(residuals_of(x, swapped, model)[pair], axis=1)
         if after.max() > 0.4 * np.linalg.norm(y[pair[0]] - y[pair[1]]):
             break
         found.swapped.append((min(pair), max(pair)))
@@ -103,7 +98,7 @@ def _deviant(fixed: Array, moving: Array, model: str) -> list[int]:
         if dof < 1:
             break
         x, y = fixed[kept], moving[kept]
-        residuals = _residuals(x, y, model)
+        residuals = residuals_of(x, y, model)
         suspects = _worst(residuals)
         _, left = fit_without_each(x, y, model, suspects)
         gain = max(np.vdot(residuals, residuals) - left.min(), 0.0)

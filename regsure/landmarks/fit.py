@@ -1,6 +1,6 @@
 """`fit_landmarks`: a transform from pairs of points, with error ellipsoids whose coverage holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from regsure.landmarks.options import MAX_COORDINATE, MODELS, NOISES
 from regsure.landmarks.pairing import PointSource, gather_pairs
 from regsure.landmarks.plane import find_planes
 from regsure.landmarks.points import Pairs, listed
-from regsure.landmarks.requirements import require_enough
+from regsure.landmarks.requirements import lost_in_noise, require_enough
 from regsure.landmarks.result import LandmarkFit
 from regsure.landmarks.solution import NoiseSetting, solve
 
@@ -53,6 +53,7 @@ def fit_pairs(
     require_choice("noise", noise, NOISES)
     if not 1e-12 < assumed_error < MAX_COORDINATE:
         raise InputError(f"The assumed error must be a positive length, not {assumed_error}.")
+    pairs = pairs.without_repeats()
     fixed, moving = pairs.fixed[pairs.used], pairs.moving[pairs.used]
     given = None if localization_error is None else _covariance(localization_error, fixed.shape[1])
     setting = NoiseSetting(noise, given, assumed_error, unit)
@@ -62,10 +63,16 @@ def fit_pairs(
     try:
         require_enough(fixed, moving, model)
     except InputError as error:
-        if not pairs.unpaired:
-            raise
-        raise InputError(f"{error} Without a partner: {listed(pairs.unpaired)}.") from None
-    return LandmarkFit(pairs, fixed, moving, solve(fixed, moving, model, setting), setting, planes)
+        lost: dict[str, Sequence[str]] = {
+            "Without a partner": pairs.unpaired,
+            "Repeated": [pairs.labels[row] for row in pairs.repeated],
+        }
+        notes = [f"{why}: {listed(names)}." for why, names in lost.items() if names]
+        raise InputError(" ".join([str(error), *notes])) from None
+    solution = solve(fixed, moving, model, setting)
+    if doubt := lost_in_noise(fixed, moving, model):
+        solution.warnings.insert(0, doubt.message)
+    return LandmarkFit(pairs, fixed, moving, solution, setting, planes)
 
 
 def _covariance(error: ArrayLike, dimensions: int) -> Array:

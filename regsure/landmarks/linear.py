@@ -100,6 +100,12 @@ def fit_linear(design: Design, moving: Array, model: str, weight: Array | None =
     return fit if weight is None or model == "affine" else _refine(fit, moving, model, weight)
 
 
+def residuals_of(fixed: Array, moving: Array, model: str) -> Array:
+    """What plain least squares leaves of each moving point."""
+    x, y = fixed - fixed.mean(axis=0), moving - moving.mean(axis=0)
+    return y - x @ best_matrix(y.T @ x, x.T @ x, model).T
+
+
 def fit_without_each(fixed: Array, moving: Array, model: str, pairs: NDArray[np.intp]) -> tuple[Array, Array]:
     """For each of `pairs`, its offset from the fit to all the others, and the sum of squares that this fit leaves."""
     x, y = fixed - fixed.mean(axis=0), moving - moving.mean(axis=0)

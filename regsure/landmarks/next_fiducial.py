@@ -38,7 +38,8 @@ def suggest_fiducial(fit: LandmarkFit, targets: ArrayLike, candidates: ArrayLike
     shared = belief.cross_covariance(points, places)
     surprise = np.linalg.inv(belief.covariance(places) + belief.noise.covariance)
     gains = np.einsum("tcij,tcij->c", shared @ surprise, shared)
-    left = 1 - gains.max() / np.einsum("tii->", belief.covariance(points))
+    variances = belief.covariance(points) + belief.noise.misfit * belief.noise.covariance
+    left = 1 - gains.max() / np.einsum("tii->", variances)
     return Suggestion(places[gains.argmax()], float(1 - np.sqrt(max(left, 0.0))))
 
 

@@ -26,6 +26,7 @@ class Noise:
     dof: float  # Of its size; infinite when it was given.
     trust: float = 0.0  # As in Shape.
     excess: float = 0.0  # Kurtosis beyond a Gaussian's, as a share of the Gaussian's.
+    misfit: float = 0.0  # The share of it that may be bending, which moves true positions too.
     dimensions: int = 0  # In which it was measured, if that is fewer than the covariance has.
 
     def quantile(self, confidence: float, *, tails: bool) -> float:

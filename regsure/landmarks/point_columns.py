@@ -1,18 +1,24 @@
 """What the headings of a table of points mean."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from regsure.errors import InputError
 from regsure.tables import column_key
 
+
+def _spelled(prefix: str) -> list[str]:
+    return [prefix + word for word in ("meter", "meters", "metre", "metres")]
+
+
 _UNITS = {
     word: unit
     for unit, words in {
-        "mm": ("mm", "millimeters", "millimetres"),
-        "um": ("um", "\N{GREEK SMALL LETTER MU}m", "micron", "microns"),
-        "nm": ("nm",),
+        "mm": ("mm", *_spelled("milli")),
+        "um": ("um", "\N{GREEK SMALL LETTER MU}m", "micron", "microns", *_spelled("micro")),
+        "nm": ("nm", *_spelled("nano")),
         "px": ("px", "pixel", "pixels", "voxel", "voxels"),
-        "other": ("cm", "m", "inch", "inches"),
+        "other": ("cm", "m", "inch", "inches", *_spelled("centi"), *_spelled("")),
     }.items()
     for word in words
 }
@@ -27,10 +33,18 @@ HEADINGS = frozenset({*(axis for system in _SYSTEMS for axis in system), *_LABEL
 class Columns:
     axes: list[int]
     label: int | None = None
-    ras: bool = False
+    ras: bool | None = None  # None where the headings do not tell.
     unit: str | None = None
     defined: int | None = None  # Slicer's flag for a placed point.
     maybe_z: int | None = None  # In a 2D table, a column that may be a third axis in disguise.
+
+
+def unit_named(words: Iterable[str]) -> str | None:
+    """The one unit among these `column_key`s, if there is any."""
+    units = {_UNITS[word] for word in words if word in _UNITS}
+    if len(units) > 1 or "other" in units:
+        raise InputError("Its coordinates must all be in one of mm, um, nm or px. Convert them.")
+    return units.pop() if units else None
 
 
 def read_header(cells: list[str], side: str) -> Columns | None:
@@ -51,9 +65,6 @@ def read_header(cells: list[str], side: str) -> Columns | None:
         raise InputError(f"It has several columns called {repeated[0]}. Call them fixed x, moving x and so on.")
     axes = [names.index(axis) for axis in system if axis in names]
     words = {word for axis in axes for word in headings[axis]}
-    units = {_UNITS[word] for word in words if word in _UNITS}
-    if len(units) > 1 or "other" in units:
-        raise InputError("Its coordinates must all be in one of mm, um, nm or px. Convert them.")
     keys = ["_".join(words) for words in headings]
     label = next(
         (i for name in _LABELS for i, key in enumerate(keys) if name in key.split("_") and i not in axes), None
@@ -62,8 +73,8 @@ def read_header(cells: list[str], side: str) -> Columns | None:
     return Columns(
         axes,
         0 if label is None and min(axes) > 0 and names[0] != "?" else label,
-        ras=system[0] == "r" or "ras" in words,
-        unit=units.pop() if units else None,
+        ras=True if system[0] == "r" or "ras" in words else False if system[0] == "l" or "lps" in words else None,
+        unit=unit_named(words),
         defined=keys.index("defined") if "defined" in keys else None,
         maybe_z=third[0] if third else None,
     )

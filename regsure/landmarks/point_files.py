@@ -10,6 +10,7 @@ from regsure.errors import InputError
 from regsure.landmarks.markups_file import parse_markups
 from regsure.landmarks.options import MAX_POINTS
 from regsure.landmarks.point_columns import HEADINGS
+from regsure.landmarks.point_notes import is_ras, notes_in
 from regsure.landmarks.point_tables import coordinates, parse_spreadsheet
 from regsure.landmarks.points import PointList, as_points, from_ras
 from regsure.outputs import AnyPath
@@ -17,6 +18,8 @@ from regsure.tables import Row, Table, parse_number, parse_table, read_text
 
 _FCSV_STATUS = 14  # The column of a point's position status, which the header does not name.
 _FCSV_LABEL = 11
+_FCSV_AXIS = slice(5, 8)  # Of the point's orientation.
+_FCSV_NOTE = "markups_fiducial_file_version"
 
 
 def read_points(path: AnyPath, *, side: str = "fixed") -> PointList:
@@ -45,8 +48,8 @@ def parse_points(text: str, *, side: str, fcsv: bool = False) -> PointList:
     if not re.search(r"(?m)^[^#\s]", text):  # Rows that all start with '#' are numbered, not comments.
         text = re.sub(r"(?m)^#", "", text)
     table = parse_table(text, columns=HEADINGS, source="it")
-    notes = _notes(table)
-    if fcsv or "markups fiducial file version" in notes or "numpoints" in notes:
+    notes = notes_in([row for row in table.rows if row.cells[0].startswith("#")])
+    if fcsv or _FCSV_NOTE in notes or "numpoints" in notes:
         return _parse_fcsv(table, notes)
     if elastix := re.match(r"(?i)(?:(point|index)\s+)?(\d{1,9})[ \t]*[\r\n]", start):
         rows = [line.split() for line in start[elastix.end() :].splitlines()]
@@ -56,34 +59,28 @@ def parse_points(text: str, *, side: str, fcsv: bool = False) -> PointList:
     flagged = [row for row in table.rows if len(row.cells) > 1 and row.cells[1].casefold() in ("true", "false")]
     if flagged and flagged == [row for row in table.rows if len(row.cells) > 2]:
         return _parse_bigwarp(flagged, side)
-    return parse_spreadsheet(table, side, ras=_is_ras(notes.get("coordinatesystem", "LPS")))
-
-
-def _notes(table: Table) -> dict[str, str]:
-    """The '# name = value' comments."""
-    comments = (" ".join(row.cells)[1:].partition("=") for row in table.rows if row.cells[0].startswith("#"))
-    return {name.strip().casefold(): value.strip() for name, equals, value in comments if equals}
-
-
-def _is_ras(system: str) -> bool:
-    if system.upper() not in ("0", "RAS", "1", "LPS"):
-        raise InputError(f"Its coordinate system is {system!r}. Save it from Slicer in RAS or LPS.")
-    return system.upper() in ("0", "RAS")
+    return parse_spreadsheet(table, side)
 
 
 def _parse_fcsv(table: Table, notes: dict[str, str]) -> PointList:
     """Slicer 4 and 5 write id, x, y, z, ... and name the system. Slicer 3 wrote label, x, y, z, ... in RAS."""
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
-    while rows and all(parse_number(cell) is None for cell in rows[0].cells[1:4]):  # A title.
+    while rows and all(parse_number(cell) is None for cell in rows[0].cells[1:_FCSV_LABEL]):  # A title.
         rows.pop(0)
-    modern = "markups fiducial file version" in notes or any(len(row.cells) > 10 for row in rows)
+    modern = _FCSV_NOTE in notes or any(len(row.cells) > 10 for row in rows)
     if modern and "coordinatesystem" not in notes:
         raise InputError("It does not say whether it is in RAS or LPS. Add the line '# CoordinateSystem = LPS' or RAS.")
+    for row in rows if modern else ():
+        if any(abs(parse_number(cell) or 0) > 1.001 for cell in row.cells[_FCSV_AXIS]):
+            raise InputError(
+                f"Line {row.line} has its values in the wrong columns, as when commas are both separators and decimal "
+                "marks. Write decimal points, or save the list as .mrk.json."
+            )
     positions = coordinates(rows, [1, 2, 3], table.separator)
     positions[[row.cells[_FCSV_STATUS : _FCSV_STATUS + 1] in (["0"], ["1"], ["3"]) for row in rows]] = np.nan
     column = _FCSV_LABEL if modern else 0
     labels = tuple("".join(row.cells[column : column + 1]) for row in rows)
-    return PointList(from_ras(positions) if _is_ras(notes.get("coordinatesystem", "RAS")) else positions, labels, "mm")
+    return PointList(from_ras(positions) if is_ras(notes.get("coordinatesystem", "RAS")) else positions, labels, "mm")
 
 
 def _parse_elastix(lines: list[list[str]], first_line: int, count: int, kind: str) -> PointList:

@@ -8,14 +8,16 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.landmarks.linear import Array
-from regsure.landmarks.point_columns import Columns, read_header
+from regsure.landmarks.point_columns import Columns, read_header, unit_named
+from regsure.landmarks.point_notes import UNIT, says_ras, stated
 from regsure.landmarks.points import PointList, from_ras
-from regsure.tables import Row, Table, parse_number
+from regsure.tables import Row, Table, column_key, parse_number
 
 _UNPLACED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "infinity", "-infinity", "inf"}
 _SUMMARIES = {"mean", "average", "total", "sum"}  # ImageJ and spreadsheets add such rows below the points.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # But not a spreadsheet's error value.
+_ROWS_FIRST = re.compile(r"rows?|r|\w+_0")  # As in scikit-image, whose first coordinate is y.
 _ADD_HEADER = "Add a header row that calls the coordinates x, y and, in 3D, z."
 
 
@@ -57,7 +59,7 @@ def _require_clear_decimals(written: list[tuple[int, str]], separator: str) -> N
             raise InputError(f"In line {line}, {cell!r} may have a thousands separator. Write the numbers without.")
 
 
-def parse_spreadsheet(table: Table, side: str, *, ras: bool) -> PointList:
+def parse_spreadsheet(table: Table, side: str) -> PointList:
     header = next(
         (
             (index, columns)
@@ -94,7 +96,12 @@ def parse_spreadsheet(table: Table, side: str, *, ras: bool) -> PointList:
     if columns.defined is not None:
         positions[[_cell(row, columns.defined).casefold() in ("0", "false") for row in rows]] = np.nan
     labels = () if columns.label is None else tuple(_cell(row, columns.label) for row in rows)
-    return PointList(from_ras(positions) if ras or columns.ras else positions, labels, columns.unit)
+    named = table.rows[header[0]] if header else None
+    start = (named or (rows or table.rows)[0]).line
+    titles = [row for row in table.rows if row.line < start or (row.cells[0][:1] == "#" and _count_numbers(row) < 2)]
+    ras = says_ras(titles, named, rows) if columns.ras is None else columns.ras
+    unit = columns.unit or unit_named(stated(UNIT, titles, named, rows))
+    return PointList(from_ras(positions) if ras else positions, labels, unit)
 
 
 def _is_unplaced(row: Row, columns: Columns) -> bool:
@@ -127,7 +134,8 @@ def _guess_columns(rows: list[Row], above: Row) -> Columns:
     if 0 < len(unlike) <= len(full) / 2:  # A few labels may be numbers, but most being so suggests a coordinate.
         raise InputError(f"Line {unlike[0].line} does not start with a number, as the others do. {_ADD_HEADER}")
     words = [cell for cell in above.cells if cell.casefold() not in _UNPLACED and parse_number(cell) is None]
-    if len(words) > 2 and len(above.cells) == len(full[0].cells):
+    unfamiliar = len(words) > 2 or any(_ROWS_FIRST.fullmatch(column_key(word)) for word in words)
+    if unfamiliar and len(above.cells) == len(full[0].cells):
         raise InputError(f"The headings in line {above.line} do not name the coordinates. Call them x, y and z.")
     label = next((column for column in range(len(full[0].cells)) if column not in numeric), None)
     if len(numeric) > 2:

@@ -1,5 +1,6 @@
 """A list of points, and two lists paired up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,21 +34,33 @@ class PointList:
 class Pairs:
     fixed: Array
     moving: Array
-    used: NDArray[np.bool_]  # False where a point is unplaced or the pair is left out.
+    used: NDArray[np.bool_]  # False where a point is unplaced, or the pair is left out or repeated.
     labels: tuple[str, ...]
     rows: tuple[tuple[int, int], ...]  # Where each pair stands in the fixed and the moving list.
     pairing: str  # "label", "order" or "geometry"
     unpaired: tuple[str, ...] = ()  # Each as "fixed NAME" or "moving NAME".
+    repeated: tuple[int, ...] = ()
 
     def without(self, indices: list[int]) -> "Pairs":
         used = self.used.copy()
         used[indices] = False
         return replace(self, used=used)
 
+    def without_repeats(self) -> "Pairs":
+        """A copy of a pair is no further evidence, and would make the error look smaller than it is."""
+        rows = np.flatnonzero(self.used)
+        if len(np.unique(self.fixed[rows, 0] + self.moving[rows, 1])) == len(rows):  # Much quicker than whole rows.
+            return self
+        firsts = np.unique(np.hstack([self.fixed, self.moving])[rows], axis=0, return_index=True)[1]
+        repeated = np.delete(rows, firsts).tolist()
+        return replace(self.without(repeated), repeated=tuple(repeated))
+
     def statuses(self) -> list[str]:
-        """For each pair: "used", "left out" or "unplaced"."""
+        """For each pair: "used", "left out", "repeated" or "unplaced"."""
         unplaced = np.isnan(self.fixed[:, 0] + self.moving[:, 0])
-        return list(np.where(self.used, "used", np.where(unplaced, "unplaced", "left out")).tolist())
+        statuses = np.where(self.used, "used", np.where(unplaced, "unplaced", "left out"))
+        statuses[list(self.repeated)] = "repeated"
+        return list(statuses.tolist())
 
 
 def as_points(values: ArrayLike, what: str, dimensions: int | None = None) -> Array:
@@ -80,7 +93,7 @@ def with_dimensions(points: Array, dimensions: int, what: str, level: float = 0.
     return points[:, :dimensions]
 
 
-def listed(names: list[str] | tuple[str, ...], most: int = 8) -> str:
+def listed(names: Sequence[str], most: int = 8) -> str:
     """Names for a sentence."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 

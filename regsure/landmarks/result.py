@@ -19,6 +19,12 @@ from regsure.landmarks.points import Pairs, as_points, listed, require_confidenc
 from regsure.landmarks.solution import NoiseSetting, Solution
 
 _CHUNK = 8192  # Targets handled at once, which bounds the memory that a spline takes.
+_WHY_LEFT_OUT = {
+    "unplaced": "Left out because a point is unplaced",
+    "repeated": "Left out as a copy of an earlier pair",
+    "left out": "Left out",
+}
+_UNIT_RATIOS = np.array([10, 25.4, 100, 1e3, 1e6])
 
 
 class LandmarkFit:
@@ -78,7 +84,7 @@ class LandmarkFit:
 
     @cached_property
     def statuses(self) -> list[str]:
-        """For each pair: "used", "outlier", "swapped", "left out" or "unplaced"."""
+        """For each pair: "used", "outlier", "swapped", "left out", "repeated" or "unplaced"."""
         statuses = self.pairs.statuses()
         for row in self.diagnosis.outliers:
             statuses[row] = "outlier"
@@ -90,7 +96,7 @@ class LandmarkFit:
     def reasons(self) -> list[str]:
         """How the points were paired, and which model and error were used and why."""
         reasons = [f"{self.used.sum()} pairs were fitted, paired by {self.pairs.pairing}."]
-        for status, sentence in (("unplaced", "Left out because a point is unplaced"), ("left out", "Left out")):
+        for status, sentence in _WHY_LEFT_OUT.items():
             if names := [name for name, its in zip(self.pairs.labels, self.statuses, strict=True) if its == status]:
                 reasons.append(f"{sentence}: {listed(names)}.")
         if self.planes:
@@ -118,6 +124,13 @@ class LandmarkFit:
                 "put it. Place it again or leave it out."
                 for row, distance in found.outliers.items()
             ]
+        stretches = np.linalg.svd(self.point_map.matrix, compute_uv=False)
+        ratios = np.maximum(stretches, 1 / stretches)[:, None] / _UNIT_RATIOS
+        if self.unit != "px" and np.all(np.abs(ratios - 1) < 0.05, axis=0).any():
+            warnings.append(
+                f"The moving landmarks are {stretches.mean():.3g} times as far apart as the fixed ones, as if the two "
+                f"lists had different units. Check that both are in {UNIT_SYMBOLS[self.unit]}."
+            )
         if self.pairs.unpaired:
             warnings.append(f"Left out for lack of a clear partner: {listed(self.pairs.unpaired)}.")
         return warnings + self._solution.warnings
@@ -172,4 +185,6 @@ class LandmarkFit:
             # Where the transform departs from what the landmarks say, as a rejected model does, that is error too.
             bias = self.belief.mean(some) - self.point_map(some)
             shapes[start : start + _CHUNK] = self.belief.covariance(some) + bias[:, :, None] * bias[:, None, :]
-        return noise.quantile(confidence, tails=observed) * (shapes + observed * noise.covariance)
+        return noise.quantile(confidence, tails=observed) * (
+            shapes + (1 if observed else noise.misfit) * noise.covariance
+        )

@@ -173,12 +173,20 @@ class _Solver:
         """Moves towards the spline's belief as far as the residuals vary smoothly from place to place."""
         linear = replace(linear, noise=with_tails(linear.noise, self.moving - linear.mean.fitted))
         some = np.linspace(0, self.count - 1, min(self.count, _BENDING_PAIRS)).astype(int)
-        if self.count < self.dimensions + 5 or _thickness(self.fixed[some]) < FLAT:
+        if self.count < self.dimensions + 2 or _thickness(self.fixed[some]) < FLAT:
             return linear
         modes = Modes(self.fixed[some], self.moving[some])
         spline = SplineBelief(modes, replace(self.shape, known=False))
-        share = float(np.interp(spline.log_likelihood_ratio, (_BENDING_HINT[vouched], _BENDING_PROOF), (0, 1)))
+        evidence = spline.log_likelihood_ratio if self.count >= self.dimensions + 5 else 0.0
+        share = float(np.interp(evidence, (_BENDING_HINT[vouched], _BENDING_PROOF), (0, 1)))
         if share < 1:
+            if not vouched:
+                # Bending that is too slight to prove passes for noise, but unlike noise it does not average out.
+                given = self.noise.given
+                misfit = modes.bending_share(self.shape if given is None else Shape(given, known=True))
+                if self.shape.known:  # Then the noise holds none of it.
+                    misfit /= max(misfit, 1 - misfit)
+                linear = replace(linear, noise=replace(linear.noise, misfit=misfit))
             return MixedBelief(linear, spline, share) if share else linear
         self.warnings.append(
             f"The landmarks bend in a way that the {model} model cannot follow, and the ellipsoids take in that "

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from regsure.landmarks.belief import rounding_error
-from regsure.landmarks.evidence import weigh
+from regsure.landmarks.evidence import Evidence, weigh
 from regsure.landmarks.linear import Array, Design, fit_linear
 from regsure.landmarks.noise import Noise, Shape, estimate_shape, with_tails
 
@@ -39,6 +39,26 @@ class Modes:
         rough = self.scores[: (len(self.scores) + 1) // 2]
         return estimate_shape(rough, rough.size, shrink=shrink)
 
+    def weigh_bending(self, shape: Shape, *, isotropic: bool) -> Evidence:
+        """The sizes of a bending that is the same along every axis, or else shaped like the noise."""
+        levels, axes = np.linalg.eigh(shape.matrix)
+        strengths = self.strengths[:, None] / (levels if isotropic else np.ones_like(levels))
+        return weigh(
+            strengths.ravel(),
+            ((self.scores @ axes) ** 2 / levels).ravel(),
+            self.scores.size * self.rounding**2 / levels[0],
+            self.scores.size,
+            odds=1.0,
+            known=shape.known,
+            high=None if shape.known else max(1 / (_LEAST_NOISE * np.quantile(strengths, 0.1)), 30 / strengths.mean()),
+        )
+
+    def bending_share(self, shape: Shape) -> float:
+        """How much of the scatter about the affine fit is bending, on average over the sizes that it may have."""
+        # The shape was estimated from that same scatter, so it is the bending's too.
+        evidence = self.weigh_bending(shape, isotropic=False)
+        return float(1 - evidence.weights @ (1 / (1 + evidence.ratios * self.strengths.mean())))
+
 
 class SplineBelief:
     def __init__(self, modes: Modes, shape: Shape) -> None:
@@ -46,16 +66,7 @@ class SplineBelief:
         # Along the noise's principal axes, each coordinate is a process of its own.
         self._levels, self._axes = np.linalg.eigh(shape.matrix)
         scores = modes.scores @ self._axes
-        strengths = modes.strengths[:, None] / self._levels
-        evidence = weigh(
-            strengths.ravel(),
-            (scores**2 / self._levels).ravel(),
-            scores.size * modes.rounding**2 / self._levels[0],
-            scores.size,
-            odds=1.0,
-            known=shape.known,
-            high=None if shape.known else max(1 / (_LEAST_NOISE * np.quantile(strengths, 0.1)), 30 / strengths.mean()),
-        )
+        evidence = modes.weigh_bending(shape, isotropic=True)
         self.log_likelihood_ratio = evidence.log_likelihood_ratio
         likely = evidence.weights > 1e-4
         self._weights = evidence.weights[likely] / evidence.weights[likely].sum()

@@ -75,7 +75,7 @@ class _Layout:
 
     def draw(self, axes: Axes, view: _View) -> None:
         result, starts, centers = self.result, self.landmarks @ view.axes, self.targets @ view.axes
-        tones = {"used": _INK, "left out": _PALE}
+        tones = {"used": _INK, "left out": _PALE, "repeated": _PALE}
         colours = [tones.get(result.fit.statuses[pair], _BEYOND) for pair in self.pairs]
         ends = starts + self.magnification * self.residuals @ view.axes
         axes.add_collection(LineCollection(list(np.stack([starts, ends], axis=1)), colors=colours, linewidths=1.1))

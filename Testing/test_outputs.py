@@ -1,12 +1,10 @@
-import resource
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from regsure import InputError
 from regsure.outputs import LISTING, remove_leftovers, staged_file, staged_folder
+from Testing.support.confined import confined_python
 
 
 def publish(target, files, inputs=()):
@@ -113,10 +111,6 @@ for path in sys.argv[1:]:
 def test_full_disk_keeps_the_earlier_files(tmp_path):
     earlier = {f"out.{ending}": "earlier" for ending in ("nrrd", "nii", "nii.gz", "mha", "tif", "h5", "tfm")}
     publish(tmp_path, earlier)
-    ended = subprocess.run(
-        [sys.executable, "-B", "-c", ON_A_FULL_DISK, *(tmp_path / name for name in earlier)],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
-        capture_output=True,
-    )
-    assert (ended.returncode, ended.stdout.split()) == (0, [b"refused"] * len(earlier))
+    ended = confined_python("-c", ON_A_FULL_DISK, *(tmp_path / name for name in earlier), file_bytes=100_000)
+    assert (ended.exit_code, ended.output.split().count("refused")) == (0, len(earlier))
     assert content(tmp_path) == earlier

@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all, and never replace an input. Needs only the standard library."""
 
+import glob
 import json
 import os
 import shutil
@@ -19,6 +20,14 @@ LISTING = ".regsure-files.json"
 RECORD = "report.json"
 
 
+def _is_elsewhere(error: OSError, target: Path) -> bool:
+    """Whether the error is about an input or a cache, which another output folder would not mend."""
+    name = error.filename
+    if not isinstance(name, str | Path) or STAGING_PREFIX in str(name):
+        return False
+    return not (Path(name).is_relative_to(target) or target.is_relative_to(name))
+
+
 @contextmanager
 def _staging(target: Path, beside: Path) -> Iterator[Path]:
     """A scratch folder on the target's file system, from which a rename is enough."""
@@ -29,6 +38,12 @@ def _staging(target: Path, beside: Path) -> Iterator[Path]:
         staging.mkdir()
         yield staging
     except OSError as error:
+        if STAGING_PREFIX in str(target):
+            raise  # For the staging around this one, which knows the name that the user gave.
+        if _is_elsewhere(error, target):
+            raise InputError(
+                f"Cannot use {error.filename}: {error.strerror}. Check its permissions and its disk."
+            ) from error
         raise InputError(
             f"Cannot write {target}: {error.strerror or error}. Choose a folder that is writable and has room."
         ) from error
@@ -106,8 +121,9 @@ def staged_folder(path: AnyPath, *, inputs: Iterable[AnyPath] = ()) -> Iterator[
 
 def remove_leftovers(folder: Path) -> None:
     """Remove the staging folders that killed processes left in `folder`."""
-    for staging in list(folder.glob(f"{STAGING_PREFIX}*")):
+    for name in glob.glob(f"{STAGING_PREFIX}*", root_dir=folder):  # noqa: PTH207 (Path's raises on a forbidden folder)
         with suppress(OSError):
+            staging = folder / name
             shutil.rmtree(staging.rename(f"{staging}-removed"))
 
 

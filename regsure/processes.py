@@ -61,14 +61,17 @@ def _load(modules: Sequence[str]) -> None:
 def helper_process(modules: Sequence[str]) -> Iterator[None]:
     """Import `modules` on another core, for `call_in_helper` to use within the block."""
     global _helper
-    _helper = helper = Child(_load, modules)
+    with suppress(OSError):  # Where no process can be started, this one does the work.
+        child = Child(_load, modules)
+        child.submit(int)
+        _helper = child
     try:
-        helper.submit(int)
         yield
     finally:
-        _helper = None
-        helper.kill()
-        helper.shutdown()
+        if helper := _helper:
+            _helper = None
+            helper.kill()
+            helper.shutdown()
 
 
 def _call(module: str, function: str, *arguments: Any) -> Any:

@@ -98,7 +98,8 @@ def test_text_cut_at_any_byte_is_refused_or_ends_a_stage(tmp_path, stages):
             read_transform(path)
             accepted.append(length)
     # Between two stages, what is left is a whole file, and nothing in it tells otherwise.
-    assert accepted == ([content.index(b"#Transform 2")] if stages > 1 else [])
+    between = content.find(b"#Transform 2")
+    assert accepted == ([between - 1, between] if stages > 1 else [])
 
 
 @pytest.mark.parametrize("ending", ["tfm", "h5", "mat"])
@@ -139,6 +140,11 @@ def test_nifti_field_follows_its_own_intent_and_voxels(tmp_path):
     patch(path, 328, "10s", b"NREG_TRANS")
     with pytest.raises(InputError, match="NiftyReg"):
         read_transform(path)
+
+
+def test_typed_transform_about_the_origin_needs_no_last_line_break(tmp_path):
+    (tmp_path / "typed.tfm").write_text(TYPED.format("0 0 0 4 5 6", "0 0 0").strip())
+    assert read_transform(tmp_path / "typed.tfm").TransformPoint((1, 1, 1)) == (5, 6, 7)
 
 
 def test_image_or_nan_is_no_transform(tmp_path):

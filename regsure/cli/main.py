@@ -49,6 +49,11 @@ def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -
         error.show()
     except InputError as error:
         click.echo(f"Error: {error}", err=True)
+    except OSError as error:
+        place = f" {error.filename}" if error.filename else " a file"
+        click.echo(
+            f"Error: Cannot use{place}: {error.strerror or error}. Check the permissions and the disk.", err=True
+        )
     except (click.Abort, Cancelled):
         click.echo("Stopped.", err=True)
         return INTERRUPTED

@@ -11,6 +11,10 @@ from regsure.errors import InputError
 _one_at_a_time = threading.RLock()
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return bool(re.search("Failed to allocate memory|bad_alloc|bad allocation|can't start new thread", str(error)))
+
+
 @contextmanager
 def itk_errors(problem: str, remedy: str) -> Iterator[None]:
     """Turn a SimpleITK exception into an InputError that keeps its cause and drops its C++ location."""
@@ -18,10 +22,16 @@ def itk_errors(problem: str, remedy: str) -> Iterator[None]:
         with _one_at_a_time:
             yield
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise InputError(
+                f"{problem}: there is not enough memory. Unless it is damaged, crop or downsample it."
+            ) from error
         last_line = str(error).strip().rpartition("\n")[2]
         cause = re.sub(r"^.*(ERROR: ?(\w+ ?\(\w+\): ?)?|\[\w+\] \w+: )", "", last_line).strip(" .")[:200]
         if "fread got only" in cause or "bytes but received" in cause:
             cause = "it is truncated"
+        elif "fwrite wrote only" in cause:
+            cause = "the disk is full"
         # After "Reason:" comes the C library's last error, which is seldom about this file.
         detail = f" ({cause})" if cause.isprintable() and cause and not cause.startswith("Reason:") else ""
         raise InputError(f"{problem}{detail}. {remedy}") from error

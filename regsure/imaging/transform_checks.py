@@ -10,6 +10,8 @@ from regsure.tables import parse_number, read_text
 _STAGE = re.compile(
     r"Transform:\s*([A-Za-z0-9]+)_(?:double|float)_([23])_\2\s+(?:Parameters:(.*)\nFixedParameters:(.*))?"
 )
+# A last line that has lost nothing, though no line break follows: no centre, or one that ends in Euler's switch.
+_CLOSED = re.compile(r"FixedParameters:((\s+0)*|(\s+\S+){3}\s+[01])")
 # The parameters of each kind in 2D and 3D. All but a translation also need a centre.
 _COUNTS = {
     "TranslationTransform": (2, 3),
@@ -69,7 +71,7 @@ def whole_text(path: Path) -> str:
                 f"{path} is not a complete ITK transform: transform {number} needs the lines Transform, Parameters "
                 "and FixedParameters, with the right count of numbers. Save it again from Slicer or ITK."
             )
-    if not written.rstrip(" \t").endswith(("\n", "\r")):
+    if not written.rstrip(" \t").endswith(("\n", "\r")) and not _CLOSED.fullmatch(lines[-1]):
         raise InputError(
             f"{path} does not end with a line break, so its last number may be cut short. "
             "Copy it again, or add the line break if the number is whole."

@@ -47,4 +47,8 @@ class AcceptJob(Job):
         if len(matches) != 1:
             listing = ", ".join(f"{rank} ({name})" for rank, name in labels)
             raise InputError(f"{self.candidate!r} does not name one candidate. Give one of: {listing}.")
-        return self.original().write(accept(result, matches[0]), folder, progress)
+        job = self.original()
+        images = job.read(progress)
+        if images[0].GetSize() != result.fixed_grid.size:
+            raise InputError(f"{job.fixed} is no longer the image that was registered. Register the pair again.")
+        return job.write(accept(result, matches[0]), folder, progress, images)

@@ -1,6 +1,6 @@
 """What every job is. Needs only the standard library; a job imports its heavy packages inside `run`."""
 
-import os
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from regsure.errors import InputError, require_choice
+from regsure.imaging.itk_errors import is_out_of_memory
 from regsure.jobs.settings import settings_of
-from regsure.outputs import AnyPath, staged_folder
+from regsure.outputs import RECORD, AnyPath, listed_files, staged_folder
 from regsure.progress import Progress, portion
-from regsure.report.record import Record, new_record, plain, read_record, write_record
+from regsure.report.record import SUMMARY, Record, new_record, plain, write_record
 
 # The job "train-edges" is the class TrainEdgesJob in regsure/jobs/train_edges.py.
 JOB_NAMES = ("register", "rank", "accept", "sequence", "landmarks", "edge-map", "train-selector", "train-edges")
@@ -54,8 +55,12 @@ class Job(ABC):
     def check(self) -> None:
         """Refuse what can be seen to be wrong without reading the inputs."""
         for path in self.inputs():
-            if not os.path.exists(path):  # noqa: PTH110 (Path's raises on an overlong or forbidden path)
-                raise InputError(f"There is no file or folder {path}. Check the path.")
+            try:
+                path.stat()
+            except PermissionError as error:
+                raise InputError(f"Cannot read {path}: {error.strerror}. Check its folder's permissions.") from error
+            except (OSError, ValueError) as error:
+                raise InputError(f"There is no file or folder {path}. Check the path.") from error
 
     def memory_bytes(self) -> int:
         """About how much memory the job takes beyond its process, so that a batch starts no more than fit."""
@@ -97,13 +102,20 @@ def job_from_request(request: Mapping[str, Any], folder: Path = Path()) -> Job:
     return kind(**{name: setting.convert(values.get(name), folder) for name, setting in settings.items()})
 
 
+def _earlier_job(output: Path) -> object:
+    """The job whose result a folder holds, whichever release wrote it."""
+    if SUMMARY in listed_files(output):
+        return "batch"
+    try:
+        record = json.loads((output / RECORD).read_text(encoding="utf-8"))
+        return record["job"] if "schema_version" in record else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
 def require_own_folder(output: AnyPath, name: str) -> None:
     """Refuse a folder that holds another kind of result. A job replaces only its own."""
-    try:
-        earlier = read_record(output)["job"]
-    except InputError:
-        return
-    if earlier != name:
+    if (earlier := _earlier_job(Path(output))) not in (None, name):
         raise InputError(f"{output} holds the result of '{earlier}', which would be lost. Choose another folder.")
 
 
@@ -114,7 +126,9 @@ def run_job(job: Job, output: AnyPath, progress: Progress | None = None, notes: 
     with staged_folder(output, inputs=job.inputs()) as folder:
         try:
             record = job.run(folder, portion(progress)) | notes()
-        except MemoryError as error:
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not is_out_of_memory(error):
+                raise
             raise InputError("There is not enough memory for these inputs. Crop or downsample them.") from error
         write_record(folder, record)
     return record

@@ -22,10 +22,12 @@ _BYTES_PER_VALUE = 24  # The inputs, their pyramids and the resampled image.
 
 @dataclass(frozen=True, kw_only=True)
 class PairJob(Job, Generic[Result]):
-    fixed: Path = argument("The image that stays: NRRD, NIfTI, MetaImage, TIFF, PNG, JPEG or a DICOM folder.")
+    fixed: Path = argument("The image that stays: NRRD, NIfTI, MetaImage, TIFF, a picture or a DICOM folder.")
     moving: Path = argument("The image to align with it.")
-    fixed_series: str | None = option(None, "Which series of a fixed DICOM folder: number, modality or description.")
-    moving_series: str | None = option(None, "Which series of a moving DICOM folder.")
+    fixed_series: str | None = option(
+        None, "Which series of a fixed DICOM folder (number, modality or description), or time point of a 4D file."
+    )
+    moving_series: str | None = option(None, "The same for the moving image.")
     fixed_mask: Path | None = option(None, "An image that is not zero where the fixed image counts.")
     moving_mask: Path | None = option(None, "An image that is not zero where the moving image counts.")
     modalities: tuple[str, str] | None = option(None, "Of fixed and moving; guessed if not given.", choices=MODALITIES)
@@ -40,10 +42,11 @@ class PairJob(Job, Generic[Result]):
 
     def read(self, progress: Progress | None = None) -> Images:
         from regsure.imaging.files import read_image
+        from regsure.imaging.time_points import still_image
 
         portion(progress)(0.0, "Reading the images")
         sources = (self.fixed, self.fixed_series), (self.moving, self.moving_series)
-        fixed, moving = map_threads(lambda source: read_image(source[0], series=source[1]), sources)
+        fixed, moving = map_threads(lambda one: still_image(read_image(one[0], series=one[1]), str(one[0])), sources)
         return fixed, moving
 
     @abstractmethod

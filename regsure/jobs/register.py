@@ -16,6 +16,19 @@ if TYPE_CHECKING:
     from regsure.selection.result import Registration
 
 
+def _carry_labels(result: "Registration", source: Path, folder: Path) -> list[str]:
+    """Write labels.nrrd, and say what is wrong with it."""
+    import SimpleITK as sitk
+
+    from regsure.imaging.files import write_image
+
+    labels = result.resample(source, labels=True)
+    write_image(labels, folder / "labels.nrrd", compress=True)
+    if sitk.GetArrayViewFromImage(labels).any():
+        return []
+    return [f"No label of {source.name} lands in the fixed image. Check that it lies on the moving image."]
+
+
 @dataclass(frozen=True, kw_only=True)
 class RegisterJob(PairJob["Registration"]):
     """Align two images, and judge the result.
@@ -35,7 +48,9 @@ class RegisterJob(PairJob["Registration"]):
     )
     seed: int = option(0, "The same inputs and seed give the same result.")
     labels: Path | None = option(None, "A label map of the moving image, to carry along as labels.nrrd.")
-    transform_only: bool = option(False, "Write the transforms and report.json, but no images and no page.")
+    transform_only: bool = option(
+        False, "Write the transforms and report.json, but not the registered image or the page."
+    )
     selector: str | None = option(None, "What chooses the strategy.", choices=SELECTORS, or_file=True)
     edge_model: tuple[Path, ...] | None = option(None, "A forest from train-edges, or one for each image.")
     history: str | None = option(None, "The run database: a file, a URL, or 'off'.", database=True)
@@ -65,11 +80,13 @@ class RegisterJob(PairJob["Registration"]):
         self, result: "Registration", folder: Path, progress: Progress | None = None, images: Images | None = None
     ) -> Record:
         """Write everything but report.json, whose content is returned."""
-        from regsure.imaging.files import read_image, write_image
+        from regsure.imaging.files import write_image
         from regsure.report.pair_record import registration_values, write_transforms
 
         record = self.record(**registration_values(result))
         write_transforms(result, folder)
+        if self.labels:
+            record["reasons"] += _carry_labels(result, self.labels, folder)
         if self.transform_only:
             return record
         from regsure.report.pair_page import write_registration_page
@@ -78,8 +95,6 @@ class RegisterJob(PairJob["Registration"]):
         fixed, moving = images or self.read(progress)
         report(0.1, "Resampling")
         write_image(result.resample(moving), folder / "registered.nrrd")
-        if self.labels:
-            write_image(result.resample(read_image(self.labels), labels=True), folder / "labels.nrrd", compress=True)
         report(0.5, "Writing the report")
         write_registration_page(folder, record, result, fixed, moving)
         return record

@@ -10,7 +10,7 @@ from typing import Self
 
 from regsure.outputs import RECORD
 from regsure.report.page import render
-from regsure.report.record import PAGE, THUMBNAIL, Record
+from regsure.report.record import PAGE, SUMMARY, THUMBNAIL, Record
 from regsure.tables import write_table
 
 # Worst first. "error" could not run, "pending" has not run yet, and "done" has no verdict.
@@ -81,6 +81,6 @@ def write_summary(folder: Path, manifest: Path, rows: Sequence[RowResult]) -> No
         )
         for row in rows
     )
-    write_table(folder / "summary.csv", _COLUMNS, cells)
+    write_table(folder / SUMMARY, _COLUMNS, cells)
     page = render("batch.html", title=manifest.name, home=f"{manifest.parent}{os.sep}", rows=rows, counts=tally(rows))
     (folder / "index.html").write_text(page, encoding="utf-8", errors="replace")

@@ -15,6 +15,7 @@ from regsure.versions import package_versions
 
 SCHEMA_VERSION = 1
 PAGE = "report.html"
+SUMMARY = "summary.csv"
 THUMBNAIL = "thumbnail.jpg"
 Record = dict[str, Any]
 

@@ -149,8 +149,8 @@ def read_runs(history: History = None) -> list[Run]:
     if location is None:
         raise InputError("The run database is off. Name its file or URL, or unset REGSURE_HISTORY.")
     finish_logging()
-    if "://" not in location and not Path(location).is_file():
+    if "://" not in location and not os.path.isfile(location):  # noqa: PTH113 (Path's raises on a forbidden path)
         if history is None:
             return []
-        raise InputError(f"There is no run database {location}. Check the path.")
+        raise InputError(f"There is no run database {location} that may be read. Check the path.")
     return select_runs(location)

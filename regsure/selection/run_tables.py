@@ -56,6 +56,10 @@ def _url(location: str) -> sql.URL:
         url = sql.make_url(location)
     except (sql.exc.ArgumentError, ValueError):
         raise InputError("The run database's URL is malformed. Write postgresql://USER@HOST/NAME.") from None
+    if url.get_backend_name() not in ("postgres", "postgresql", "sqlite"):
+        raise InputError(
+            "The run database is an SQLite file or a PostgreSQL server. Write postgresql://USER@HOST/NAME."
+        )
     return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
 
 
@@ -70,7 +74,9 @@ def _transaction(location: str) -> Iterator[sql.Connection]:
     except sql.exc.SQLAlchemyError as error:
         shown = url.set(query={}) if "://" in location else location  # A URL prints without its password.
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        raise InputError(f"Cannot use the run database {shown}: {cause}. Check its address.") from error
+        raise InputError(
+            f"Cannot use the run database {shown}: {cause}. Check its address, rights and disk."
+        ) from error
 
 
 def _has_tables(connection: sql.Connection) -> bool:

@@ -1,9 +1,12 @@
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from regsure.threads import limit_threads, map_threads
+from Testing.support.confined import confined_python, read_only
+from Testing.support.services import PROJECT
 
 
 @pytest.fixture(autouse=True)
@@ -39,3 +42,17 @@ def test_a_kernel_is_compiled_once_and_again_when_one_that_it_calls_changes(tmp_
         return int(done.stdout), "First run" in done.stderr
 
     assert [run(base=1), run(), run(base=5)] == [(2, True), (2, False), (6, True)]
+
+
+@pytest.mark.parametrize("trouble", ["read-only", "full"])
+def test_a_kernel_runs_where_it_cannot_be_cached(tmp_path, trouble):
+    (tmp_path / "one.py").write_text("from regsure.compiled import compiled\n@compiled\ndef one():\n  return 41 + 1")
+    folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], tmp_path)
+    with read_only(tmp_path) if trouble == "read-only" else nullcontext():
+        outcome = confined_python(
+            *("-c", "import one; print(one.one())"),
+            file_bytes=100 if trouble == "full" else None,
+            environment=folders | {"PYTHONPATH": f"{tmp_path}:{PROJECT}"},
+        )
+    assert outcome.exit_code == 0
+    assert "42" in outcome.output and outcome.output.count("cannot be saved") == 1

@@ -16,7 +16,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything but the promise that no value is NaN or infinite, which would silence the checks for them.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
+_UNCACHED = "The compiled kernels cannot be saved, so each run starts slowly. Set NUMBA_CACHE_DIR to another folder."
 _fingerprints: dict[str, str] = {}
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("regsure").warning(message)
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:
@@ -34,13 +40,32 @@ def _fingerprint(function: Callable[..., Any]) -> str:
     return _fingerprints[module]
 
 
+def _cache_if_possible(kernel: Any) -> None:
+    """A folder that cannot be written, or a full disk, costs the time to compile again and no more."""
+    try:
+        kernel.enable_caching()
+    except RuntimeError:
+        _warn_once(_UNCACHED)
+        return
+    save = kernel._cache.save_overload
+
+    def save_if_possible(*arguments: object) -> None:
+        try:
+            save(*arguments)
+        except OSError:
+            _warn_once(_UNCACHED)
+
+    kernel._cache.save_overload = save_if_possible
+
+
 def _compile(function: Function, **options: object) -> Function:
     folder = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("regsure", appauthor=False) / "kernels"
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, str(Path(folder) / _fingerprint(function))
     try:
-        decorate = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy", **options)
-        return cast(Function, decorate(function))
+        kernel: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", **options)(function)
+        _cache_if_possible(kernel)
+        return cast(Function, kernel)
     finally:
         config.CACHE_DIR = previous
 
@@ -57,15 +82,10 @@ def inlined(function: Function) -> Function:
     return _compile(function, inline="always")
 
 
-@cache
-def _announce() -> None:
-    logging.getLogger("regsure").warning("First run: compiling the kernels for this computer, in under a minute.")
-
-
 class _FirstRunNotice(event.Listener):
     def on_start(self, happening: Any) -> None:
         if happening.data["dispatcher"].py_func.__module__ in _fingerprints:
-            _announce()
+            _warn_once("First run: compiling the kernels for this computer, in under a minute.")
 
     def on_end(self, happening: Any) -> None:
         pass

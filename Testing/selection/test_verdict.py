@@ -15,7 +15,7 @@ from regsure.selection.evidence import Evidence
 from regsure.selection.selector import shipped_selector
 from regsure.selection.verdict import judge
 
-GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.9, 1.0, False)
+GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.6, 0.9, 1.0, False)
 
 
 def noise(shape, seed, sigma=0):
@@ -49,16 +49,43 @@ def test_a_rigid_result_on_bent_anatomy_is_not_reliable(seed, dimension):
     assert result.verdict != "reliable"
 
 
-@pytest.mark.parametrize("shape", ["cylinder", "rings", "lattice"])
-def test_symmetry_leaves_the_pose_open(shape):
+@pytest.mark.parametrize("model", ["rigid", "deformable"])
+@pytest.mark.parametrize("shape", ["cylinder", "rings", "lattice", "tiles"])
+def test_symmetry_leaves_the_pose_open(shape, model):
     _, y, x = np.indices((48, 64, 64) if shape == "cylinder" else (1, 160, 160))
+    texture = 8 * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(40, 160)), 2, mode="wrap")
     pattern = {
         "cylinder": ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(64, 64)), 2)[y % 64, x % 64] * 8,
         "rings": np.cos(np.hypot(x - 80, y - 80) / 3) * (np.hypot(x - 80, y - 80) < 70),
         "lattice": np.cos(x / 4) + np.cos(y / 4),
+        "tiles": texture[y % 40, x],
     }[shape].squeeze()
-    images = [sitk.GetImageFromArray(pattern) + 0.05 * noise(pattern.shape, seed) for seed in (1, 2)]
-    assert regsure.register(*images).verdict != "reliable"
+    fixed, moving = (sitk.GetImageFromArray(pattern) + 0.05 * noise(pattern.shape, seed) for seed in (1, 2))
+    assert regsure.register(fixed, moving[:, 40:110] if shape == "tiles" else moving, model).verdict != "reliable"
+
+
+@pytest.mark.parametrize(
+    ("modalities", "dimension", "axis", "model", "effort"),
+    [
+        (("T1", "T2"), 3, 0, "rigid", "standard"),
+        (("T1", "T1"), 3, 2, "affine", "standard"),
+        (("T1", "T1"), 3, 0, "deformable", "standard"),
+        (("CT", "CT"), 3, 0, "rigid", "fast"),
+        (("CT", "PET"), 3, 0, "rigid", "standard"),
+        (("FLAIR", "T1"), 2, 0, "rigid", "standard"),
+        (("T1", "T1"), 2, 0, "translation", "standard"),
+    ],
+)
+def test_a_flipped_head_is_named_and_an_initial_mirror_mends_it(modalities, dimension, axis, model, effort):
+    pair = make_pair("head", modalities, model.replace("deformable", "rigid"), dimension=dimension, spacing=dimension)
+    mirror = sitk.ScaleTransform(dimension, [-1 if each == axis else 1 for each in range(dimension)])
+    flipped = sitk.TransformGeometry(pair.moving, mirror)
+    result = regsure.register(pair.fixed, flipped, model, effort=effort, tolerance_mm=20)
+    assert result.verdict != "reliable"
+    assert "mirror image" in result.reasons[0]
+    mended = regsure.register(pair.fixed, flipped, model, effort=effort, initial=mirror, tolerance_mm=20)
+    assert mended.verdict == "reliable"
+    assert pair.error(sitk.CompositeTransform([mirror, mended.transform])) < 2
 
 
 def test_the_tolerance_decides_between_reliable_and_check():
@@ -69,7 +96,7 @@ def test_the_tolerance_decides_between_reliable_and_check():
     assert "more than the tolerance" in tight.reasons[0]
 
 
-@pytest.mark.parametrize("flaw", [{"overlap": 0.05}, {"stretch": np.inf}, {"peak": np.nan}])
+@pytest.mark.parametrize("flaw", [{"overlap": 0.05}, {"stretch": np.inf}, {"peak": np.nan}, {"mirror": 2.0}])
 def test_an_implausible_result_fails(flaw):
     assert judge(GOOD, shipped_selector().calibration, True).verdict(2) == "reliable"
     assert judge(replace(GOOD, **flaw), shipped_selector().calibration, True).verdict(2) == "failed"

@@ -43,7 +43,7 @@ class Hypotheses:
         return float(self.support[0] - (self.support[1] if len(self.support) > 1 else 0))
 
 
-def _distinct(matrices: np.ndarray, worth: np.ndarray, points: np.ndarray, apart: float, most: int) -> list[int]:
+def distinct_poses(matrices: np.ndarray, worth: np.ndarray, points: np.ndarray, apart: float, most: int) -> list[int]:
     """The best rows, without any that is close to a better one."""
     left, kept = np.argsort(-worth, kind="stable"), list[int]()
     while len(left) and len(kept) < most:
@@ -87,7 +87,7 @@ class _Searcher:
     def propose(self, scout: Measure, starts: np.ndarray) -> np.ndarray:
         schedule = Schedule(1.5 * self.spacing, self.spacing / 8, 18, check=self.check)
         matrices, worth = self.descend(scout, starts, schedule, 3 * self.search.stiffness)
-        best = _distinct(matrices, worth, self.probes, self.spacing, self.search.proposals)
+        best = distinct_poses(matrices, worth, self.probes, self.spacing, self.search.proposals)
         return matrices[best[:2] + [row for row in best[2:] if worth[row] > 0.5 * worth[best[0]]]]
 
     def judge(self, matrices: np.ndarray) -> Hypotheses:
@@ -101,7 +101,7 @@ class _Searcher:
         turned_over = np.trace(matrices[:, :3, :3], axis1=1, axis2=2) < 2  # By more than 60 degrees.
         handicap = (0.15 if self.search.near else 0.02) * np.minimum(moved, 1) + 0.15 * turned_over
         support -= handicap
-        kept = _distinct(matrices, support, self.probes, 1.5 * self.spacing, 4)
+        kept = distinct_poses(matrices, support, self.probes, 1.5 * self.spacing, 4)
         return Hypotheses(matrices[kept], support[kept], handicap[kept])
 
 

@@ -2,8 +2,13 @@
 
 import numpy as np
 
+from regsure.imaging.pyramid import filter_array
+from regsure.imaging.volume import Volume
+
 _DEGREES = {"near": 18, "far": 42, "round": 180}
 _MOST_STARTS = 3000
+_REPEATED = 0.7  # The correlation from which a shifted image counts as a repeat of itself.
+_MIRRORS = {2: 36, 3: 12}
 
 
 def _in_ball(count: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
@@ -56,3 +61,40 @@ def half_turns(matrix: np.ndarray, own: np.ndarray, dimension: int) -> np.ndarra
     turns[:, :3, :3] = 2 * axes[:, :, None] * axes[:, None] - np.eye(3)
     turns[:, :3, 3] = centre - turns[:, :3, :3] @ centre
     return matrix @ turns
+
+
+def mirrorings(volume: Volume, rng: np.random.Generator) -> np.ndarray:
+    """Reflections in planes near the middle of the content: near the planes of the grid, or in 2D all round."""
+    points, order = volume.random_points(200, rng).astype(float), np.arange(_MIRRORS[volume.dimension])
+    jitter = [_in_ball(len(order), volume.dimension, rng) * (order >= 3)[:, None] for _ in range(2)]
+    if volume.dimension == 2:
+        angles = order * np.pi / len(order)
+        normals = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])
+    else:
+        normals = (volume.to_world[:3, :3] / volume.spacing).T[order % 3] + np.radians(_DEGREES["near"]) * jitter[0]
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    through = points.mean(axis=0) + 0.5 * points.std(axis=0) * jitter[1]
+    reflections = np.tile(np.eye(4), (len(order), 1, 1))
+    reflections[:, :3, :3] -= 2 * normals[:, :, None] * normals[:, None]
+    reflections[:, :3, 3] = 2 * normals * np.sum(normals * through, axis=1, keepdims=True)
+    return reflections
+
+
+def self_repeats(volume: Volume) -> np.ndarray:
+    """The shift, in both directions, by which a periodic pattern falls on itself; else no matrix at all."""
+    detail = np.nan_to_num(volume.voxels - filter_array(volume.voxels, np.full(3, 1.5)))
+    shape, axes = [2 * side - (side == 1) for side in detail.shape], (0, 1, 2)
+    products, counts = (
+        np.fft.irfftn(np.abs(np.fft.rfftn(part, shape, axes)) ** 2, shape, axes)
+        for part in (detail, volume.mask.astype(np.float32))
+    )
+    lags = np.meshgrid(*(np.fft.fftfreq(side, 1 / side) for side in shape), indexing="ij", sparse=True)
+    possible = (counts > 0.3 * counts.flat[0]) & (sum(lag**2 for lag in lags) > 9)
+    means = np.where(possible, products / np.maximum(counts, 1), 0)
+    best = np.unravel_index(means.argmax(), means.shape)
+    if means[best] <= _REPEATED * products.flat[0] / max(counts.flat[0], 1):
+        return np.empty((0, 4, 4))
+    shifts = np.tile(np.eye(4), (2, 1, 1))
+    lag = [along.flat[index] for along, index in zip(lags, best, strict=True)]
+    shifts[:, :3, 3] = np.outer([1, -1], volume.to_world[:3, :3] @ lag[::-1])
+    return shifts

@@ -13,6 +13,7 @@ from regsure.progress import Progress, portion
 from regsure.selection.pair import Pair
 from regsure.selection.result import Candidate, Deformation
 from regsure.selection.strategies import Strategy, edge_pyramid
+from regsure.selection.verdict import Judgement
 
 _EXHAUSTIVE = ("lncc", "nmi", "ssc", "local_nmi", "lc2", "edges")
 _EDGE_VOXELS = {2: 400, 3: 80}  # Across the smaller image.
@@ -25,10 +26,8 @@ class Bending:
 
     candidates: list[Candidate]
     deformation: Deformation
-    error_mm: float | None
-    reasons: list[str]
+    judgement: Judgement
     choice: list[str]
-    failed: bool
 
 
 def bend_pair(
@@ -71,10 +70,8 @@ def bend_pair(
     return Bending(
         [candidate for _, candidate in tried],
         Deformation(chosen.jacobian_range, chosen.inverse_consistency_mm),
-        chosen.error_mm,
-        _reasons(chosen),
+        Judgement(chosen.error_mm, _reasons(chosen), failed=chosen.support == 0),
         choice,
-        failed=chosen.support == 0,
     )
 
 

@@ -1,7 +1,7 @@
 """Checks on a linear result that its optimizer did not optimise. Lengths are in millimetres."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,15 @@ from regsure.engine.linear import LinearMotion, Poses, distances, optimize_poses
 from regsure.engine.measures import MEASURES, Sampling, compact_regions
 from regsure.engine.optimizers import Schedule, quasi_newton
 from regsure.engine.scoring import Measure
+from regsure.engine.search import distinct_poses
+from regsure.engine.starts import mirrorings, self_repeats
 from regsure.imaging.volume import apply_matrix
 from regsure.selection.arena import Arena
 from regsure.threads import map_threads
 
 _REGIONS = 8
 _NEARLY = 0.88  # The part of the result's match that makes another pose its rival.
+_HOPELESS_MIRROR = 0.7  # The part of it below which a mirror image is not followed to a finer level.
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Evidence:
     firmness: float  # The match's curvature in its flattest direction of motion, over that in its steepest.
     lead: float  # Of the best pose of the search over the next.
     rival: float  # The distance to the furthest pose that matches nearly as well; 0 if there is none.
+    mirror: float  # The match of the best mirror image, over the result's.
     overlap: float
     stretch: float  # The largest factor by which the transform lengthens or shortens; infinite if it mirrors.
     echo: bool  # Whether ultrasound meets another modality.
@@ -104,17 +108,46 @@ def _against_shifts(arena: Arena, matrix: np.ndarray, measure: Measure) -> tuple
     return float(poses.similarity[0]), max(float(poses.similarity[1:].mean()), 1e-3), float(poses.overlap[0])
 
 
-def _rival(arena: Arena, matrix: np.ndarray, measures: Sequence[Measure]) -> float:
+def _rival(arena: Arena, matrix: np.ndarray, measures: dict[str, Measure]) -> float:
     """The search's other poses are improved first, because many are only on their way here."""
     close = arena.hypotheses.support > arena.hypotheses.support[0] - 0.35
-    if close.sum() == 1:
+    repeats = matrix @ self_repeats(arena.small.level(arena.coarse))
+    if close.sum() == 1 and not len(repeats):
         return 0.0
-    matrices, worth = np.r_[matrix[None], arena.hypotheses.matrices[close]], np.zeros(1 + close.sum())
-    for measure in measures[::-1]:
+    matrices = np.r_[matrix[None], arena.hypotheses.matrices[close], repeats]
+    worth = np.zeros(len(matrices))
+    whole = replace(arena, large=arena.searched_large)  # A rival may lie outside the part around the result.
+    for name, measure in reversed(measures.items()):
+        measure = measure if arena.large is whole.large else _measure(whole, name, matrix)
         found = _descend(arena, measure, matrices, arena.model, 20)
         matrices, gains = found.matrices, (found.similarity - _against_shifts(arena, matrix, measure)[1])
         worth += gains * found.overlap**0.5 / max(gains[0] * found.overlap[0] ** 0.5, 1e-9) / len(measures)
     return float(distances(matrices[worth >= min(_NEARLY, worth[0])], matrices[0], arena.probes).max())
+
+
+def _mirror(arena: Arena, matrix: np.ndarray) -> float:
+    """A head or a trunk fits its mirror image well enough to pass every other check, but not as well as itself."""
+    if arena.diligence > 1:
+        return 0.0  # Ultrasound shows one side, and matches too weakly for the two to be compared.
+    small, large, coarse = arena.small, arena.searched_large, arena.coarse
+    rng, model = np.random.default_rng([arena.seed, 98]), arena.model.replace("translation", "rigid")
+    before, after = (mirrorings(side.level(coarse), rng) for side in (small, large))
+    matrices, ratio = np.r_[matrix[None], matrix @ before, after @ matrix], 0.0
+    for spacing, count, kept in zip((coarse, *arena.levels), (700, 4000, 8000), (4, 2, 1), strict=False):
+        measure = MEASURES["nmi"](Sampling(small, large, spacing, count, rng))
+        schedule = Schedule(1.5 * spacing, spacing / 8, 16, check=arena.check)
+        found = optimize_poses(
+            measure, matrices, model, arena.dimension, schedule, overlap_power=0.5, stiffness=arena.search.stiffness
+        )
+        away = _against_shifts(arena, matrix, measure)[1]
+        gains = (found.similarity - away) * found.overlap**0.5
+        best = 1 + np.array(distinct_poses(found.matrices[1:], gains[1:], arena.probes[::10], spacing, kept))
+        # Where nothing matches, a mirror image that is less bad says nothing.
+        ratio = float(gains[best[0]] / max(gains[0], 0.5 * away))
+        if ratio < _HOPELESS_MIRROR:
+            break
+        matrices = found.matrices[[0, *best]]
+    return ratio
 
 
 def gather_evidence(arena: Arena, matrix: np.ndarray, others: Sequence[np.ndarray]) -> Evidence:
@@ -127,9 +160,10 @@ def gather_evidence(arena: Arena, matrix: np.ndarray, others: Sequence[np.ndarra
         lambda: _regional_shifts(arena, matrix, name, measures[1]),
         lambda: _inverse(arena, matrix, name),
         lambda: (_firmness(arena, matrix, measures), *_against_shifts(arena, matrix, measures[0])),
-        lambda: _rival(arena, matrix, measures),
+        lambda: _rival(arena, matrix, {"lncc": measures[0], name: measures[1]}),
+        lambda: _mirror(arena, matrix),
     ]
-    first, second, inverse, (firmness, here, away, overlap), rival = map_threads(lambda task: task(), tasks)
+    first, second, inverse, (firmness, here, away, overlap), rival, mirror = map_threads(lambda task: task(), tasks)
     # The noise of two unlike measures cancels in their product, and what they both see remains.
     products = np.sum(first * second, axis=1)
     stretches = np.linalg.svd(matrix[:d, :d], compute_uv=False)
@@ -143,6 +177,7 @@ def gather_evidence(arena: Arena, matrix: np.ndarray, others: Sequence[np.ndarra
         firmness=firmness,
         lead=arena.hypotheses.lead,
         rival=rival,
+        mirror=mirror,
         overlap=overlap,
         stretch=float(max(stretches.max(), 1 / stretches.min())) if np.linalg.det(matrix) > 0 else np.inf,
         echo=echo,

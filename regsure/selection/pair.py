@@ -9,10 +9,12 @@ import SimpleITK as sitk
 from regsure.engine.linear import to_matrix, to_transform
 from regsure.errors import InputError
 from regsure.imaging.appearance import Appearance, appearance
+from regsure.imaging.caveats import pair_caveats
 from regsure.imaging.files import ImageSource, read_image
 from regsure.imaging.masks import blank_padding, keep_inside
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.resampling import Grid
+from regsure.imaging.time_points import still_image
 from regsure.imaging.transform_files import TransformSource, read_transform
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.selection.modality import detect_modality
@@ -34,6 +36,7 @@ class Pair:
     looks: tuple[Appearance, Appearance]
     fixed_grid: Grid
     largest_voxel_mm: float
+    caveats: tuple[list[str], bool]  # What the files leave in doubt, and whether that includes left and right.
     initial: sitk.Transform | None = None
     planes: Planes | None = None
 
@@ -62,12 +65,8 @@ def default_tolerance(pair: Pair) -> float:
 
 
 def checked_image(source: ImageSource, side: str) -> sitk.Image:
-    image = read_image(source)
+    image = still_image(read_image(source), f"The {side} image")
     size = image.GetSize()
-    if len(size) == 4 and size[3] == 1:
-        image, size = image[:, :, :, 0], size[:3]
-    if len(size) > 3:
-        raise InputError(f"The {side} image is a sequence. Take one frame of it, or align it with align_sequence.")
     if "complex" in image.GetPixelIDTypeAsString():
         raise InputError(f"The {side} image has complex values. Register their magnitude.")
     if sorted(size)[-2] < _SMALLEST_SIDE:
@@ -152,4 +151,5 @@ def prepare_pair(
     planes = None
     if kinds[0][0] == 3 and is_slice(first):
         planes, first, second = Planes.flatten(first, second)
-    return Pair(Pyramid(first), Pyramid(second), found, looks, Grid.of(images[0]), largest, start, planes)
+    grid, caveats = Grid.of(images[0]), pair_caveats(*images)
+    return Pair(Pyramid(first), Pyramid(second), found, looks, grid, largest, caveats, start, planes)

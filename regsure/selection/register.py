@@ -24,7 +24,7 @@ from regsure.selection.ranking import rank_candidates
 from regsure.selection.result import Candidate, Registration
 from regsure.selection.selector import Selector, load_selector, shipped_selector
 from regsure.selection.strategies import Strategy
-from regsure.selection.verdict import Judgement, judge
+from regsure.selection.verdict import judge, judge_bent
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,8 @@ def register(
         start, share = linear.arena.fixed_to_moving(linear.outcome.matrix), portion(progress, 0.25, 0.9)
         bent = bend_pair(pair, start, strategy=named, effort=effort, forests=forests, seed=int(seed), progress=share)
         candidates, choice, deformation = bent.candidates + candidates, choice + bent.choice, bent.deformation
-        if bent.error_mm is not None or not judgement.failed:
-            judgement = Judgement(bent.error_mm, bent.reasons, bent.failed)
+        judgement = judge_bent(linear.evidence, judgement, bent.judgement)
+    judgement = judgement.doubting(*pair.caveats)
 
     # A linear result is ranked on the levels that the race has made already.
     arena = linear.arena

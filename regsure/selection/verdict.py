@@ -14,7 +14,11 @@ _LEAST_OVERLAP = 0.1
 _DOUBTED_STRETCH, _MOST_STRETCH = 1.8, 3.0
 _LEAST_PEAK, _LEAST_FIRMNESS = 0.05, 0.01
 _COARSEST = (1.8, 1.0)  # In units of the scale: 13 voxels across, and 24 for the weaker match of ultrasound.
+_DOUBTED_MIRROR, _CLEAR_MIRROR = 1.03, 1.3
+_BENDING_REACH = 2.0  # In units of the scale. A deformation chooses between poses that are nearer than this.
 _SHARED_BIAS = 0.15  # Voxels.
+_REMEDY = "Check that both images show the same anatomy, or give an initial transform or masks."
+_OPEN_POSE = "The images match about as well when slid or turned in one direction, so they leave the pose open."
 
 
 def bound_terms(evidence: Evidence) -> np.ndarray:
@@ -52,6 +56,10 @@ class Judgement:
             return "failed"
         return "reliable" if self.error_mm is not None and self.error_mm <= tolerance_mm else "check"
 
+    def doubting(self, caveats: list[str], may_be_mirrored: bool) -> "Judgement":
+        """With what the files leave in doubt."""
+        return Judgement(None if may_be_mirrored else self.error_mm, self.reasons + caveats, self.failed)
+
     def explained(self, tolerance_mm: float) -> list[str]:
         """The reasons, after a sentence on the bound if there is one."""
         if self.error_mm is None:
@@ -66,36 +74,73 @@ def _findings(e: Evidence) -> list[str]:
         f"Other measures of similarity put the image {e.disagreement:.2g} mm from here, and registering in the "
         f"opposite direction {e.inverse:.2g} mm.",
         f"Parts of the image, each on its own, would move by {e.misfit:.2g} mm."
-        + " The anatomy may have changed shape: try the deformable model." * (e.misfit > e.resolution),
+        + " The anatomy may have changed shape, or a spacing may be wrong: try a freer model."
+        * (e.misfit > e.resolution),
         f"{e.overlap:.0%} of the smaller image lies in the other.",
     ]
 
 
+def _mirror_reasons(e: Evidence) -> list[str]:
+    return [
+        f"A mirror image matches {e.mirror:.2f} times as well as this result. One image may be flipped, or the two may "
+        "show opposite sides of the body.",
+        "Check left and right, and the order of the slices. Correct the header, or give an initial transform that "
+        "mirrors.",
+    ]
+
+
+def _leaves_pose_open(e: Evidence) -> bool:
+    return abs(e.firmness) < 1e-4 or (e.firmness < _LEAST_FIRMNESS and e.peak > _CLEAR_PEAK)
+
+
+def _rival_reason(e: Evidence) -> str:
+    return f"Another pose, {e.rival:.2g} mm away, matches nearly as well."
+
+
 def judge(evidence: Evidence, calibration: Calibration, raced: bool) -> Judgement:
+    """On a linear result."""
     e = evidence
-    remedy = "Check that both images show the same anatomy, or give an initial transform or masks."
-    if e.overlap < _LEAST_OVERLAP:
-        return Judgement(None, [f"Only {e.overlap:.0%} of the smaller image lies in the other.", remedy], True)
-    if e.stretch > _MOST_STRETCH:
-        return Judgement(None, ["The transform stretches or mirrors the image beyond what is plausible.", remedy], True)
     lost = 0.5 + 0.5 * np.tanh(calibration.lost[int(raced)] @ lost_terms(e) / 2)
     # A small part of any two images can be made to match, so there the pose must also stand out from the others.
-    if not lost <= _DOUBTED[raced] or (e.overlap < 0.5 and e.lead < 0.1):
-        failed = not lost <= _LOST
+    doubted, failed = not lost <= _DOUBTED[raced] or (e.overlap < 0.5 and e.lead < 0.1), not lost <= _LOST
+    if e.mirror > _CLEAR_MIRROR:
+        return Judgement(None, _mirror_reasons(e) + [_REMEDY] * doubted, True)
+    if e.overlap < _LEAST_OVERLAP:
+        return Judgement(None, [f"Only {e.overlap:.0%} of the smaller image lies in the other.", _REMEDY], True)
+    if e.stretch > _MOST_STRETCH:
+        return Judgement(
+            None, ["The transform stretches or mirrors the image beyond what is plausible.", _REMEDY], True
+        )
+    if e.mirror > _DOUBTED_MIRROR and not failed:
+        return Judgement(None, _mirror_reasons(e) + [_REMEDY] * doubted, False)
+    if doubted:
         finding = "The images do not match at any pose that was tried." if failed else "The images match only weakly."
-        return Judgement(None, [finding, *_findings(e), remedy], failed)
+        return Judgement(None, [finding, *_findings(e), _REMEDY], failed)
     if e.resolution > _COARSEST[e.echo] * e.scale:
         finding = "The images have too few voxels in common to tell a match from chance."
         return Judgement(None, [finding, *_findings(e)], False)
     if e.stretch > _DOUBTED_STRETCH:
         finding = f"The transform changes lengths by {e.stretch:.1f} times. Check the spacing of both images."
         return Judgement(None, [finding, *_findings(e)], False)
-    if e.peak < _LEAST_PEAK or abs(e.firmness) < 1e-4 or (e.firmness < _LEAST_FIRMNESS and e.peak > _CLEAR_PEAK):
-        finding = "The images match about as well when slid or turned in one direction, so they leave the pose open."
-        return Judgement(None, [finding, *_findings(e)], False)
+    if e.peak < _LEAST_PEAK or _leaves_pose_open(e):
+        return Judgement(None, [_OPEN_POSE, *_findings(e)], False)
     error, reasons = float(calibration.bound[int(raced)] @ bound_terms(e)), _findings(e)
     # A bias that all measures share shows in no evidence, and is levered where the images hardly hold the pose.
     error = max(error, _SHARED_BIAS * e.resolution / math.sqrt(max(e.firmness, 0.04)))
     if e.rival > error:
-        error, reasons = e.rival, [f"Another pose, {e.rival:.2g} mm away, matches nearly as well.", *reasons]
+        error, reasons = e.rival, [_rival_reason(e), *reasons]
     return Judgement(error, reasons, False)
+
+
+def judge_bent(start: Evidence, linear: Judgement, bent: Judgement) -> Judgement:
+    """On a deformation. Its own evidence overrules a poor linear match, but cannot choose between distant poses."""
+    if start.mirror > _DOUBTED_MIRROR or (linear.failed and bent.error_mm is None):
+        return linear
+    if bent.error_mm is None:
+        doubt = linear.reasons[:1] * (linear.error_mm is None)
+        return Judgement(None, doubt + bent.reasons, bent.failed)
+    if _leaves_pose_open(start):
+        return Judgement(None, [_OPEN_POSE, *bent.reasons], False)
+    if start.rival > max(bent.error_mm, _BENDING_REACH * start.scale):
+        return Judgement(start.rival, [_rival_reason(start), *bent.reasons], False)
+    return bent

@@ -19,7 +19,7 @@ from regsure.samples import make_pair
 from regsure.selection.database import finish_logging
 from Testing.support.cohorts import write_pair
 from Testing.support.command import regsure
-from Testing.support.image_files import PATIENT, write_dicom
+from Testing.support.image_files import PATIENT, patch, write_dicom, write_enhanced_dicom
 from Testing.support.pages import parse_page
 from Testing.support.services import PROJECT
 
@@ -173,6 +173,34 @@ def test_dicom_study_leaves_no_patient_in_the_outputs(tmp_path, run, monkeypatch
     assert "runs.sqlite" not in (tmp_path / "out" / "report.json").read_text()
 
 
+def test_time_point_of_a_4d_file(tmp_path, run):
+    sitk.WriteImage(sitk.JoinSeries([PAIR.moving * 0, PAIR.moving]), path := tmp_path / "dynamic.nii")
+    assert "--moving-series" in regsure("register", path, path, "-o", tmp_path / "out").output
+    assert PAIR.error(run(PAIR.fixed, path, "--moving-series", 2)) < 1.5
+
+
+def test_enhanced_dicom(tmp_path, run):
+    path = write_enhanced_dicom([sitk.Cast(PAIR.moving, sitk.sitkInt16)], tmp_path / "enhanced")
+    assert PAIR.error(run(PAIR.fixed, path, "--modalities", "MR", "CT")) < 1.5
+
+
+def test_image_that_may_be_mirrored_is_never_reliable(tmp_path, run):
+    sitk.WriteImage(PAIR.moving, path := tmp_path / "unoriented.nii")
+    patch(path, 252, "<2h", 0, 0)
+    run(PAIR.fixed, path)
+    record = read_record(tmp_path / "out")
+    assert record["verdict"] == "check"
+    assert "left and right may be swapped" in record["reasons"][-1]
+
+
+def test_labels_that_lie_elsewhere_are_pointed_out(tmp_path, run):
+    labels = sitk.Image(PAIR.moving_labels)
+    labels.SetOrigin((900, 0, 0))
+    sitk.WriteImage(labels, tmp_path / "astray.nrrd")
+    run(PAIR.fixed, PAIR.moving, "--labels", tmp_path / "astray.nrrd", "--effort", "fast")
+    assert "No label of astray.nrrd" in read_record(tmp_path / "out")["reasons"][-1]
+
+
 def test_noise_fails_with_status_3(tmp_path, result):
     noise = sitk.GetImageFromArray(np.random.default_rng(0).normal(size=(50, 50, 50)))
     noise.SetSpacing((4, 4, 4))
@@ -250,3 +278,14 @@ def test_help_names_every_command_and_loads_nothing_heavy():
     words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=PROJECT).stdout.split()
     assert {"demo", "batch", "history", *JOB_NAMES} <= set(words)
     assert {"numba", "scipy", "matplotlib", "sqlalchemy", "SimpleITK"}.isdisjoint(words)
+
+
+def test_page_of_a_microscope_pair_does_not_round_its_lengths_away(tmp_path, run):
+    pair = make_pair(dimension=2, spacing=2)
+    for image in pair.fixed, pair.moving:
+        image.SetSpacing(np.array(image.GetSpacing()) / 2000)
+        image.SetOrigin(np.array(image.GetOrigin()) / 2000)
+    run(pair.fixed, pair.moving, "--tolerance-mm", 0.002, page=True)
+    text, record = parse_page(tmp_path / "out" / "report.html").text, read_record(tmp_path / "out")
+    assert f"up to {record['error_mm']:.4f} mm" in text
+    assert "0.0020 mm" in text

@@ -54,6 +54,14 @@ def test_colour_pictures_read_as_itk_reads_them(tmp_path, ending):
     assert_same_image(read_image(path), sitk.ReadImage(path))
 
 
+def test_pictures_say_what_a_pixel_counts_as(tmp_path):
+    picture = Image.fromarray(sitk.GetArrayFromImage(noise_image((40, 48))))
+    picture.save(tmp_path / "a.jpg", dpi=(72, 72))
+    picture.save(tmp_path / "b.png")
+    sentences, _ = pair_caveats(read_image(tmp_path / "a.jpg"), read_image(tmp_path / "b.png"))
+    assert [sentence.rpartition("counts as ")[2] for sentence in sentences] == ["0.353 mm.", "1 mm."]
+
+
 @pytest.mark.parametrize("kept", [0, 0.02, 0.6, 0.98])
 @pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.parametrize("ending", [*VOLUMES, *PICTURES, "dcm"])

@@ -8,13 +8,20 @@ _TEXT, _MIRROR = f"{KEY_PREFIX}caveats", f"{KEY_PREFIX}may_be_mirrored"
 
 def add_caveat(image: sitk.Image, text: str, *, may_be_mirrored: bool = False) -> None:
     """`text` continues the sentence "The fixed image ..."."""
-    image.SetMetaData(_TEXT, "\n".join([*caveats(image), text]))
+    image.SetMetaData(_TEXT, "|".join([*caveats(image), text]))
     if may_be_mirrored:
         image.SetMetaData(_MIRROR, text)
 
 
+def note_no_calibration(image: sitk.Image) -> None:
+    """For an image whose spacing is a default, or comes from dots per inch."""
+    add_caveat(
+        image, f"has no calibration that ITK and Slicer read, so one pixel counts as {image.GetSpacing()[0]:.3g} mm."
+    )
+
+
 def caveats(image: sitk.Image) -> list[str]:
-    return image.GetMetaData(_TEXT).split("\n") if image.HasMetaDataKey(_TEXT) else []
+    return image.GetMetaData(_TEXT).split("|") if image.HasMetaDataKey(_TEXT) else []
 
 
 def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> tuple[list[str], bool]:

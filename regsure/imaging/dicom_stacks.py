@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.caveats import add_caveat
+from regsure.imaging.caveats import add_caveat, note_no_calibration
 from regsure.imaging.dicom_headers import MODALITY_TAG, DicomFile, dicom_reader
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import require_size
@@ -76,7 +76,7 @@ def _whole_file(source: Path, file: DicomFile) -> sitk.Image:
     if file.size[2] == 1 and source == file.path and tags["modality"] in ("CT", "MR", "PT"):
         add_caveat(image, "is one DICOM slice. For the whole volume, give its folder.")
     if file.spacing[:2] == (1, 1) and {*map(parse_number, tags["pixel_spacing"].split("\\"))} != {1}:
-        add_caveat(image, "has no spacing that ITK and Slicer read, so one pixel counts as 1 mm.")
+        note_no_calibration(image)
     return image
 
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.caveats import add_caveat
+from regsure.imaging.caveats import add_caveat, note_no_calibration
 from regsure.imaging.dicom import read_series
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import cut_short, require_size
@@ -97,6 +97,8 @@ def _read_file(path: Path, series: str | None) -> sitk.Image:
         image = reader.Execute()
     if kind == "NrrdImageIO":
         _note_nrrd_units(image, path)
+    elif kind != "PNGImageIO" or image.GetSpacing()[0] == 1:  # ITK writes its spacing into a PNG.
+        note_no_calibration(image)
     return image
 
 

@@ -1,29 +1,16 @@
 """MetaImage files. Given damaged compressed voxels, ITK returns noise or aborts the process."""
 
 import math
-import zlib
 from pathlib import Path
 
-import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.limits import cut_short, require_size
+from regsure.imaging.packed import unpack
 from regsure.imaging.text_headers import detached_data, read_fields
 
 _TRUE = ("T", "t", "1")
-_ANY_WRAPPER = 32 + zlib.MAX_WBITS  # zlib's or gzip's
-
-
-def _unpacked(path: Path, start: int, length: int) -> bytes:
-    stream = zlib.decompressobj(_ANY_WRAPPER)
-    try:
-        content = stream.decompress(memoryview(path.read_bytes())[start:], length + 1)
-    except zlib.error as error:
-        raise cut_short(path) from error
-    if len(content) != length or not stream.eof:
-        raise cut_short(path)
-    return content
 
 
 def read_metaimage(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
@@ -46,7 +33,7 @@ def read_metaimage(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
             raise InputError(f"{data_file} holds far more than its header describes. Check DimSize and ElementType.")
         return reader.Execute()
     swapped = (fields.get("binarydatabyteordermsb") or fields.get("elementbyteordermsb", "")).startswith(_TRUE)
-    voxels = np.frombuffer(_unpacked(data_file, start, length), kind.newbyteorder(">" if swapped else "<"))
+    voxels = unpack(data_file, length, start=start, exact=True).view(kind.newbyteorder(">" if swapped else "<"))
     shape = (*size[::-1], channels) if channels > 1 else size[::-1]
     image = sitk.GetImageFromArray(voxels.astype(kind, copy=False).reshape(shape), isVector=channels > 1)
     image.SetOrigin(reader.GetOrigin())

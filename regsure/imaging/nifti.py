@@ -3,9 +3,7 @@
 ITK fills up a truncated file, turns NaN into 0, refuses or drops a shear, and takes the voxels of x.nii for x.nii.gz.
 """
 
-import gzip
 import math
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +15,7 @@ from regsure.errors import InputError
 from regsure.imaging.caveats import add_caveat
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import cut_short, require_size
+from regsure.imaging.packed import unpack
 
 _FIELDS = {
     "length": (0, "i4"),
@@ -48,26 +47,16 @@ _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 7
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 _SCANNER = 1
 _RAS_DISPLACEMENTS = 1006
-_DEFLATE_RATIO = 1032  # The most that gzip can achieve.
 
 
-def _content(path: Path, start: int, length: int, *, last: bool = False) -> bytes:
-    with path.open("rb") as stream:
-        packed = stream.read(2) == b"\x1f\x8b"  # A browser may unpack a download and keep its name.
-    packed &= path.suffix.casefold() == ".gz"
-    if start + length > path.stat().st_size * (_DEFLATE_RATIO if packed else 1):
+def _content(path: Path, start: int, length: int) -> np.ndarray:
+    with path.open("rb") as file:
+        packed = file.read(2) == b"\x1f\x8b"  # A browser may unpack a download and keep its name.
+    if packed and path.suffix.casefold() == ".gz":
+        return unpack(path, start + length)[start:]
+    if start + length > path.stat().st_size:
         raise cut_short(path)
-    try:
-        with gzip.open(path) if packed else path.open("rb") as file:
-            file.seek(start)
-            content: bytes = file.read(length)
-            if last:
-                file.read(1)  # Makes gzip compare its checksum.
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise cut_short(path) from error
-    if len(content) < length:
-        raise cut_short(path)
-    return content
+    return np.fromfile(path, np.uint8, length, offset=start)
 
 
 def header_and_data_files(path: Path) -> tuple[Path, Path]:
@@ -83,7 +72,7 @@ def header_and_data_files(path: Path) -> tuple[Path, Path]:
 
 
 def read_header(path: Path) -> Any:
-    raw = _content(header_and_data_files(path)[0], 0, _LENGTH)
+    raw = _content(header_and_data_files(path)[0], 0, _LENGTH).tobytes()
     order: Literal["<", ">"] = "<" if int.from_bytes(raw[:4], "little") == _LENGTH else ">"
     header = np.frombuffer(raw, _HEADER.newbyteorder(order))[0]
     if header["length"] != _LENGTH or not 1 <= header["dim"][0] <= 7 or not 0 <= header["offset"] < 2**31:
@@ -123,7 +112,7 @@ def _note_doubts(image: sitk.Image, header: Any, sform: np.ndarray | None) -> No
         add_caveat(image, "is placed as in ITK and Slicer. SPM and nibabel follow its sform, which puts it elsewhere.")
 
 
-def _voxels(content: bytes, header: Any, size: Sequence[int], channels: int) -> np.ndarray:
+def _voxels(content: np.ndarray, header: Any, size: Sequence[int], channels: int) -> np.ndarray:
     kind = np.dtype(_TYPES[header["datatype"]])
     stored = np.frombuffer(content, kind.newbyteorder(header.dtype["length"].byteorder), channels * math.prod(size))
     voxels = stored.reshape(channels, *size[::-1]).astype(kind, copy=False)
@@ -144,7 +133,7 @@ def read_nifti(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
     start = max(int(header["offset"]), _LENGTH * (header_file == data_file))
     kind = _TYPES.get(header["datatype"])
     item_bytes = np.dtype(kind).itemsize if kind else max(header["bitpix"] // 8, 1)
-    content = _content(data_file, start, math.prod(size) * int(item_bytes), last=True)
+    content = _content(data_file, start, math.prod(size) * int(item_bytes))
 
     sform, channels = _sform(header), 1
     sheared = kind and sform is not None and len(size) >= 3 and math.prod(size[3:]) == 1 and _is_sheared(header, sform)

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 import tifffile
 
 from regsure.errors import InputError
-from regsure.imaging.caveats import add_caveat
+from regsure.imaging.caveats import add_caveat, note_no_calibration
 from regsure.imaging.limits import cut_short, require_size
 from regsure.imaging.tiff_files import MILLIMETRES, PIXEL, calibration, chosen_series, refusing_damage
 
@@ -64,7 +64,9 @@ def _read(tiff: Any, wanted: str | None, path: Path) -> sitk.Image:
     image = sitk.GetImageFromArray(voxels if several else voxels[..., 0], isVector=several)
     steps, unit = _spacing(tiff, parts[0])
     image.SetSpacing((steps * MILLIMETRES.get(unit, 1))[: len(space)])
-    if unit not in (PIXEL, *MILLIMETRES):
+    if unit == PIXEL:
+        note_no_calibration(image)
+    elif unit not in MILLIMETRES:
         add_caveat(image, f"has the unknown unit {unit[:20]!a}. One of those counts as 1 mm.")
     return image
 

@@ -66,11 +66,13 @@ class RankJob(PairJob["Ranking"]):
         self, result: "Ranking", folder: Path, progress: Progress | None = None, images: Images | None = None
     ) -> Record:
         """Write report.html, and return the content of report.json."""
+        from regsure.imaging.caveats import pair_caveats
         from regsure.report.pair_page import write_ranking_page
         from regsure.report.pair_record import ranking_values
 
         record = self.record(**ranking_values(result))
         fixed, moving = images or self.read(progress)
+        record["reasons"] += pair_caveats(fixed, moving)[0]
         portion(progress)(0.2, "Writing the report")
         write_ranking_page(folder, record, result, fixed, moving)
         return record

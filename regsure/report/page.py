@@ -53,6 +53,11 @@ def _number(value: float | None, digits: int = 2) -> str:
     return "\N{EN DASH}" if value is None else f"{value:z.{digits}f}".replace("-", "\N{MINUS SIGN}")
 
 
+def _decimals(scale: float | None) -> int:
+    """Enough for lengths of about this size, which under a microscope is a few micrometres."""
+    return max(2, min(1 - math.floor(math.log10(scale)), 9)) if scale else 2
+
+
 def _setting(value: Any) -> str:
     """A setting as text. A page gets passed around, so it names files without their folders."""
     if isinstance(value, list):
@@ -71,7 +76,9 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(figure=figure_uri, picture=picture_uri, number=_number, setting=_setting)
+    templates.filters.update(
+        figure=figure_uri, picture=picture_uri, number=_number, decimals=_decimals, setting=_setting
+    )
     templates.filters["norm"] = lambda vector: math.hypot(*vector)
     return templates
 

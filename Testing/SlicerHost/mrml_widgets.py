@@ -6,7 +6,7 @@ As in Slicer, none of them has a scene until `setMRMLScene` is called on it.
 import slicer
 import vtk
 from PySide6.QtCore import Property, Qt, Signal
-from PySide6.QtWidgets import QComboBox, QSlider, QToolButton, QWidget
+from PySide6.QtWidgets import QComboBox, QSlider, QSpinBox, QToolButton, QWidget
 
 from Testing.SlicerHost.ctk_widgets import side_by_side, stored
 
@@ -22,7 +22,10 @@ class qMRMLWidget(QWidget):
 
 
 class qMRMLNodeComboBox(QWidget):
-    """Like the original, it selects a neighbour when its node is removed, and the first node if it has no None."""
+    """Like the original, it selects a neighbour when its node is removed, and the first node if it has no None.
+
+    When a scene has been imported or closed, it drops all its nodes, with the usual signals, and lists them anew.
+    """
 
     _signatures = ("currentNodeChanged(vtkMRMLNode*)", "nodeAboutToBeRemoved(vtkMRMLNode*)")
     currentNodeChanged = Signal(object)
@@ -58,15 +61,28 @@ class qMRMLNodeComboBox(QWidget):
         self.setEnabled(True)
         if self.noneEnabled:
             self._box.addItem(self.noneDisplay, "")
-        for node in scene.GetNodes():
+        self._rebuild()
+
+        @vtk.calldata_type(vtk.VTK_OBJECT)
+        def added(caller, event, node):
+            if not scene.IsImporting():
+                self._add(node)
+
+        @vtk.calldata_type(vtk.VTK_OBJECT)
+        def removed(caller, event, node):
+            if not scene.IsClosing():
+                self._remove(node.GetID())
+
+        scene.AddObserver(scene.NodeAddedEvent, added, 10)
+        scene.AddObserver(scene.NodeAboutToBeRemovedEvent, removed, -10)
+        for event in (scene.EndImportEvent, scene.EndCloseEvent):
+            scene.AddObserver(event, self._rebuild)
+
+    def _rebuild(self, *event):
+        for id in filter(None, [self._box.itemData(row) for row in range(self._box.count())]):
+            self._remove(id)
+        for node in self._scene.GetNodes():
             self._add(node)
-        for event, handle in ((scene.NodeAddedEvent, self._add), (scene.NodeAboutToBeRemovedEvent, self._remove)):
-
-            def relay(caller, name, node, handle=handle):
-                handle(node)
-
-            relay.CallDataType = vtk.VTK_OBJECT
-            scene.AddObserver(event, relay)
 
     def _add(self, node):
         fits = any(map(node.IsA, self.nodeTypes)) if self.showChildNodeTypes else node.GetClassName() in self.nodeTypes
@@ -74,10 +90,11 @@ class qMRMLNodeComboBox(QWidget):
         if fits and not hidden and not any(map(node.IsA, self.hideChildNodeTypes)):
             self._box.addItem(node.GetName(), node.GetID())
 
-    def _remove(self, node):
-        if self._box.findData(node.GetID()) >= 0:
-            self.nodeAboutToBeRemoved.emit(node)
-            self._box.removeItem(self._box.findData(node.GetID()))
+    def _remove(self, id):
+        if self._box.findData(id) >= 0:
+            if node := self._scene.GetNodeByID(id):
+                self.nodeAboutToBeRemoved.emit(node)
+            self._box.removeItem(self._box.findData(id))
 
     def _announce(self, index):
         self.currentNodeChanged.emit(self.currentNode())
@@ -110,9 +127,9 @@ class qMRMLCheckableNodeComboBox(qMRMLNodeComboBox):
         self._box.setEditable(True)
         self._box.setEditText(", ".join(node.GetName() for node in self._checked) or "None")
 
-    def _remove(self, node):
-        self._checked = [other for other in self._checked if other is not node]
-        super()._remove(node)
+    def _remove(self, id):
+        self._checked = [node for node in self._checked if node.GetID() != id]
+        super()._remove(id)
 
     def checkedNodes(self):
         return sorted(self._checked, key=lambda node: self._box.findData(node.GetID()))
@@ -136,7 +153,8 @@ class qSlicerMarkupsPlaceWidget(qMRMLWidget):
         self._node = None
         self._button = QToolButton(text="Place", enabled=False)
         self._button.clicked.connect(lambda: self.setPlaceModeEnabled(not self._placing()))
-        side_by_side(self, self._button)
+        self._delete = QToolButton(text="Delete")
+        side_by_side(self, self._button, self._delete)
 
     def _placing(self):
         interaction = slicer.app.applicationLogic().GetInteractionNode()
@@ -145,6 +163,9 @@ class qSlicerMarkupsPlaceWidget(qMRMLWidget):
 
     def placeButton(self):
         return self._button
+
+    def deleteButton(self):
+        return self._delete
 
     def currentNode(self):
         return self._node
@@ -178,7 +199,8 @@ class qMRMLSequenceBrowserPlayWidget(qMRMLWidget):
 
     def __init__(self, parent=None):
         super().__init__(parent)
-        side_by_side(self, QToolButton(arrowType=Qt.RightArrow))
+        # First, previous, play, next, last, the rate and the loop: as wide as the original.
+        side_by_side(self, *(QToolButton(text=sign) for sign in "«<▶>»"), QSpinBox(suffix="fps"), QToolButton(text="↻"))
 
     def setMRMLSequenceBrowserNode(self, browser):
         self.setEnabled(browser is not None)

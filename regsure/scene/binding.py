@@ -36,10 +36,8 @@ _KINDS = {
         lambda box, value: box.setCurrentIndex(box.findData(value)),
     ),
     "QCheckBox": _by_property("toggled(bool)", "checked"),
-    "QPushButton": _by_property("toggled(bool)", "checked"),
     "QSpinBox": _by_property("valueChanged(int)", "value"),
     "QDoubleSpinBox": _by_property("valueChanged(double)", "value"),
-    "QSlider": _by_property("valueChanged(int)", "value"),
     "QLineEdit": _by_property("textChanged(QString)", "text"),
     "ctkPathLineEdit": _by_property("currentPathChanged(QString)", "currentPath"),
 }
@@ -51,6 +49,7 @@ class Binding:
     def __init__(self, widgets: Mapping[str, Any], store: Callable[[str, Any], None]) -> None:
         self._widgets, self._store = widgets, store
         self._showing = False
+        self.suspended = False  # While the node selectors drop their nodes and list them anew.
         for name, widget in self._widgets.items():
             self._connect(name, widget)
 
@@ -58,7 +57,7 @@ class Binding:
         kind = _KINDS[widget.className()]
 
         def store() -> None:
-            if not self._showing and not slicer.mrmlScene.IsBatchProcessing():
+            if not (self._showing or self.suspended or slicer.mrmlScene.IsBatchProcessing()):
                 self._store(name, kind.read(widget))
 
         def let_go(node: Node) -> None:

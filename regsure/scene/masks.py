@@ -26,7 +26,7 @@ def _visible_segments(node: Node) -> Iterator[Picture]:
         if data is not None and not data.IsEmpty() and (display is None or display.GetSegmentVisibility(identifier)):
             matrix = vtk.vtkMatrix4x4()
             data.GetImageToWorldMatrix(matrix)
-            layer = Picture.of_data(data, transforms.from_matrix(slicer.util.arrayFromVTKMatrix(matrix)), labels=True)
+            layer = Picture.of_data(data, transforms.from_matrix(transforms.array_of(matrix)), labels=True)
             inside = (layer.voxels == segment.GetLabelValue()).view(np.uint8)
             yield Picture(inside, layer.placement, labels=True).then(transforms.to_world(node))
 
@@ -35,7 +35,7 @@ def _box(node: Node) -> Picture:
     """Eight voxels that fill the region."""
     halves = np.diag([*np.maximum(node.GetSize(), 1e-6) / 2, 1.0])
     halves[:3, 3] = -halves.diagonal()[:3] / 2
-    placement = transforms.from_matrix(slicer.util.arrayFromVTKMatrix(node.GetObjectToNodeMatrix()) @ halves)
+    placement = transforms.from_matrix(transforms.array_of(node.GetObjectToNodeMatrix()) @ halves)
     return Picture(np.ones((2, 2, 2), np.uint8), placement, labels=True).then(transforms.to_world(node))
 
 

@@ -54,6 +54,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ScriptedLoadableModuleWidget.setup(self)
         self.logic = self.logicClass()
         self.form = slicer.util.loadUI(self.resourcePath(f"UI/{self.moduleName}.ui"))
+        self.form.layout().setContentsMargins(0, 0, 0, 0)  # Slicer's module panel has margins of its own.
         self.layout.addWidget(self.form)
         self.ui = slicer.util.childWidgetVariables(self.form)
         for widget in vars(self.ui).values():
@@ -68,9 +69,12 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._binding = Binding({name: widget for name, widget in vars(self.ui).items() if name in fields}, self._store)
         self.build()
         scene = slicer.mrmlScene
-        for event in (scene.EndBatchProcessEvent, scene.EndImportEvent, scene.NodeRemovedEvent):
+        for event in (scene.EndBatchProcessEvent, scene.NodeRemovedEvent):
             self.addObserver(scene, event, self.update)
-        self.addObserver(scene, scene.EndCloseEvent, self._onSceneClosed)
+        # At these events each node selector rebuilds its list, and signals as if the user had chosen None.
+        for event in (scene.EndImportEvent, scene.EndCloseEvent):
+            self.addObserver(scene, event, self._beforeSelectors, priority=100.0)
+            self.addObserver(scene, event, self._afterSelectors, priority=-100.0)
         self.update()
 
     def enter(self) -> None:
@@ -104,7 +108,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         with self.reporting():
             setattr(self.settings, name, value)
 
-    def _onSceneClosed(self, caller: Any, event: Any) -> None:
+    def _beforeSelectors(self, caller: Any, event: Any) -> None:
+        self._binding.suspended = True
+
+    def _afterSelectors(self, caller: Any, event: Any) -> None:
+        self._binding.suspended = False
         self.status.verdict.clear()
         self.update()
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any, Generic, TypeVar
 
+import slicer
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
@@ -87,6 +88,14 @@ class Settings:
     @classmethod
     def fields(cls) -> dict[str, Field[Any]]:
         return {name: field for kind in cls.__mro__ for name, field in vars(kind).items() if isinstance(field, Field)}
+
+    def replace(self, name: str, node: Node) -> Node:
+        """Refer to `node` under this name, and delete the node that was referred to."""
+        earlier = getattr(self, name)
+        setattr(self, name, node)
+        if earlier is not None:
+            slicer.mrmlScene.RemoveNode(earlier)
+        return node
 
     def checked_node(self) -> Node:
         if int(self.node.GetParameter("format") or _FORMAT) > _FORMAT:

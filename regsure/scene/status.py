@@ -42,7 +42,8 @@ class Banner:
         if kind != self._kind:  # A style sheet is slow to apply, and a live panel calls this for every drag.
             self._kind, colour = kind, ", ".join(map(str, _COLOURS[kind]))
             self.frame.styleSheet = f"#banner {{background: rgba({colour}, 40); border-left: 5px solid rgb({colour})}}"
-        self.title.text, self.details.text = title, "\n".join(details)
+        lines = list(details)
+        self.title.text, self.details.text = title, "\n".join("• " * (len(lines) > 1) + line for line in lines)
         self.details.visible = bool(self.details.text)
         self.frame.visible = bool(title)
 

@@ -5,7 +5,7 @@ its nodes to the scene after its last `yield`, so a cancelled or failed run leav
 """
 
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,7 +46,12 @@ def part(steps: Steps[Result], start: float, stop: float, *, needs: Iterable[Nod
             except StopIteration as end:
                 result: Result = end.value
                 return result
-            yield step._replace(fraction=start + (stop - start) * step.fraction)
+            yield Step(start + (stop - start) * step.fraction, step.message, step.idle)
+
+
+def counting(count: int, message: str) -> Iterator[Step]:
+    """A step for each of so many items."""
+    return (Step(index / count, message) for index in range(count))
 
 
 class Task:
@@ -60,6 +65,7 @@ class Task:
         self.error: BaseException | None = None
         self._steps, self._progress, self._finished = steps, progress, finished
         self._idle = self._inside = False
+        self._message: str | None = None
         self._stop: Cancelled | None = None
         self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_close)
         _running.append(self)
@@ -122,9 +128,11 @@ class Task:
         deadline = time.perf_counter() + _TURN_SECONDS
         while self._stop is None:
             fraction, message, self._idle = next(self._steps)
-            if self._progress is not None:
+            over = self._idle or time.perf_counter() > deadline
+            if self._progress is not None and (over or message != self._message):
+                self._message = message
                 self._progress(fraction, message)
-            if self._stop is None and (self._idle or time.perf_counter() > deadline):
+            if self._stop is None and over:
                 return
         raise self._stop
 

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 import slicer
 import vtk
 from numpy.typing import ArrayLike
+from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from regsure.errors import InputError
@@ -19,6 +20,13 @@ VtkTransform = Any  # A vtkAbstractTransform.
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # From LPS to RAS, and back.
 _FIELD_SIZE = 48
+
+
+def array_of(matrix: Any) -> np.ndarray:
+    """A vtkMatrix4x4 as an array. Slicer's own function takes too long to call for every frame of a movie."""
+    values = [0.0] * 16
+    matrix.DeepCopy(values, matrix)
+    return np.array(values).reshape(4, 4)
 
 
 def from_matrix(matrix: np.ndarray) -> VtkTransform:
@@ -43,7 +51,7 @@ def as_matrix(transform: VtkTransform) -> np.ndarray | None:
     for part in _parts(transform):
         if not part.IsA("vtkLinearTransform"):
             return None
-        matrix = slicer.util.arrayFromVTKMatrix(part.GetMatrix()) @ matrix
+        matrix = array_of(part.GetMatrix()) @ matrix
     return matrix
 
 
@@ -52,9 +60,9 @@ def in_turn(*transforms: VtkTransform) -> VtkTransform:
     parts: list[VtkTransform] = []
     for part in (part for transform in transforms for part in _parts(transform)):
         if part.IsA("vtkLinearTransform"):
-            matrix = slicer.util.arrayFromVTKMatrix(part.GetMatrix())
+            matrix = array_of(part.GetMatrix())
             if parts and parts[-1].IsA("vtkLinearTransform"):
-                matrix = matrix @ slicer.util.arrayFromVTKMatrix(parts.pop().GetMatrix())
+                matrix = matrix @ array_of(parts.pop().GetMatrix())
             parts.append(from_matrix(matrix))
         else:
             parts.append(part.MakeTransform())
@@ -82,6 +90,11 @@ def move_points(transform: VtkTransform, points: ArrayLike) -> np.ndarray:
     after.SetDataTypeToDouble()
     transform.TransformPoints(before, after)
     return np.array(vtk_to_numpy(after.GetData()))
+
+
+def require_transform(node: Node) -> None:
+    if not isinstance(node, slicer.vtkMRMLTransformNode):
+        raise InputError(_("A transform node is needed, not {kind}.").format(kind=type(node).__name__))
 
 
 def parents(node: Node) -> list[Node]:

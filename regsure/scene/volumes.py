@@ -92,10 +92,7 @@ class Picture:
         }
 
     def matches(self, sighting: dict[str, Any]) -> bool:
-        now = self.sighting()
-        tolerance = 1e-4 * np.ptp(now["points"], axis=0).max()  # Saving a scene rounds.
-        in_place = np.allclose(now["points"], sighting["points"], rtol=0, atol=tolerance)
-        return in_place and now["checksum"] == sighting["checksum"]
+        return same_sighting(self.sighting(), sighting)
 
     def as_sighted(self, sighting: dict[str, Any]) -> "Picture":
         """Back where it was then, if it was not warped."""
@@ -159,6 +156,14 @@ class Picture:
         return path
 
 
+def same_points(now: list[list[float]], then: list[list[float]]) -> bool:
+    return np.allclose(now, then, rtol=0, atol=1e-4 * np.ptp(now, axis=0).max())  # Saving a scene rounds.
+
+
+def same_sighting(now: dict[str, Any], then: dict[str, Any]) -> bool:
+    return now["checksum"] == then["checksum"] and same_points(now["points"], then["points"])
+
+
 def require_volume(node: Node) -> None:
     if not isinstance(node, slicer.vtkMRMLVolumeNode):
         raise InputError(_("A volume node is needed, not {kind}.").format(kind=type(node).__name__))
@@ -177,7 +182,7 @@ def require_unchanged(nodes: Sequence[Node], sightings: Sequence[dict[str, Any]]
 def ijk_to_ras(node: Node) -> np.ndarray:
     matrix = vtk.vtkMatrix4x4()
     node.GetIJKToRASMatrix(matrix)
-    return np.asarray(slicer.util.arrayFromVTKMatrix(matrix))
+    return transforms.array_of(matrix)
 
 
 def voxels_of(data: Any) -> np.ndarray:

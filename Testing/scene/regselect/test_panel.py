@@ -166,7 +166,7 @@ def test_a_mishap_gives_a_message_and_leaves_the_scene_intact(host, panel, misha
     assert panel.logic.stored is None
 
 
-def test_transforms_from_other_tools_are_ranked_and_previewed(host, panel, tmp_path):
+def test_transforms_from_other_tools_are_ranked_and_previewed_after_reopening(host, panel, tmp_path):
     moving = panel.settings.moving
     near = sitk.CompositeTransform([PAIR.transform, rigid((2, 0, 0), (3, 0, 0))])
     nodes = [add_transform(rigid(), "Far", moving), add_transform(PAIR.transform, "True"), add_transform(near, "Near")]
@@ -174,7 +174,8 @@ def test_transforms_from_other_tools_are_ranked_and_previewed(host, panel, tmp_p
     for node in nodes:
         panel.ui.ranked.setCheckState(node, qt.Qt.Checked)
     host.click(panel, panel.ui.rankButton)
-    table = panel.rankedCandidates
+    host.save_and_reopen(tmp_path)
+    table, moving, nodes = panel.rankedCandidates, panel.settings.moving, panel.ui.ranked.checkedNodes()
     assert [table.table.item(row, 1).text() for row in range(3)] == ["True", "Near", "Far ✓"]
     table.table.selectRow(1)
     host.click(panel, table.backButton)
@@ -185,6 +186,27 @@ def test_transforms_from_other_tools_are_ranked_and_previewed(host, panel, tmp_p
     host.answers.append(str(tmp_path))
     host.click(panel, panel.ui.rankReportButton)
     assert json.loads((tmp_path / "RegSelect report" / "report.json").read_text())["order"] == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda panel, node: node.Inverse(), "has changed"),
+        (lambda panel, node: slicer.util.arrayFromVolume(panel.settings.fixed).fill(1), "has changed"),
+        (lambda panel, node: slicer.mrmlScene.RemoveNode(node), "has been deleted"),
+    ],
+)
+def test_a_ranking_that_no_longer_holds_says_so_and_its_preview_still_ends(host, panel, change, message):
+    nodes = [add_transform(rigid(), "Far"), add_transform(PAIR.transform, "True")]
+    panel.logic.rank(panel.settings.fixed, panel.settings.moving, nodes)
+    table = panel.rankedCandidates
+    table.table.selectRow(0)
+    change(panel, nodes[0])
+    panel.update()
+    assert message in table.explanation.text
+    assert not (table.table.enabled or table.acceptButton.enabled or panel.ui.rankReportButton.enabled)
+    host.click(panel, table.backButton)
+    assert panel.settings.moving.GetParentTransformNode() is None
 
 
 def test_the_edge_map_of_a_chosen_forest_lies_on_its_volume(host, panel):

@@ -1,6 +1,7 @@
 """What users bring, through MSTSequence's logic."""
 
 import numpy as np
+import pydicom
 import pytest
 import slicer
 import tifffile
@@ -16,6 +17,7 @@ from regsure.scene.volumes import Picture
 from Testing.support.scene import add_transform, rigid, scene_state
 
 MOVIE = make_sequence("head", count=8, spacing=2.5)
+GREY = (MOVIE.frames / MOVIE.frames.max() * 255).clip(0).astype(np.uint8)
 OBLIQUE = transforms.as_matrix(transforms.to_vtk(rigid((30, 20, 40))))
 
 
@@ -67,13 +69,12 @@ def test_the_transforms_reproduce_the_frames_in_an_oblique_plane_after_reopening
 
 
 def test_a_colour_cine_keeps_its_colours_and_timing(logic):
-    grey = (MOVIE.frames / MOVIE.frames.max() * 255).clip(0).astype(np.uint8)
-    sequence = add_sequence(np.stack([grey, grey // 2, 0 * grey], -1)[:, None], np.diag([2.5, 2.5, 1, 1]), "Echo", 0.04)
+    sequence = add_sequence(np.stack([GREY, GREY // 2, 0 * GREY], -1)[:, None], np.diag([2.5, 2.5, 1, 1]), "Echo", 0.04)
     sequence.SetIndexUnit("ms")
     result = logic.align(browser_of(sequence).GetProxyNode(sequence))  # Users pick the volume that shows it.
     assert world_misses(MOVIE, result.transformSequenceNode, sequence).max() < 0.5
     frames = frames_of(result.sequenceNode)
-    assert (frames.shape, frames.dtype) == ((8, 1, *grey.shape[1:], 3), np.uint8)
+    assert (frames.shape, frames.dtype) == ((8, 1, *GREY.shape[1:], 3), np.uint8)
     assert not frames[..., 2].any()
     assert (result.sequenceNode.GetIndexUnit(), result.sequenceNode.GetNthIndexValue(7)) == ("ms", "0.28")
     assert result.volumeNode.IsA("vtkMRMLVectorVolumeNode")
@@ -173,3 +174,72 @@ def test_a_hyperstack_file_is_aligned_on_its_telling_channel(logic, tmp_path):
     assert result.channel == 1
     assert MOVIE.errors(result.anchor, result.transform).max() < 0.5
     assert tifffile.imread(result.folder / "aligned.tif").shape == stack.shape
+
+
+@pytest.mark.parametrize("axes", ["TCYX", "CTYX"])
+def test_an_ome_tiff_keeps_its_axes_and_spacing(logic, tmp_path, axes):
+    stack = np.stack([MOVIE.frames.clip(0)] * 2, axis=axes.index("C")).astype(np.uint16)
+    sizes = {"PhysicalSizeX": 2.5, "PhysicalSizeY": 2.5}
+    tifffile.imwrite(tmp_path / "cells.ome.tif", stack, photometric="minisblack", metadata={"axes": axes, **sizes})
+    result = logic.align(tmp_path / "cells.ome.tif")
+    assert MOVIE.errors(result.anchor, result.transform).max() < 0.5
+    with tifffile.TiffFile(next(result.folder.glob("aligned.*"))) as file:
+        assert (file.series[0].axes, file.series[0].shape) == (axes, stack.shape)
+        assert 'PhysicalSizeX="2.5"' in file.ome_metadata
+
+
+def test_a_dicom_cine_becomes_a_file_that_slicer_opens_as_a_sequence(logic, tmp_path):
+    file = pydicom.Dataset()
+    file.file_meta = pydicom.dataset.FileMetaDataset()
+    file.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    file.SOPClassUID, file.SOPInstanceUID = pydicom.uid.UltrasoundMultiFrameImageStorage, "1.2.3"
+    file.Modality, file.FrameTime, file.PixelSpacing = "US", 40, [2.5, 2.5]
+    file.set_pixel_data(GREY, "MONOCHROME2", 8, generate_instance_uid=False)
+    file.save_as(tmp_path / "IM1", enforce_file_format=True)
+    result = logic.align(tmp_path / "IM1")
+    assert MOVIE.errors(result.anchor, result.transform).max() < 0.5
+    sequence = slicer.modules.sequences.logic().AddSequence(str(result.folder / "aligned.seq.nrrd"))
+    frames = frames_of(sequence)
+    assert (frames.shape, sequence.GetNthIndexValue(7)) == ((8, 1, *GREY.shape[1:]), "280")
+    assert np.corrcoef(frames[0].ravel(), frames[-1].ravel())[0, 1] > 0.95
+
+
+def test_17000_small_frames_in_the_scene(logic):
+    shifts = np.random.default_rng(0).integers(-3, 4, 17_000)
+    texture = ndimage.gaussian_filter(np.random.default_rng(1).random((24, 32)), 1.5, mode="wrap").astype(np.float32)
+    frames = texture[:, np.arange(4, 28) - shifts[:, None]].swapaxes(0, 1)
+    result = logic.align(add_sequence(frames[:, None], np.eye(4), "Long"), canvas="common")
+    np.testing.assert_allclose(result.shifts[:, 0], shifts - shifts[result.anchor], atol=0.1)
+    last = 16_999
+    assert result.sequenceNode.GetNthIndexValue(last) == result.transformSequenceNode.GetNthIndexValue(last) == "8499.5"
+    moved = result.transformSequenceNode.GetNthDataNode(last).GetTransformToParent().TransformPoint(0, 0, 0)
+    assert moved[0] == pytest.approx(shifts[result.anchor] - shifts[last], abs=0.1)
+    ends = [slicer.util.arrayFromVolume(result.sequenceNode.GetNthDataNode(index)) for index in (0, last)]
+    np.testing.assert_allclose(*ends, atol=0.05 * np.ptp(texture))
+
+
+def test_a_parent_that_changes_with_the_frame_does_not_shake_the_result(logic):
+    """As under a tracked probe, or under the transforms of an earlier alignment."""
+    sequence = add_sequence(MOVIE.frames[:, None], np.diag([2.5, 2.5, 1, 1]), "Tracked")
+    first, shown = logic.align(sequence, anchor=0), browser_of(sequence).GetProxyNode(sequence)
+    shown.SetAndObserveTransformNodeID(first.transformNode.GetID())
+    state, second = scene_state(), logic.align(sequence, anchor=5)
+    logic.showFrame(5)
+    place = Picture.of(shown).lattice.points()
+    for frame in (0, 5, 7):
+        logic.showFrame(frame)
+        np.testing.assert_allclose(Picture.of(second.volumeNode).lattice.points(), place, atol=1e-6)
+    logic.undo()
+    assert scene_state() == state
+
+
+def test_a_sequence_that_is_deleted_during_the_work_stops_it(logic):
+    sequence = add_sequence(MOVIE.frames[:, None], np.eye(4), "Movie")
+
+    def delete(fraction, message):
+        if "Loading" in message and sequence.GetScene():
+            slicer.mrmlScene.RemoveNode(sequence)
+
+    with pytest.raises(InputError, match="Movie was deleted"):
+        logic.align(sequence, progress=delete)
+    assert logic.stored is None

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import slicer
 from slicer.i18n import tr as _
 
 from regsure.scene import transforms
@@ -91,11 +90,3 @@ class Outputs(Settings):
             for node in (self.errorMap, self.resampled, self.suggestion):
                 if node is not None and not node.GetName().endswith(mark):
                     node.SetName(node.GetName() + mark)
-
-    def renew(self, role: str, node: Node) -> Node:
-        """Let `node` take the place of the error map, the resampled volume or the suggestion."""
-        earlier = getattr(self, role)
-        setattr(self, role, node)
-        if earlier is not None:
-            slicer.mrmlScene.RemoveNode(earlier)
-        return node

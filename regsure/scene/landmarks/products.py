@@ -49,11 +49,9 @@ def add_error_map(result: SceneFit) -> Node:
         lattice.size, *(tuple(part.ravel().tolist()) for part in (matrix[:, 3], spacing, matrix[:, :3] / spacing))
     )
     image = error_map(result.assessment.fit, grid, request.confidence, kind=request.kind, method=request.method)
-    node = result.outputs.renew("errorMap", volumes.add_volume(image, _("Error map")))
-    display = node.GetDisplayNode()
-    display.SetAndObserveColorNodeID(error_colours().GetID())
-    display.SetAutoWindowLevel(False)
-    display.SetWindowLevelMinMax(0, 2 * request.tolerance)
+    node = result.outputs.replace("errorMap", volumes.add_volume(image, _("Error map")))
+    node.GetDisplayNode().SetAndObserveColorNodeID(error_colours().GetID())
+    volumes.set_window(node, 0, 2 * request.tolerance)
     show_volumes(request.fixed_volume, node, opacity=0.35)
     return node
 
@@ -66,16 +64,16 @@ def add_resampled(result: SceneFit) -> Steps[Node]:
     name = _("{name} resampled").format(name=request.moving_volume.GetName())
     node = volumes.add_node(volumes.volume_class(picture.voxels, picture.labels), name)
     volumes.fill_volume(node, picture.voxels, ijk_to_ras)
-    node.CreateDefaultDisplayNodes()
+    volumes.display_like(node, request.moving_volume)
     show_volumes(request.fixed_volume, node)
-    return result.outputs.renew("resampled", node)
+    return result.outputs.replace("resampled", node)
 
 
 def add_suggestion(result: SceneFit) -> Suggestion:
     if result.assessment.at_landmarks:
         raise InputError(_("Place a target first."))
     suggestion = suggest_fiducial(result.assessment.fit, result.assessment.fixed_targets)
-    node = result.outputs.renew("suggestion", markups.add_list(_("Next landmark")))
+    node = result.outputs.replace("suggestion", markups.add_list(_("Next landmark")))
     markups.fill_list(node, PointList(suggestion.position[None], (_("next landmark"),)))
     node.SetLocked(True)
     node.GetDisplayNode().SetGlyphType(slicer.vtkMRMLMarkupsDisplayNode.StarBurst2D)
@@ -85,8 +83,7 @@ def add_suggestion(result: SceneFit) -> Suggestion:
 
 def check(request: Request, transform: Node) -> tuple[Check, Check]:
     """The landmarks' errors with the transform node as the moving image's parent, and without it."""
-    if not isinstance(transform, slicer.vtkMRMLTransformNode):
-        raise InputError(_("A transform node is needed, not {kind}.").format(kind=type(transform).__name__))
+    transforms.require_transform(transform)
     pairs = Inputs.read(request, [transform]).pairs()
     fixed, above = pairs.fixed[pairs.used], transforms.to_world(transform)
     mapping = transforms.in_turn(transforms.inverse(above), transform.GetTransformFromParent(), above)

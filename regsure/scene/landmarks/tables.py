@@ -34,7 +34,7 @@ def pair_table(pairs: Pairs | None, result: SceneFit | None, check: Check | None
     headings = [_("Pair"), _("Residual ({unit})").format(unit=UNIT_SYMBOLS[unit]), _("Status")]
     if pairs is None:
         return headings, []
-    names = {"used": _("used"), "left out": _("left out"), "unplaced": _("unplaced")}
+    names = {"used": _("used"), "left out": _("left out"), "unplaced": _("unplaced"), "repeated": _("repeated")}
     names |= {"outlier": _("OUTLIER"), "swapped": _("SWAPPED")}
     distances = np.full(len(pairs.labels), np.nan) if result is None else result.distances
     statuses = pairs.statuses() if result is None else result.statuses

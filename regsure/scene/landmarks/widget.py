@@ -60,6 +60,7 @@ class LandmarkErrorWidget(Panel):
             place = getattr(ui, f"{name}Place")
             place.buttonsVisible = False
             place.placeButton().show()
+            place.deleteButton().show()  # Slicer shows it in any case, once there is a list.
             place.placeMultipleMarkups = slicer.qSlicerMarkupsPlaceWidget.ForcePlaceMultipleMarkups
             self.onClick(getattr(ui, f"{name}FileButton"), partial(self._loadFile, name))
         ui.pointFile.filters = ctk.ctkPathLineEdit.Files | ctk.ctkPathLineEdit.Readable

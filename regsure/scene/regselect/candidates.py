@@ -9,7 +9,7 @@ from slicer.i18n import tr as _
 from regsure.report.pair_record import ranking_values
 from regsure.scene.panel import Panel, fill_table
 from regsure.scene.regselect import worker_side
-from regsure.scene.regselect.ranking import RankedTransforms
+from regsure.scene.regselect.ranking import StoredRanking
 from regsure.scene.regselect.stored import StoredRegistration
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.status import plain_label
@@ -17,7 +17,7 @@ from regsure.scene.task import Steps
 from regsure.scene.worker.client import worker
 from regsure.selection.result import Candidate, Ranking
 
-Contest = StoredRegistration | RankedTransforms
+Contest = StoredRegistration | StoredRanking
 
 _PLOT_WIDTH = 380
 
@@ -69,27 +69,27 @@ class CandidateTable:
     def show(self, contest: Contest | None, whyNone: str) -> None:
         self._contest = contest
         candidates = contest.candidates if contest else []
-        if candidates is not self._shown:
-            self._shown = candidates
+        if (node := contest and contest.node) is not self._shown:
+            self._shown = node
             self._order = sorted(range(len(candidates)), key=lambda index: candidates[index].rank)
             for label in (*self.plots, *self._captions):
                 label.visible = False
-        self.explanation.text = "\n".join(contest.explanation) if contest else whyNone
-        self.table.visible = contest is not None
         obstacle = contest.obstacle() if contest else whyNone
+        self.explanation.text = "\n".join([*(contest.explanation if contest else ()), *[obstacle] * bool(obstacle)])
+        self.table.visible = contest is not None
         if contest is not None:
             self._fill(contest)
             self.table.enabled = not obstacle and self._panel.task is None
-        idle = obstacle or (_("Select a row first.") if contest and contest.previewed is None else "")
-        self._panel.enable(self.acceptButton, idle)
+        idle = "" if contest and contest.previewed is not None else obstacle or _("Select a row first.")
+        self._panel.enable(self.acceptButton, obstacle or idle)
         self._panel.enable(self.backButton, idle)
         few = _("The plots need at least two candidates.") if len(candidates) < 2 else ""
         self._panel.enable(self.plotsButton, few if contest else whyNone)
 
     def _fill(self, contest: Contest) -> None:
-        metrics, current, rows = contest.metrics_used, contest.current, []
+        candidates, metrics, current, rows = contest.candidates, contest.metrics_used, contest.current, []
         for index in self._order:
-            candidate = contest.candidates[index]
+            candidate = candidates[index]
             scores = [_score(candidate, metric) for metric in metrics]
             name = candidate.name + " ✓" * (index == current)
             rows.append([str(candidate.rank), name, f"{candidate.overlap:.0%}", *scores, candidate.note])

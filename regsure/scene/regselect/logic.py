@@ -13,14 +13,14 @@ from regsure.errors import InputError
 from regsure.outputs import AnyPath
 from regsure.progress import Progress
 from regsure.samples import SamplePair, make_pair
-from regsure.scene import volumes
-from regsure.scene.regselect import displays, registering
-from regsure.scene.regselect.ranking import RankedTransforms
+from regsure.scene import transforms, volumes
+from regsure.scene.regselect import displays, ranking, registering
+from regsure.scene.regselect.ranking import StoredRanking
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
 from regsure.scene.task import Node, Steps, part, run
 from regsure.scene.views import show_volumes
-from regsure.selection.result import Registration
+from regsure.selection.result import Ranking, Registration
 
 
 def sample_pair() -> SamplePair:
@@ -33,6 +33,13 @@ class SceneRegistration(Registration):
 
     transformNode: Node = None
     volumeNode: Node = None  # The resampled volume, if one was asked for.
+
+
+@dataclass
+class SceneRanking(Ranking):
+    """A Ranking of `transformNodes`."""
+
+    transformNodes: list[Node]
 
 
 def _with_nodes(stored: StoredRegistration) -> SceneRegistration:
@@ -51,6 +58,12 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         """The latest registration in the scene."""
         node = self.settings.result
         return None if node is None else StoredRegistration(node)
+
+    @property
+    def storedRanking(self) -> StoredRanking | None:
+        """The latest ranking of transform nodes in the scene."""
+        node = self.settings.ranking
+        return None if node is None else StoredRanking(node)
 
     def loadSample(self) -> tuple[Node, Node]:
         """Add simulated T1 and T2 scans of one head, and choose them as fixed and moving."""
@@ -85,8 +98,8 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
             if obstacle := settings.obstacle():
                 raise InputError(obstacle)
             fixedNode, movingNode, options = settings.fixed, settings.moving, settings.options() | options
-        if (earlier := self.stored) and not earlier.obstacle():
-            earlier.preview(None)
+        self.endPreviews()
+        earlier = self.stored
         given = {
             field.name: options.pop(field.name) for field in fields(registering.PairNodes) if field.name in options
         }
@@ -110,18 +123,26 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
     def showAfter(self, after: bool = True) -> None:
         """Show the moving volume and the carried nodes as registered, or as they were before."""
         stored = self._latest()
-        stored.preview(None)
+        self.endPreviews()
         stored.correction.apply(after)
         self.settings.node.Modified()
+
+    def endPreviews(self) -> None:
+        """Put back a volume that shows a candidate."""
+        for contest in (self.storedRanking, self.stored):
+            if contest is not None:
+                contest.preview(None)
 
     def undo(self) -> None:
         """Take back the latest registration. The one before it becomes the latest."""
         stored = self._latest()
+        self.endPreviews()
         previous = stored.previous
         stored.undo()
         self.settings.result = previous
 
     def harden(self) -> None:
+        self.endPreviews()
         self._latest().harden()
         self.settings.node.Modified()
 
@@ -131,14 +152,21 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
 
     def rank(
         self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node], progress: Progress | None = None
-    ) -> RankedTransforms:
+    ) -> SceneRanking:
         """Rank transforms from any tool, each as the moving volume's parent. Nothing is moved."""
         return run(self.rankSteps(fixedNode, movingNode, transformNodes), progress)
 
-    def rankSteps(self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node]) -> Steps[RankedTransforms]:
+    def rankSteps(self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node]) -> Steps[SceneRanking]:
+        volumes.require_volume(fixedNode)
         volumes.require_volume(movingNode)
-        ranking = RankedTransforms(fixedNode, movingNode, transformNodes)
-        return part(ranking.compute(), 0, 1, needs=(fixedNode, movingNode, *transformNodes))
+        for node in transformNodes:
+            transforms.require_transform(node)
+        self.endPreviews()
+        steps = ranking.rank(fixedNode, movingNode, transformNodes)
+        result, stored = yield from part(steps, 0, 1, needs=(fixedNode, movingNode, *transformNodes))
+        self.endPreviews()
+        self.settings.replace("ranking", stored.node)
+        return SceneRanking(**vars(result), transformNodes=list(transformNodes))
 
     def edgeMap(self, volumeNode: Node, forest: AnyPath = "auto", progress: Progress | None = None) -> Node:
         """A new volume with the edge map from a forest: "auto", a modality, or a file from `regsure train-edges`."""
@@ -150,17 +178,12 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
 
     def showOverlay(self, fixedNode: Node, movingNode: Node) -> None:
         show_volumes(fixedNode, movingNode)
-        self._replaceComparison(None)
+        self.settings.replace("comparison", None)
 
     def comparisonSteps(self, fixedNode: Node, movingNode: Node, view: str) -> Steps[None]:
         """Show a volume made of the two: a "checkerboard", or one in "colours"."""
         steps = displays.comparison(fixedNode, movingNode, view)
-        self._replaceComparison((yield from part(steps, 0, 1, needs=(fixedNode, movingNode))))
-
-    def _replaceComparison(self, node: Node) -> None:
-        earlier, self.settings.comparison = self.settings.comparison, node
-        if earlier is not None:
-            slicer.mrmlScene.RemoveNode(earlier)
+        self.settings.replace("comparison", (yield from part(steps, 0, 1, needs=(fixedNode, movingNode))))
 
     def _latest(self) -> StoredRegistration:
         if self.stored is None:

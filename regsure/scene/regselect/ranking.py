@@ -1,7 +1,8 @@
-"""Ranking transform nodes from any tool."""
+"""Ranking transform nodes from any tool, and the ranking as the scene holds it."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import SimpleITK as sitk
 from slicer.i18n import tr as _
@@ -10,76 +11,135 @@ from regsure.errors import InputError
 from regsure.imaging.transform_files import write_transform
 from regsure.jobs.rank import RankJob
 from regsure.report.pair_record import ranking_from
-from regsure.scene import transforms
+from regsure.scene import transforms, volumes
 from regsure.scene.placement import set_parent
 from regsure.scene.regselect import worker_side
 from regsure.scene.scratch import scratch_folder
+from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Step, Steps, part
 from regsure.scene.volumes import Picture
 from regsure.scene.worker.client import worker
-from regsure.selection.result import Ranking
+from regsure.selection.result import Candidate, Ranking
 
 
-class RankedTransforms(Ranking):
-    """A Ranking of `transformNodes`. Each is judged as if the moving volume were placed under it."""
+def _pictures(fixed: Node, moving: Node) -> list[Picture]:
+    """A ranked transform takes the place of the moving volume's parents."""
+    return [Picture.of(fixed), Picture.of(moving, transforms.parents(moving))]
 
-    def __init__(self, fixed: Node, moving: Node, nodes: Sequence[Node]) -> None:
-        super().__init__([], [])
-        self.fixed, self.moving, self.transformNodes = fixed, moving, list(nodes)
-        self.previewed: int | None = None
-        self.explanation: list[str] = []
-        self._parent = moving.GetParentTransformNode()
-        # One that is above the volume already is judged together with what lies between the two.
-        self._entries = [self._parent if node in transforms.parents(moving) else node for node in nodes]
+
+def _sightings(fixed: Node, moving: Node, parents: Sequence[Node]) -> dict[str, Any]:
+    """JSON values by which to tell later whether the volumes or the transforms have changed."""
+    pictures = _pictures(fixed, moving)
+    points = pictures[0].lattice.points()
+    return {
+        "volumes": [picture.sighting() for picture in pictures],
+        "transforms": [transforms.move_points(transforms.from_world(node), points).tolist() for node in parents],
+    }
+
+
+def _job(
+    fixed: Node, moving: Node, parents: Sequence[Node], names: Sequence[str], folder: Path
+) -> Steps[tuple[RankJob, list[sitk.Transform]]]:
+    below, above = _pictures(fixed, moving)
+    found, files = [], []
+    for index, parent in enumerate(parents):
+        yield Step(index / len(parents), _("Passing the transforms to the worker"))
+        found.append(transforms.to_sitk(transforms.from_world(parent), below.lattice.points()))
+        files.append(folder / f"{index}.h5")
+        write_transform(found[-1], files[-1])
+    job = RankJob(
+        fixed=(yield from below.write(folder / "fixed.nrrd")),
+        moving=(yield from above.write(folder / "moving.nrrd")),
+        transforms=tuple(files),
+        names=tuple(names),
+    )
+    return job, found
+
+
+def rank(fixed: Node, moving: Node, nodes: Sequence[Node]) -> Steps[tuple[Ranking, "StoredRanking"]]:
+    """Each transform is judged as if the moving volume were placed under it."""
+    if len(nodes) < 2:
+        raise InputError(_("Ranking needs at least two transforms."))
+    # One that is above the volume already is judged together with what lies between the two.
+    parents = [moving.GetParentTransformNode() if node in transforms.parents(moving) else node for node in nodes]
+    sightings = _sightings(fixed, moving, parents)
+    with scratch_folder() as folder:
+        job, found = yield from part(_job(fixed, moving, parents, [node.GetName() for node in nodes], folder), 0, 0.1)
+        values = yield from part(worker.call(worker_side.rank, request=job.request()), 0.1, 1, needs=parents)
+    stored = StoredRanking(volumes.add_node("vtkMRMLScriptedModuleNode", "RegSelect ranking"))
+    stored.fixed, stored.moving, stored.parents = fixed, moving, parents
+    stored.values, stored.sightings = values, sightings
+    return ranking_from(values, found), stored
+
+
+class StoredRanking(Settings):
+    """The scores of a ranking. The transforms themselves stay in their nodes."""
+
+    values = Value[dict[str, Any]]({})  # Those of the rank job's report.
+    sightings = Value[dict[str, Any]]({})
+    fixed = Reference()
+    moving = Reference()
+    parents = References()  # For each candidate, the node that the moving volume goes under.
+    previewed = Value[int | None](None)
+    parentBeforePreview = Reference()
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return ranking_from(self.values, [sitk.Transform()] * len(self.values["candidates"])).candidates
+
+    @property
+    def metrics_used(self) -> list[str]:
+        return list(self.values["metrics_used"])
+
+    @property
+    def explanation(self) -> list[str]:
+        return [_("The ranks combine these metrics: {names}.").format(names=", ".join(self.metrics_used))]
 
     @property
     def current(self) -> int | None:
-        return self._entries.index(self._parent) if self._parent in self._entries else None
+        if self._incomplete():
+            return None
+        parent = self.moving.GetParentTransformNode() if self.previewed is None else self.parentBeforePreview
+        return self.parents.index(parent) if parent in self.parents else None
 
     def obstacle(self) -> str:
-        deleted = any(node.GetScene() is None for node in (self.fixed, self.moving, *self._entries))
-        return str(_("A node of this ranking has been deleted.")) if deleted else ""
+        """Why the ranks no longer hold, if so."""
+        if self._incomplete():
+            return str(_("A node of this ranking has been deleted. Rank again."))
+        now, then = _sightings(self.fixed, self.moving, self.parents), self.sightings
+        if all(map(volumes.same_sighting, now["volumes"], then["volumes"])) and all(
+            map(volumes.same_points, now["transforms"], then["transforms"])
+        ):
+            return ""
+        return str(_("A volume or a transform has changed since this ranking. Rank again."))
 
     def preview(self, index: int | None) -> None:
         """Put the moving volume under one of the transforms. None puts it back."""
-        if self.previewed is None:
-            self._parent = self.moving.GetParentTransformNode()
-        set_parent(self.moving, self._parent if index is None else self._entries[index])
+        if index is not None:
+            self._require_current()
+            if self.previewed is None:
+                self.parentBeforePreview = self.moving.GetParentTransformNode()
+            set_parent(self.moving, self.parents[index])
+        elif self.previewed is not None and self.moving is not None:
+            set_parent(self.moving, self.parentBeforePreview)
         self.previewed = index
 
     def accept(self, index: int) -> Steps[None]:
         yield Step(1.0, "")
         self.preview(index)
-        self._parent, self.previewed = self._entries[index], None
-
-    def compute(self) -> Steps["RankedTransforms"]:
-        if len(self.transformNodes) < 2:
-            raise InputError(_("Ranking needs at least two transforms."))
-        with scratch_folder() as folder:
-            job, found = yield from part(self._job(folder), 0, 0.1)
-            values = yield from part(worker.call(worker_side.rank, request=job.request()), 0.1, 1)
-        ranking = ranking_from(values, found)
-        self.candidates, self.metrics_used = ranking.candidates, ranking.metrics_used
-        self.explanation = [_("The ranks combine these metrics: {names}.").format(names=", ".join(self.metrics_used))]
-        return self
+        self.previewed = None
 
     def save_report(self, output: Path) -> Steps[None]:
+        """Write what `regsure rank` writes."""
+        self._require_current()
+        names = [candidate.name for candidate in self.candidates]
         with scratch_folder() as folder:
-            job, _found = yield from part(self._job(folder), 0, 0.1)
+            job, _found = yield from part(_job(self.fixed, self.moving, self.parents, names, folder), 0, 0.1)
             yield from part(worker.run_job(job, output), 0.1, 1)
 
-    def _job(self, folder: Path) -> Steps[tuple[RankJob, list[sitk.Transform]]]:
-        fixed, moving = Picture.of(self.fixed), Picture.of(self.moving, transforms.parents(self.moving))
-        found, files = [], []
-        for index, entry in enumerate(self._entries):
-            yield Step(index / len(self._entries), _("Passing the transforms to the worker"))
-            found.append(transforms.to_sitk(transforms.from_world(entry), fixed.lattice.points()))
-            files.append(folder / f"{index}.h5")
-            write_transform(found[-1], files[-1])
-        job = RankJob(
-            fixed=(yield from fixed.write(folder / "fixed.nrrd")),
-            moving=(yield from moving.write(folder / "moving.nrrd")),
-            transforms=tuple(files),
-            names=tuple(node.GetName() for node in self.transformNodes),
-        )
-        return job, found
+    def _incomplete(self) -> bool:
+        return self.fixed is None or self.moving is None or len(self.parents) != len(self.values["candidates"])
+
+    def _require_current(self) -> None:
+        if obstacle := self.obstacle():
+            raise InputError(obstacle)

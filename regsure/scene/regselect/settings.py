@@ -33,6 +33,7 @@ class RegSelectSettings(Settings):
     view = Value("overlay")
     comparison = Reference()  # The volume that the views other than the overlay show.
     result = Reference()  # The node of the latest StoredRegistration.
+    ranking = Reference()  # The node of the latest StoredRanking.
 
     def lack_of_inputs(self) -> str:
         if self.fixed is None or self.moving is None:

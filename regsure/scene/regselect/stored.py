@@ -117,7 +117,6 @@ class StoredRegistration(Settings):
         self.volume = node
 
     def harden(self) -> None:
-        self.preview(None)
         if obstacle := self.obstacle() or ("" if self.correction.applied else _("The result is not applied.")):
             raise InputError(obstacle)
         for node in (self.moving, *self.carried):

@@ -10,7 +10,6 @@ from slicer.i18n import tr as _
 from regsure.scene.panel import Panel, model_labels
 from regsure.scene.regselect.candidates import CandidateTable, Contest
 from regsure.scene.regselect.logic import RegSelectLogic
-from regsure.scene.regselect.ranking import RankedTransforms
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
 from regsure.scene.status import verdict_title
@@ -40,7 +39,6 @@ class RegSelectWidget(Panel):
 
     def build(self) -> None:
         ui, logic = self.ui, self.logic
-        self.ranking: RankedTransforms | None = None
         self.candidates = CandidateTable(self, ui.candidatesArea, self._compare)
         self.rankedCandidates = CandidateTable(self, ui.rankingArea, self._compare)
         for path in (ui.selectorFile, ui.edgeForest, ui.movingEdgeForest):
@@ -55,12 +53,12 @@ class RegSelectWidget(Panel):
         self.onClick(ui.fixedEdgesButton, lambda: self._showEdges(self.settings.fixed, 0))
         self.onClick(ui.movingEdgesButton, lambda: self._showEdges(self.settings.moving, -1))
         self.onClick(ui.rankButton, self._rank)
-        self.onClick(ui.rankReportButton, self._saveRanking)
+        self.onClick(ui.rankReportButton, lambda: self.saveReport(logic.storedRanking.save_report))
         ui.view.connect("activated(int)", lambda: self._compare(self.settings))
 
     def exit(self) -> None:
         with self.reporting():
-            self._endPreviews()
+            self.logic.endPreviews()
 
     def refresh(self) -> None:
         ui, settings, stored = self.ui, self.settings, self.logic.stored
@@ -85,12 +83,11 @@ class RegSelectWidget(Panel):
         self._showVerdict(stored, applied)
         self.candidates.show(stored, _("After a registration, the strategies that were tried appear here."))
 
-        if self.ranking is not None and self.ranking.moving.GetScene() is None:
-            self.ranking = None
+        ranking = self.logic.storedRanking
         few = _("Check at least two transforms.") if len(settings.ranked) < 2 else ""
         self.enable(ui.rankButton, settings.lack_of_inputs() or few)
-        self.enable(ui.rankReportButton, self.ranking.obstacle() if self.ranking else _("Rank first."))
-        self.rankedCandidates.show(self.ranking, _("Check at least two transforms and press Rank."))
+        self.enable(ui.rankReportButton, ranking.obstacle() if ranking else _("Rank first."))
+        self.rankedCandidates.show(ranking, _("Check at least two transforms and press Rank."))
 
     def _showVerdict(self, stored: StoredRegistration | None, applied: bool) -> None:
         if stored is None or stored.fixed is None or stored.moving is None:
@@ -117,17 +114,11 @@ class RegSelectWidget(Panel):
         else:
             self.start(self.logic.comparisonSteps(pair.fixed, pair.moving, self.settings.view))
 
-    def _endPreviews(self) -> None:
-        for contest in (self.ranking, self.logic.stored):
-            if contest is not None and contest.previewed is not None:
-                contest.preview(None)
-
     def _loadSample(self) -> None:
         self.logic.loadSample()
         self._compare(self.settings)
 
     def _register(self) -> None:
-        self._endPreviews()
         self.start(self.logic.registerSteps(), lambda result: self._compare(self.logic.stored))
 
     def _toggle(self) -> None:
@@ -135,12 +126,10 @@ class RegSelectWidget(Panel):
         self._compare(self.logic.stored)
 
     def _undo(self) -> None:
-        self._endPreviews()
         self.logic.undo()
         self._compare(self.settings)
 
     def _harden(self) -> None:
-        self._endPreviews()
         with slicer.util.WaitCursor():
             self.logic.harden()
 
@@ -148,10 +137,4 @@ class RegSelectWidget(Panel):
         self.start(self.logic.edgeMapSteps(node, (self.settings.forests() or ["auto"])[which]))
 
     def _rank(self) -> None:
-        self._endPreviews()
-        steps = self.logic.rankSteps(self.settings.fixed, self.settings.moving, self.settings.ranked)
-        self.start(steps, lambda ranking: setattr(self, "ranking", ranking))
-
-    def _saveRanking(self) -> None:
-        assert self.ranking is not None
-        self.saveReport(self.ranking.save_report)
+        self.start(self.logic.rankSteps(self.settings.fixed, self.settings.moving, self.settings.ranked))

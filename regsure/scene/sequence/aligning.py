@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import slicer
+import vtk
 from slicer.i18n import tr as _
 
 from regsure.jobs.job import job_from_request
@@ -17,9 +18,9 @@ from regsure.scene.archive import pack, unpacked
 from regsure.scene.placement import set_parent
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.sequence import plots, worker_side
-from regsure.scene.sequence.frames import Frames, browser_of, frame_voxels
+from regsure.scene.sequence.frames import Frames, browser_of, frames_of, go_to, voxels_of_frames
 from regsure.scene.sequence.stored import StoredAlignment, load
-from regsure.scene.task import Node, Step, Steps, part
+from regsure.scene.task import Node, Steps, counting, part
 from regsure.scene.worker.client import worker
 from regsure.sequence.result import Alignment
 
@@ -52,39 +53,63 @@ def _transform_sequence(frames: Frames, alignment: Alignment) -> Steps[Node]:
     linear = alignment.model != "deformable"
     node = slicer.vtkMRMLLinearTransformNode() if linear else slicer.vtkMRMLTransformNode()
     node.SetName(sequence.GetName())
-    anchor = frames.matrices[alignment.anchor]
-    for index, (value, matrix) in enumerate(zip(frames.values, frames.matrices, strict=True)):
-        yield Step(index / len(alignment), _("Loading the transforms"))
-        motion = transforms.to_vtk(alignment.world_transform(index, transforms.FLIP @ anchor))
-        transforms.set_from_parent(
-            node, transforms.in_turn(motion, transforms.from_matrix(matrix @ np.linalg.inv(anchor)))
-        )
-        sequence.SetDataNodeAtValue(node, value)
+    anchor, matrix = frames.matrices[alignment.anchor], vtk.vtkMatrix4x4()
+    onto_anchor = anchor @ np.linalg.inv(frames.matrices @ alignment.motion.voxel_matrices)
+    for index, step in enumerate(counting(len(alignment), _("Loading the transforms"))):
+        yield step
+        if linear:
+            matrix.DeepCopy(onto_anchor[index].ravel().tolist())
+            node.SetMatrixTransformToParent(matrix)
+        else:
+            motion = transforms.to_vtk(alignment.world_transform(index, transforms.FLIP @ anchor))
+            to_frame = transforms.from_matrix(frames.matrices[index] @ np.linalg.inv(anchor))
+            transforms.set_from_parent(node, transforms.in_turn(motion, to_frame))
+        sequence.SetDataNodeAtValue(node, frames.values[index])
     return sequence
 
 
 def _stack(sequence: Node) -> Steps[Node]:
     """A sequence of slices as one volume, not yet in the scene."""
-    first = sequence.GetNthDataNode(0)
-    plane, stack = frame_voxels(first)[0], first.CreateNodeInstance()
+    frames, planes = frames_of(sequence), []
+    stack = frames[0].CreateNodeInstance()
     stack.UnRegister(None)
     stack.SetName(slicer.mrmlScene.GenerateUniqueName(_("{name} stack").format(name=sequence.GetName())))
-    voxels = np.empty((sequence.GetNumberOfDataNodes(), *plane.shape), plane.dtype)
-    for index in range(len(voxels)):
-        yield Step(index / len(voxels), _("Loading the aligned frames"))
-        voxels[index] = frame_voxels(sequence.GetNthDataNode(index))[0]
-    volumes.fill_volume(stack, voxels, volumes.ijk_to_ras(first), copy=False)
+    for step, plane in zip(counting(len(frames), _("Stacking the frames")), voxels_of_frames(frames), strict=True):
+        yield step
+        planes.append(plane)
+    volumes.fill_volume(stack, np.concatenate(planes), volumes.ijk_to_ras(frames[0]), copy=False)
     return stack
 
 
-def _show_in(browser: Node, frames: Frames, sequences: list[Node]) -> None:
-    """Add sequences to the scene and to a browser, placed and displayed like the frames that they came from."""
+def _anchor_parent(frames: Frames, anchor: int, made: list[Node]) -> Node:
+    """The transform node under which the anchor is seen. A node that is made for it is added to `made`.
+
+    A parent that changes from frame to frame, such as a tracked probe's, would shake the aligned frames again.
+    """
+    shown, browser = frames.shown, browser_of(frames.node)
+    if shown is None:
+        return None
+    if browser is None or not any(browser.IsProxyNodeID(parent.GetID()) for parent in transforms.parents(shown)):
+        return shown.GetParentTransformNode()
+    go_to(browser, frames.values[anchor])
+    made.append(volumes.add_node("vtkMRMLTransformNode", _("{name} anchor").format(name=frames.node.GetName())))
+    transforms.set_from_parent(made[-1], transforms.from_world(shown.GetParentTransformNode()))
+    return made[-1]
+
+
+def _add_browser(node: Node, made: list[Node]) -> Node:
+    made.append(volumes.add_node("vtkMRMLSequenceBrowserNode", _("{name} browser").format(name=node.GetName())))
+    return made[-1]
+
+
+def _show_in(browser: Node, frames: Frames, sequences: list[Node], parent: Node) -> None:
+    """Add sequences to the scene and to a browser, displayed like the frames that they came from."""
     for sequence in sequences:
         slicer.mrmlScene.AddNode(sequence)
         browser.AddSynchronizedSequenceNode(sequence)
     slicer.modules.sequences.logic().UpdateProxyNodesFromSequences(browser)
     for proxy in map(browser.GetProxyNode, sequences):
-        set_parent(proxy, frames.parent)
+        set_parent(proxy, parent)
         if proxy.IsA("vtkMRMLVolumeNode") and frames.shown is not None:
             volumes.display_like(proxy, frames.shown)
 
@@ -108,15 +133,15 @@ def align_node(node: Node, options: dict[str, Any], mask: Node) -> Steps[StoredA
     archive, aligned, moves, stack = yield from part(_compute(frames, options, mask), 0, 1, needs=(node, mask))
 
     stored, browser, made = _store(archive, node.GetName()), browser_of(node), [aligned, moves]
+    parent = _anchor_parent(frames, stored.result.anchor, made)
     if browser is None:
-        browser = volumes.add_node("vtkMRMLSequenceBrowserNode", _("{name} browser").format(name=node.GetName()))
-        made.append(browser)
+        browser = _add_browser(node, made)
         if not frames.is_stack:
             browser.AddSynchronizedSequenceNode(node)
-    _show_in(browser, frames, [moves, aligned])  # The first leads a new browser, and has every frame.
+    _show_in(browser, frames, [moves, aligned], parent)  # The first leads a new browser, and has every frame.
     if stack is not None:
         made.append(slicer.mrmlScene.AddNode(stack))
-        set_parent(stack, frames.parent)
+        set_parent(stack, parent)
         volumes.display_like(stack, node)
     stored.input, stored.aligned, stored.transforms, stored.stack, stored.browser = node, aligned, moves, stack, browser
     stored.options, stored.checksum, stored.made = plain(options), frames.checksum, [*stored.made, *made]
@@ -144,8 +169,7 @@ def apply(stored: StoredAlignment, node: Node) -> Steps[Node]:
     if browser is None or not slicer.vtkSlicerSequencesLogic.IsNodeCompatibleForBrowsing(
         browser.GetMasterSequenceNode(), aligned
     ):
-        browser = volumes.add_node("vtkMRMLSequenceBrowserNode", _("{name} browser").format(name=node.GetName()))
-        made.append(browser)
-    _show_in(browser, frames, [aligned])
+        browser = _add_browser(node, made)
+    _show_in(browser, frames, [aligned], _anchor_parent(frames, stored.result.anchor, made))
     stored.made = [*stored.made, *made]
     return aligned

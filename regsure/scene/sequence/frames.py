@@ -1,7 +1,7 @@
 """The frames of a sequence node, or of a volume whose third axis is time, to and from the worker's files."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from slicer.i18n import tr as _
 from regsure.errors import InputError
 from regsure.scene import transforms, volumes
 from regsure.scene.masks import mask_on
-from regsure.scene.task import Node, Step, Steps
+from regsure.scene.task import Node, Step, Steps, counting
 from regsure.scene.volumes import Lattice, Picture
 
 
@@ -22,6 +22,11 @@ def browser_of(sequence: Node) -> Node:
     if not sequence.IsA("vtkMRMLSequenceNode"):
         return None
     return slicer.modules.sequences.logic().GetFirstBrowserNodeForSequenceNode(sequence)
+
+
+def go_to(browser: Node, value: str) -> None:
+    """Show the frame with this index value."""
+    browser.SetSelectedItemNumber(browser.GetMasterSequenceNode().GetItemNumberFromIndexValue(value, False))
 
 
 def sequence_behind(node: Node) -> Node:
@@ -32,18 +37,23 @@ def sequence_behind(node: Node) -> Node:
     return browser.GetSequenceNode(node) if browser else node
 
 
-def frame_voxels(frame: Node) -> np.ndarray:
-    """A view of a frame's voxels, through a short-lived image.
+def voxels_of_frames(frames: Iterable[Node]) -> Iterator[np.ndarray]:
+    """A view of each frame's voxels, through one image.
 
     VTK remembers every living image that Python has seen, and searches them all whenever Python lets go of one.
     """
     relay = vtk.vtkPassThrough()
-    if frame.GetImageDataConnection() is not None:
-        relay.SetInputConnection(frame.GetImageDataConnection())
-        relay.Update()
-        if relay.GetOutput().GetPointData().GetScalars() is not None:
-            return volumes.voxels_of(relay.GetOutput())
-    raise InputError(_("A frame of the sequence is empty. Remove it in the Sequences module."))
+    for frame in frames:
+        if frame.GetImageDataConnection() is not None:
+            relay.SetInputConnection(frame.GetImageDataConnection())
+            relay.Update()
+        if frame.GetImageDataConnection() is None or relay.GetOutput().GetPointData().GetScalars() is None:
+            raise InputError(_("A frame of the sequence is empty. Remove it in the Sequences module."))
+        yield volumes.voxels_of(relay.GetOutput())
+
+
+def frames_of(sequence: Node) -> list[Node]:
+    return [sequence.GetNthDataNode(index) for index in range(sequence.GetNumberOfDataNodes())]
 
 
 class Frames:
@@ -54,7 +64,7 @@ class Frames:
         self.is_stack = not node.IsA("vtkMRMLSequenceNode")
         self.checksum = 0
         self.voxels: list[np.ndarray] = []
-        self.matrices: list[np.ndarray] = []
+        self.matrices = np.empty((0, 4, 4))
         self.values: list[str] = []  # Of the sequence's index.
         self.first: Node = node if self.is_stack else node.GetNthDataNode(0) if node.GetNumberOfDataNodes() else None
         if not isinstance(self.first, slicer.vtkMRMLVolumeNode):
@@ -66,33 +76,37 @@ class Frames:
         browser = browser_of(self.node)
         return self.node if self.is_stack else browser.GetProxyNode(self.node) if browser else None
 
-    @property
-    def parent(self) -> Node:
-        return self.shown.GetParentTransformNode() if self.shown else None
-
-    def _items(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        if self.is_stack:
-            matrix = volumes.ijk_to_ras(self.node)
-            yield from ((str(k), plane[None], matrix) for k, plane in enumerate(Picture.of(self.node).voxels))
-            return
-        count = self.node.GetNumberOfDataNodes()
-        for value, frame in [(self.node.GetNthIndexValue(n), self.node.GetNthDataNode(n)) for n in range(count)]:
-            voxels, matrix = frame_voxels(frame), volumes.ijk_to_ras(frame)
-            if 1 in voxels.shape[1:3]:  # A single slice across i or j is turned to lie across k.
-                thin = voxels.shape.index(1, 1)
-                voxels, matrix[:, [2, 2 - thin]] = voxels.swapaxes(0, thin), matrix[:, [2 - thin, 2]]
-            yield value, voxels, matrix
-
     def gather(self) -> Steps[None]:
-        for value, voxels, matrix in self._items():
-            yield Step(0.0, _("Reading the frames"))
-            self.values.append(value)
+        """Fill `voxels`, `matrices` and `values`."""
+        step = Step(0.0, _("Reading the frames"))
+        yield step
+        if self.is_stack:
+            self.voxels = list(Picture.of(self.node).voxels[:, None])
+            self.matrices = np.repeat(volumes.ijk_to_ras(self.node)[None], len(self.voxels), axis=0)
+            self.values = [str(index) for index in range(len(self.voxels))]
+            return
+        frames, matrices = frames_of(self.node), []
+        self.values = [self.node.GetNthIndexValue(index) for index in range(len(frames))]
+        for frame, voxels in zip(frames, voxels_of_frames(frames), strict=True):
+            yield step
             self.voxels.append(voxels)
-            self.matrices.append(matrix)
-            same_steps = np.allclose(np.linalg.norm(matrix[:3, : self.dimension], axis=0), self.spacing, rtol=1e-3)
-            if not same_steps or (voxels.shape, voxels.dtype) != (self.voxels[0].shape, self.voxels[0].dtype):
-                message = _("Frame {number} of {name} differs from the first in size, spacing or type. Resample it.")
-                raise InputError(message.format(number=len(self.voxels) - 1, name=self.node.GetName()))
+            matrices.append(volumes.ijk_to_ras(frame))
+        self.matrices = np.array(matrices)
+        if 1 in self.voxels[0].shape[1:3]:  # A single slice across i or j is turned to lie across k.
+            thin = self.voxels[0].shape.index(1, 1)
+            self.voxels = [voxels.swapaxes(0, thin) for voxels in self.voxels]
+            self.matrices[..., [2, 2 - thin]] = self.matrices[..., [2 - thin, 2]]
+        self._require_alike()
+
+    def _require_alike(self) -> None:
+        steps = np.linalg.norm(self.matrices[:, :3, : self.dimension], axis=1)
+        alike = np.isclose(steps, steps[0], rtol=1e-3).all(axis=1)
+        alike &= [
+            (voxels.shape, voxels.dtype) == (self.voxels[0].shape, self.voxels[0].dtype) for voxels in self.voxels
+        ]
+        if not alike.all():
+            message = _("Frame {number} of {name} differs from the first in size, spacing or type. Resample it.")
+            raise InputError(message.format(number=alike.argmin(), name=self.node.GetName()))
 
     @property
     def dimension(self) -> int:
@@ -108,8 +122,10 @@ class Frames:
         shape = (len(self.voxels), *first.shape[3 - self.dimension :])
         with path.open("wb") as file:
             npy.write_array_header_1_0(file, {"descr": first.dtype.str, "fortran_order": False, "shape": shape})
-            for index, voxels in enumerate(self.voxels):
-                yield Step(index / len(self.voxels), _("Passing the frames to the worker"))
+            for step, voxels in zip(
+                counting(shape[0], _("Passing the frames to the worker")), self.voxels, strict=True
+            ):
+                yield step
                 self.checksum = zlib.crc32(voxels[:, ::7].tobytes(), self.checksum)
                 file.write(np.ascontiguousarray(voxels).data)
         axes = "T" + "ZYX"[3 - self.dimension :] + "C" * (first.ndim == 4)
@@ -143,9 +159,10 @@ class Frames:
         with path.open("rb") as file:
             reader = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
             (_count, *shape), _order, dtype = reader(file)
-            for done, index in enumerate(kept):
-                yield Step(done / len(kept), _("Loading the aligned frames"))
-                voxels = np.fromfile(file, dtype, int(np.prod(shape))).reshape([1] * (self.dimension == 2) + shape)
-                volumes.fill_volume(frame, voxels, matrix)
-                sequence.SetDataNodeAtValue(frame, self.values[index])
+            voxels = np.empty([1] * (self.dimension == 2) + shape, dtype)
+            volumes.fill_volume(frame, voxels, matrix, copy=False)
+            for step, index in zip(counting(len(kept), _("Loading the aligned frames")), kept, strict=True):
+                yield step
+                file.readinto(voxels.data)
+                sequence.SetDataNodeAtValue(frame, self.values[index])  # It stores a copy.
         return sequence

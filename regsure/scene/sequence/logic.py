@@ -17,7 +17,7 @@ from regsure.samples import SampleSequence, make_sequence
 from regsure.scene import transforms, volumes
 from regsure.scene.scratch import unused_folder
 from regsure.scene.sequence import aligning
-from regsure.scene.sequence.frames import browser_of, sequence_behind
+from regsure.scene.sequence.frames import browser_of, go_to, sequence_behind
 from regsure.scene.sequence.settings import MSTSequenceSettings
 from regsure.scene.sequence.stored import StoredAlignment
 from regsure.scene.task import Node, Steps, run
@@ -133,8 +133,8 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
         stored = self._latest()
         if stored.browser is None or stored.transforms is None:
             raise InputError(_("The frames of this result are not in the scene."))
-        value, leader = stored.transforms.GetNthIndexValue(index), stored.browser.GetMasterSequenceNode()
-        stored.browser.SetSelectedItemNumber(leader.GetItemNumberFromIndexValue(value, False))
+        value = stored.transforms.GetNthIndexValue(index)
+        go_to(stored.browser, value)
         dropped = stored.aligned is None or stored.aligned.GetItemNumberFromIndexValue(value) < 0
         if dropped:
             self.showAfter(False)

@@ -23,6 +23,7 @@ class MSTSequenceSettings(Settings):
     groups = Value(0)
     graphWidth = Value(GRAPH_WIDTH)
     axes = Value("")
+    series = Value("")
     canvas = Value("auto")
     dropPoor = Value(False)
     other = Reference()
@@ -47,5 +48,6 @@ class MSTSequenceSettings(Settings):
             "drop_poor": self.dropPoor,
         }
         if self.source == "file":
-            return options | {"output": self.outputFolder or None, "axes": self.axes.strip() or None}
+            typed = {"axes": self.axes.strip() or None, "series": self.series.strip() or None}
+            return options | typed | {"output": self.outputFolder or None}
         return options | {"mask": self.mask}

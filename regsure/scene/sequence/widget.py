@@ -63,7 +63,8 @@ class MSTSequenceWidget(Panel):
         self.enable(ui.sampleButton)
         self.enable(ui.alignButton, settings.obstacle(), hint=True)
         self.enable(ui.mask, _("A mask from the scene needs a sequence in the scene.") if on_disk else "")
-        self.enable(ui.axes, "" if on_disk else _("This is for a file on disk."))
+        for widget in (ui.axes, ui.series):
+            self.enable(widget, "" if on_disk else _("This is for a file on disk."))
 
         none = "" if stored else _("Align first.")
 

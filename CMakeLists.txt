@@ -2,13 +2,16 @@ cmake_minimum_required(VERSION 3.20.6...3.28.0 FATAL_ERROR)
 
 project(RegSure)
 
-# The addresses are placeholders until the repository is published. RegSure.json holds the same one.
-set(EXTENSION_HOMEPAGE "https://example.org/RegSure")
+# RegSure has no web page, so the three addresses are empty. Extension Wizard needs EXTENSION_HOMEPAGE to be set.
+set(EXTENSION_HOMEPAGE "")
 set(EXTENSION_CONTRIBUTORS "The RegSure developers")
 set(EXTENSION_DESCRIPTION "Image registration that chooses its own method and says how far the result can be trusted: for pairs of volumes (RegSelect), long sequences (MSTSequence) and landmarks (LandmarkError). Research software, not a medical device.")
-set(EXTENSION_ICONURL "https://example.org/RegSure/Resources/RegSure.png")
-set(EXTENSION_SCREENSHOTURLS "https://example.org/RegSure/Resources/Screenshots/regselect.png")
+set(EXTENSION_ICONURL "")
+set(EXTENSION_SCREENSHOTURLS "")
 set(EXTENSION_DEPENDS "NA")
+# The package would otherwise be described by Slicer's own two files.
+set(EXTENSION_LICENSE_FILE ${CMAKE_CURRENT_SOURCE_DIR}/LICENSE)
+set(EXTENSION_README_FILE ${CMAKE_CURRENT_SOURCE_DIR}/README.md)
 
 find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})

@@ -1,14 +1,10 @@
-set(MODULE_NAME RegSelect)
-
 slicerMacroBuildScriptedModule(
-  NAME ${MODULE_NAME}
-  SCRIPTS ${MODULE_NAME}.py
-  RESOURCES
-    Resources/Icons/${MODULE_NAME}.png
-    Resources/UI/${MODULE_NAME}.ui
+  NAME RegSelect
+  SCRIPTS RegSelect.py
+  RESOURCES Resources/Icons/RegSelect.png Resources/UI/RegSelect.ui
   WITH_GENERIC_TESTS
   )
 
 if(BUILD_TESTING)
-  slicer_add_python_unittest(SCRIPT ${MODULE_NAME}.py)
+  slicer_add_python_unittest(SCRIPT RegSelect.py)
 endif()

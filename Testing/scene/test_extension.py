@@ -13,7 +13,7 @@ from Testing.SlicerHost.host import MODULES, ROOT
 
 @pytest.mark.parametrize("name", MODULES)
 def test_every_file_of_a_module_is_in_its_install_list(name):
-    script = (ROOT / name / "CMakeLists.txt").read_text().replace("${MODULE_NAME}", name)
+    script = (ROOT / name / "CMakeLists.txt").read_text()
     listed = set(re.findall(r"[\w/]+\.\w+", script.partition("slicer_add_python_unittest")[0]))
     files = {path.relative_to(ROOT / name).as_posix() for path in (ROOT / name).rglob("*") if path.is_file()}
     assert listed == {file for file in files if "__pycache__" not in file} - {"CMakeLists.txt"}
@@ -27,11 +27,11 @@ def test_every_file_of_the_package_and_the_entry_script_are_installed():
     assert all(f"Resources/{file.name}" in script for file in (ROOT / "Resources").glob("*.py"))
 
 
-def test_the_metadata_names_files_that_exist():
-    values = dict(re.findall(r'set\(EXTENSION_(\w+) "(.*)"\)', (ROOT / "CMakeLists.txt").read_text()))
-    for address in (values["ICONURL"], *values["SCREENSHOTURLS"].split()):
-        assert (ROOT / "Resources" / address.partition("/Resources/")[2]).is_file()
-    assert json.loads((ROOT / "RegSure.json").read_text())["scm_url"] == values["HOMEPAGE"] + ".git"
+def test_the_metadata_suits_extension_wizard_and_the_catalog():
+    script = (ROOT / "CMakeLists.txt").read_text()
+    assert re.search(r'set\(EXTENSION_HOMEPAGE ".*"\)', script)  # Without it, Select Extension fails.
+    assert all((ROOT / name).is_file() for name in re.findall(r"_FILE \${CMAKE_CURRENT_SOURCE_DIR}/(.*)\)", script))
+    assert {"$schema", "category", "scm_url"} <= json.loads((ROOT / "RegSure.json").read_text()).keys()
 
 
 def controls(widget):
@@ -75,3 +75,17 @@ def test_a_scene_from_a_newer_release_is_refused_and_left_alone(host, name):
     assert "newer RegSure" in panel.status.message.details.text
     panel.ui.model.setCurrentIndex(1 + (panel.ui.model.currentIndex == 1))
     assert node.GetParameter("format") == "99"
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_adding_a_scene_keeps_what_the_panel_had_chosen(host, name, tmp_path):
+    (tmp_path / "other.mrml").write_text('<MRML version="Slicer4.4.0"><Text id="vtkMRMLTextNode1" name="Note"/></MRML>')
+    panel = host.panel(name)
+    host.click(panel, panel.ui.sampleButton)
+    selectors = {key: box for key, box in vars(panel.ui).items() if box.className() == "qMRMLNodeComboBox"}
+    chosen = {key: box.currentNode() for key, box in selectors.items()}
+    assert any(chosen.values())
+    slicer.mrmlScene.SetURL(str(tmp_path / "other.mrml"))
+    assert slicer.mrmlScene.Import()
+    assert {key: getattr(panel.settings, key) for key in selectors} == chosen
+    assert {key: box.currentNode() for key, box in selectors.items()} == chosen

@@ -2,9 +2,11 @@ import contextlib
 import io
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,6 +18,7 @@ from regsure.edges.prediction import edge_map
 from regsure.edges.training import Plan, train_stages
 from regsure.imaging.volume import Volume
 from regsure.threads import limit_threads
+from Testing.support.confined import confined_regsure
 
 DISC = (np.hypot(*(np.indices((40, 40)) - 20)) < 10)[None]
 IMAGE = Volume.from_array(DISC + np.random.default_rng(0).normal(0, 0.1, DISC.shape), (1, 1, 1))
@@ -46,12 +49,32 @@ def test_a_forest_is_the_same_after_saving_and_on_any_thread_count(saved):
 
 @pytest.mark.parametrize(
     ("kind", "version", "message"),
-    [("edge forest", 2, "newer RegSure"), ("selector", 1, "kind 'selector'"), ("edge forest", 1, "damaged")],
+    [("edge forest", 3, "newer RegSure"), ("selector", 1, "kind 'selector'"), ("edge forest", 1, "damaged")],
 )
 def test_other_models_are_refused(tmp_path, kind, version, message):
     write_model(tmp_path / "model.npz", kind, version, {})
     with pytest.raises(InputError, match=message):
         load_forest(tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize("name", ["forest", "US"])
+def test_forests_of_the_first_release_give_the_maps_that_they_gave(name):
+    stored = Path(__file__).parents[1] / "stored/edges"
+    forest = load_forest(stored / "forest-0.1.0.npz" if name == "forest" else name, 2)
+    with np.load(stored / "maps-0.1.0.npz") as maps:
+        found = edge_map(Volume.from_array(maps["image"], (1, 1, 1)), forest, completed=True)
+        np.testing.assert_allclose(found.voxels, maps[name], atol=1e-6)
+
+
+def test_a_forest_past_the_limit_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive:
+        archive.writestr("kind.npy", b"")
+        archive.filelist[0].file_size = 2**30 + 1
+    sitk.WriteImage(IMAGE.to_image(), tmp_path / "image.nrrd")
+    arguments = "edge-map", tmp_path / "image.nrrd", "--forest", tmp_path / "huge.npz", "-o", tmp_path / "out"
+    outcome = confined_regsure(*arguments, memory_bytes=2**30)
+    assert outcome.exit_code == 2
+    assert "limit of 1024 MB" in " ".join(outcome.output.split())
 
 
 def test_a_pickle_a_folder_and_a_missing_file_are_refused(tmp_path):

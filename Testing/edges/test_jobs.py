@@ -12,13 +12,16 @@ from scipy import ndimage
 import regsure as api
 from regsure.edges import learning
 from regsure.edges.forest import load_forest
+from regsure.edges.prediction import edge_map
 from regsure.imaging.volume import Volume
 from regsure.jobs.edge_examples import read_cases
+from regsure.jobs.edge_map import EdgeMapJob
 from regsure.jobs.job import run_job
 from regsure.jobs.train_edges import TrainEdgesJob, read_rows
 from regsure.progress import portion
 from regsure.samples import Tissue, make_pair, make_scan
 from Testing.support.command import regsure
+from Testing.support.confined import confined_regsure
 from Testing.support.pages import parse_page
 from Testing.support.services import dask_cluster
 
@@ -52,6 +55,45 @@ def test_its_edge_map_shows_that_organ_alone_at_another_spacing(trained, tmp_pat
     edges, cavity = view(sitk.ReadImage(tmp_path / "out/edges.nrrd")), view(scan.labels) == Tissue.LEFT_VENTRICLE
     assert edges[cavity & ~ndimage.binary_erosion(cavity)].mean() > 0.4
     assert edges[~ndimage.binary_dilation(cavity, iterations=10)].mean() < 0.03
+
+
+def test_an_outline_goes_on_beyond_the_fan_but_not_in_a_registration(tmp_path):
+    random, (y, x) = np.random.default_rng(0), np.indices((64, 64))
+    for n in range(6):
+        organ = np.hypot(y - random.uniform(28, 36), x - random.uniform(22, 26)) < 14
+        pixels = np.clip(60 + 90 * organ + random.normal(0, 15, x.shape), 1, 255) * (x >= 16)
+        for name, values in ("image", pixels), ("labels", organ):
+            sitk.WriteImage(sitk.GetImageFromArray(values.astype(np.uint8)), tmp_path / f"{name}{n}.png")
+    (tmp_path / "table.csv").write_text("image,labels\n" + "".join(f"image{n}.png,labels{n}.png\n" for n in range(5)))
+    run_job(TrainEdgesJob(table=tmp_path / "table.csv", organ=(1,), modality="US", effort="fast"), tmp_path / "out")
+    job = EdgeMapJob(image=tmp_path / "image5.png", forest=str(tmp_path / "out/forest.npz"))
+    hidden = organ & ~ndimage.binary_erosion(organ) & (x < 15)
+    edges = view(job.compute(portion(None)))
+    assert edges[hidden].mean() > 0.2 > 0.03 > edges[:, :4].mean()
+    assert run_job(job, tmp_path / "map")["modality"] == "US"
+    volume = Volume.from_array(np.where(x >= 16, pixels, np.nan), (1, 1))
+    assert np.isnan(edge_map(volume, load_forest(job.forest)).voxels[0, :, :16]).all()
+
+
+def test_large_images_get_a_coarser_spacing_and_a_spacing_too_fine_for_them_all_is_refused(hearts, monkeypatch):
+    cases = read_cases(read_rows(hearts / "table.csv")[:2], None, portion(None))
+    monkeypatch.setattr(learning, "USUAL_VOXELS", cases[0].image.voxels.size / 4)
+    assert learning.train_forest(cases, effort="fast").spacing_mm == pytest.approx(5, rel=0.1)
+    monkeypatch.setattr(learning, "MAX_TRAINING_VOXELS", 4 * cases[0].image.voxels.size)
+    with pytest.raises(api.InputError, match="Choose a coarser spacing"):
+        learning.train_forest(cases, spacing_mm=1.25)
+
+
+def test_images_far_past_the_limit_are_refused_from_their_headers(tmp_path):
+    (tmp_path / "a.nhdr").write_text(
+        "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 1024 1024 400\nencoding: raw\ndata file: a.raw\n"
+    )
+    with (tmp_path / "a.raw").open("wb") as file:
+        file.truncate(400 * 2**20)
+    (tmp_path / "table.csv").write_text("image,labels\n" + "a.nhdr,a.nhdr\n" * 6)
+    outcome = confined_regsure("train-edges", tmp_path / "table.csv", "-o", tmp_path / "out", memory_bytes=2**30)
+    assert outcome.exit_code == 2
+    assert "limit of 536,870,912 voxels" in " ".join(outcome.output.split())
 
 
 def test_a_cluster_grows_the_same_forest(hearts, trained, tmp_path):

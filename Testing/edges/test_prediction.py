@@ -3,6 +3,7 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from regsure import InputError
 from regsure.edges.channels import image_channels
@@ -10,6 +11,7 @@ from regsure.edges.examples import labels_on
 from regsure.edges.forest import LEAF_LEVELS, SHIPPED_FOLDER, load_forest
 from regsure.edges.prediction import edge_map, predict_stage, reach_of
 from regsure.edges.scoring import Tally, outline
+from regsure.edges.thinning import ridges
 from regsure.imaging.masks import blank_padding
 from regsure.imaging.volume import Volume
 from regsure.samples import Tissue, make_pair, make_scan
@@ -115,6 +117,20 @@ def test_a_ridge_counts_within_two_voxels_however_broad_it_is(offset, expected):
     truth[..., 20] = True
     ridge = 0.8 * np.exp(-(((np.arange(40) - 20 - offset) / 4) ** 2)) * np.ones((1, 20, 1))
     assert Tally.of(ridge, truth, 2).f_score.max() == expected
+
+
+@pytest.mark.parametrize("shape", [(1, 60, 70), (20, 24, 28)])
+def test_thinning_keeps_the_peaks_along_the_direction_that_numpy_finds(shape):
+    axes = tuple(np.flatnonzero(np.array(shape) > 1))
+    strength = np.abs(ndimage.gaussian_filter(np.random.default_rng(0).normal(size=shape), 2)).astype(np.float32)
+    smooth = ndimage.gaussian_filter(strength, 0.7)
+    slopes = np.stack(np.gradient(ndimage.gaussian_filter(smooth, 1.5), axis=axes), axis=-1)
+    hessian = np.stack(np.gradient(slopes, axis=axes), axis=-1)
+    across = np.zeros((3, *shape))
+    principal = np.linalg.eigh(4 * hessian @ hessian + slopes[..., None] * slopes[..., None, :])[1][..., -1]
+    across[list(axes)] = np.moveaxis(principal, -1, 0)
+    beside = [ndimage.map_coordinates(smooth, np.indices(shape) + s * across, order=1, mode="nearest") for s in (1, -1)]
+    assert np.mean((ridges(strength, len(axes), 0) > 0) != (smooth >= np.maximum(*beside))) < 0.001
 
 
 def test_ct_stored_with_an_offset_still_shows_its_edges():

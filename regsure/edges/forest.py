@@ -13,7 +13,7 @@ SHIPPED = ("US", "CT", "MR")
 SHIPPED_FOLDER = Path(__file__).with_name("models")
 IMAGE_CHANNELS = 10
 LEAF_LEVELS = 15  # A leaf's probabilities are whole fifteenths, which pack well; the trees' mean is much finer.
-_KIND, _VERSION = "edge forest", 1
+_KIND, _VERSION = "edge forest", 2
 _FARTHEST_PROBE = 64
 
 
@@ -42,6 +42,8 @@ class Forest:
     any_scale: bool  # Whether it also knows coarser voxels, so that a coarse image need not be enlarged.
     hounsfield: bool  # Whether it expects CT numbers, rather than scaling each image by its own range.
     stages: tuple[Stage, ...]
+    overreach: int = 0  # How many voxels beyond an image's content it has learned to continue an organ's outline.
+    modality: str = ""  # Of its images, if that was stated in training.
 
     def save(self, path: AnyPath) -> None:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)} | {"stages": len(self.stages)}
@@ -64,6 +66,8 @@ def load_forest(source: AnyPath, dimension: int = 3) -> Forest:
                 Stage(*(np.ascontiguousarray(arrays[f"{field.name}{index}"]) for field in fields(Stage)))
                 for index in range(int(arrays["stages"]))
             ),
+            int(arrays.get("overreach", 0)),  # Version 1 has neither.
+            str(arrays.get("modality", "")),
         )
         if not _is_sound(forest):
             raise ValueError("its trees are inconsistent")
@@ -81,13 +85,15 @@ def _shipped(modality: str, dimension: int) -> Forest:
 
 def _is_sound(forest: Forest) -> bool:
     """Whether every index is in range and every path ends. The compiled kernel checks none of this."""
+    if forest.dimension not in (2, 3) or not 0 <= forest.overreach <= _FARTHEST_PROBE:
+        return False
     channels = IMAGE_CHANNELS
     for stage in forest.stages:
         nodes = len(stage.children)
         types = [getattr(stage, field.name).dtype for field in fields(stage)]
         if types != [np.int32, np.int8, np.uint8, np.int32, np.uint8] or stage.patches.ndim != 5:
             return False
-        inner, offsets = stage.children >= 0, stage.probes[..., :3].astype(int)
+        inner, offsets = stage.children >= 0, stage.probes[..., :3]
         if not (
             stage.children.shape == stage.thresholds.shape == (nodes,)
             and stage.probes.shape == (nodes, 2, 4)
@@ -97,7 +103,7 @@ def _is_sound(forest: Forest) -> bool:
             and np.all((stage.children[inner] > np.flatnonzero(inner)) & (stage.children[inner] < nodes - 1))
             and np.all(~stage.children[~inner] < len(stage.patches))
             and np.all((stage.probes[..., 3] >= 0) & (stage.probes[..., 3] < channels))
-            and np.abs(offsets).max() <= _FARTHEST_PROBE
+            and -_FARTHEST_PROBE <= offsets.min() <= offsets.max() <= _FARTHEST_PROBE
             and all(side % 2 == 1 and side < 32 for side in stage.patches.shape[1:4])
             and min(stage.patches.shape[4 - forest.dimension : 4]) > 1
             and 0 < stage.patches.shape[4] <= 8
@@ -105,4 +111,4 @@ def _is_sound(forest: Forest) -> bool:
         ):
             return False
         channels = channel_count(stage.patches.shape[4])
-    return bool(forest.stages) and forest.dimension in (2, 3) and 0 < forest.spacing_mm < np.inf
+    return bool(forest.stages) and 0 < forest.spacing_mm < np.inf

@@ -11,12 +11,20 @@ from regsure.edges.forest import Forest
 from regsure.edges.prediction import edge_map
 from regsure.edges.scoring import Tally, gradient_strength, outline
 from regsure.edges.training import Plan, train_stages
-from regsure.edges.working_grid import at_spacing, holds_hounsfield_units, typical_spacing, unit_range, upright
+from regsure.edges.working_grid import (
+    USUAL_VOXELS,
+    at_spacing,
+    holds_hounsfield_units,
+    typical_spacing,
+    unit_range,
+    upright,
+)
 from regsure.errors import InputError
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
 from regsure.threads import Mapper
 
+MAX_TRAINING_VOXELS = 2**29
 _MOST_CLASSES = 3
 _THICK_SLICES = 3  # Slices this many pixels thick are better taken one by one.
 _GRADIENT_SIGMAS = (1.0, 2.0, 4.0)
@@ -55,15 +63,19 @@ def train_forest(
         raise InputError(f"{flat[0]} is a single slice, so it cannot train a 3D forest. Use dimension 2.")
     thickness = np.median([case.image.spacing.max() / case.image.spacing.min() for case in cases])
     dimension = dimension or (2 if flat or thickness > _THICK_SLICES else 3)
-    if spacing_mm is None:
-        spacing_mm = float(np.median([typical_spacing(upright(case.image, dimension), dimension) for case in cases]))
+    spacing_mm = spacing_mm or _default_spacing(cases, dimension)
     hounsfield = 2 * sum(holds_hounsfield_units(case.image) for case in cases) > len(cases)
     numbers, classes = _region_numbers(cases, organ)
     subjects = {subject: index for index, subject in enumerate(dict.fromkeys(case.subject for case in cases))}
-    examples = []
+    examples, voxels = [], 0
     for case in cases:
         portion(progress)(0.0, "Preparing the images")
         volume = at_spacing(upright(case.image, dimension), spacing_mm, dimension)
+        if (voxels := voxels + volume.voxels.size) > MAX_TRAINING_VOXELS:
+            raise InputError(
+                f"At {spacing_mm:.3g} mm the images would hold more than the limit of {MAX_TRAINING_VOXELS:,} voxels. "
+                "Choose a coarser spacing."
+            )
         regions = _renumbered(labels_on(case.labels, volume), numbers)
         examples.append(Example(unit_range(volume.voxels, hounsfield), regions, subjects[case.subject]))
     if not any(
@@ -75,10 +87,18 @@ def train_forest(
     plan = Plan(
         dimension, classes, bool(organ), any_orientation, reach=reach, label_side=label_side, leaf_side=leaf_side
     )
-    plan = replace(plan, **_EFFORTS[effort])  # type: ignore[arg-type]
+    plan = replace(plan, overreach=3 * reach // 5 if organ else 0, **_EFFORTS[effort])  # type: ignore[arg-type]
     if not classes:
         plan = replace(plan, stages=2, reach=reach // 3, label_side=leaf_side)
-    return Forest(dimension, spacing_mm, False, hounsfield, train_stages(examples, plan, seed, progress, mapper))
+    stages = train_stages(examples, plan, seed, progress, mapper)
+    return Forest(dimension, spacing_mm, False, hounsfield, stages, plan.overreach)
+
+
+def _default_spacing(cases: Sequence[Labelled], dimension: int) -> float:
+    """The images' median, or as much coarser as the largest of them needs."""
+    spacings = np.array([typical_spacing(upright(case.image, dimension), dimension) for case in cases])
+    sizes = np.array([case.image.voxels.size for case in cases])
+    return float(max(np.median(spacings), np.max(spacings * (sizes / USUAL_VOXELS) ** (1 / dimension))))
 
 
 def _region_numbers(cases: Sequence[Labelled], organ: Sequence[int]) -> tuple[dict[int, int], int]:
@@ -117,7 +137,7 @@ class Trial:
 def try_forest(forest: Forest, case: Labelled, organ: Sequence[int]) -> Trial:
     dimension = forest.dimension
     image = at_spacing(upright(case.image, dimension), forest.spacing_mm, dimension)
-    edges, labels = edge_map(case.image, forest), labels_on(case.labels, image)
+    edges, labels = edge_map(case.image, forest, completed=True), labels_on(case.labels, image)
     truth = outline(np.isin(labels, organ) if organ else labels, dimension)
     voxels = unit_range(image.voxels, forest.hounsfield)
     gradients = (Tally.of(gradient_strength(voxels, dimension, sigma), truth, dimension) for sigma in _GRADIENT_SIGMAS)

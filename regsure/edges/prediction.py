@@ -8,14 +8,13 @@ from numpy import uint64
 from regsure.compiled import compiled
 from regsure.edges.channels import Channels, feature_value, image_channels, set_context
 from regsure.edges.forest import LEAF_LEVELS, Forest, Stage
-from regsure.edges.working_grid import at_spacing, typical_spacing, unit_range, upright
+from regsure.edges.working_grid import USUAL_VOXELS, at_spacing, typical_spacing, unit_range, upright, widened
 from regsure.errors import InputError
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
 from regsure.threads import split_rows
 
 _STRIDE = 2
-_USUAL_VOXELS = 2**24  # A forest that knows any scale shrinks a larger image to this.
 _FEWEST_ACROSS = 64
 
 
@@ -105,10 +104,11 @@ def reach_of(stages: Sequence[Stage]) -> np.ndarray:
     return np.array([max(int(np.abs(stage.probes[..., axis]).max()) for stage in stages) for axis in range(3)])
 
 
-def edge_map(volume: Volume, forest: Forest, progress: Progress | None = None) -> Volume:
+def edge_map(volume: Volume, forest: Forest, progress: Progress | None = None, *, completed: bool = False) -> Volume:
     """The probability of an edge, from 0 to 1 and NaN without content, on the grid at which the forest works.
 
     That grid covers the same field of view, and the order in which the voxels are stored makes no difference.
+    With `completed`, an organ's outline goes on a little beyond the content: a guess, which no registration uses.
     """
     if forest.dimension == 3 and volume.size.min() == 1:
         raise InputError("This forest was trained on volumes, and the image is 2D. Choose a forest for 2D images.")
@@ -117,14 +117,15 @@ def edge_map(volume: Volume, forest: Forest, progress: Progress | None = None) -
     if forest.any_scale:
         own, extent = typical_spacing(volume, dimension), (volume.size * volume.spacing)[:dimension]
         spacing = max(own, min(spacing, extent.max() / _FEWEST_ACROSS))
-        spacing = min(max(spacing, (extent.prod() / _USUAL_VOXELS) ** (1 / dimension)), extent.min() / 2)
+        spacing = min(max(spacing, (extent.prod() / USUAL_VOXELS) ** (1 / dimension)), extent.min() / 2)
     volume = at_spacing(volume, spacing, dimension)
     report(0.1, "Finding edges")
     context = max((stage.patches.shape[4] for stage in forest.stages[:-1]), default=0)
     channels = image_channels(unit_range(volume.voxels, forest.hounsfield), dimension, reach_of(forest.stages), context)
+    region = widened(volume.mask, forest.overreach, dimension)
     for index, stage in enumerate(forest.stages, 1):
         report(index / (len(forest.stages) + 1), "Finding edges")
-        maps = predict_stage(stage, channels, volume.mask)
+        maps = predict_stage(stage, channels, region)
         if index < len(forest.stages):
             set_context(channels, maps, dimension)
-    return volume.with_voxels(np.where(volume.mask, maps[..., 0], np.float32(np.nan)))
+    return volume.with_voxels(np.where(region if completed else volume.mask, maps[..., 0], np.float32(np.nan)))

@@ -5,29 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from regsure.edges.thinning import ridges
 from regsure.imaging.pyramid import filter_array, gradient_magnitude
 from regsure.imaging.volume import Volume
 
 TOLERANCE_VOXELS = 2
 THRESHOLDS = np.linspace(0.01, 0.99, 99)
-
-
-def ridges(strength: np.ndarray, dimension: int) -> np.ndarray:
-    """The map (z, y, x) where it peaks across its own ridge, and 0 elsewhere."""
-    axes = range(3 - dimension, 3)
-    smooth = ndimage.gaussian_filter(np.nan_to_num(strength), [0.7 * (axis in axes) for axis in range(3)])
-    places = np.nonzero(strength >= THRESHOLDS[0])
-    wide = ndimage.gaussian_filter(smooth, [1.5 * (axis in axes) for axis in range(3)])
-    slopes = [np.gradient(wide, axis=axis) for axis in axes]
-    hessian = np.array([[np.gradient(slope, axis=axis)[places] for axis in axes] for slope in slopes]).T
-    across = np.zeros((3, len(places[0])))
-    # Across is where the map curves most, or on a flank where it slopes.
-    slope = np.array([slope[places] for slope in slopes]).T
-    across[3 - dimension :] = np.linalg.eigh(4 * hessian @ hessian + slope[:, None] * slope[..., None])[1][..., -1].T
-    beside = [ndimage.map_coordinates(smooth, places + side * across, order=1, mode="nearest") for side in (1, -1)]
-    thin = np.zeros(strength.shape, np.float32)
-    thin[places] = strength[places] * (smooth[places] >= np.maximum(*beside))
-    return thin
 
 
 def outline(regions: np.ndarray, dimension: int) -> np.ndarray:
@@ -49,9 +32,13 @@ class Tally:
     @classmethod
     def of(cls, strength: np.ndarray, truth: np.ndarray, dimension: int) -> "Tally":
         """Compare a map from 0 to 1 with a true outline. A boundary where the image has no content counts as missed."""
-        thin, ball = ridges(strength, dimension), _ball(TOLERANCE_VOXELS, dimension)
-        near = ndimage.binary_dilation(truth, ball)
-        groups = thin[thin > 0], thin[near], np.ones(truth.sum()), ndimage.maximum_filter(thin, footprint=ball)[truth]
+        thin, ball = ridges(strength, dimension, THRESHOLDS[0]), _ball(TOLERANCE_VOXELS, dimension)
+        places, near = np.argwhere(truth), np.zeros(truth.shape, bool)
+        best = np.zeros(len(places), np.float32)
+        for step in np.argwhere(ball) - np.array(ball.shape) // 2:  # Only around the outline, which is a small part.
+            around = np.ravel_multi_index(tuple((places + step).T), truth.shape, "clip")
+            near.flat[around], best = True, np.maximum(best, thin.flat[around])
+        groups = thin[thin > 0], thin[near], np.ones(len(places)), best
         return cls(np.array([len(values) - np.searchsorted(np.sort(values), THRESHOLDS) for values in groups]))
 
     def __add__(self, other: "Tally") -> "Tally":

@@ -15,6 +15,7 @@ from regsure.edges.examples import EDGE_BIT, Example, boundaries
 from regsure.edges.forest import IMAGE_CHANNELS, LEAF_LEVELS, Stage, channel_count
 from regsure.edges.growing import grow_tree
 from regsure.edges.prediction import predict_stage
+from regsure.edges.working_grid import widened
 from regsure.progress import Progress, portion
 from regsure.threads import Mapper, map_threads, split_rows, thread_count
 
@@ -37,6 +38,7 @@ class Plan:
     tries: int = 48
     leaf_size: int = 12
     reach: int = 8  # How far from a voxel the features look.
+    overreach: int = 0  # As in Forest.
     label_side: int = 7  # Of the label patches that are clustered.
     leaf_side: int = 7  # Of the middle part of them that a leaf keeps.
 
@@ -102,7 +104,7 @@ def _draw_patches(
         report(drawn / plan.samples, "Drawing patches")
         view = examples[len(labels) % len(examples)].random_view(plan.dimension, plan.any_orientation, rng)
         fold = view.subject % _FOLDS if several_subjects else int(rng.integers(_FOLDS))
-        content = ~np.isnan(view.voxels)
+        content = widened(~np.isnan(view.voxels), plan.overreach, plan.dimension)
         edges = boundaries(view.regions == 1 if plan.one_organ else view.regions % EDGE_BIT, plan.dimension)
         edges |= view.regions >= EDGE_BIT
         channels = image_channels(

@@ -4,6 +4,7 @@ from itertools import permutations
 from math import prod
 
 import numpy as np
+from scipy import ndimage
 
 from regsure.errors import InputError
 from regsure.imaging.masks import sample_values
@@ -11,6 +12,7 @@ from regsure.imaging.pyramid import filter_array
 from regsure.imaging.volume import Volume
 
 MAX_WORKING_VOXELS = 2**26
+USUAL_VOXELS = 2**24  # A larger image is shrunk to this, where the spacing is ours to choose.
 _CT_WINDOW = (-250.0, 500.0)
 
 
@@ -53,6 +55,13 @@ def at_spacing(volume: Volume, spacing_mm: float, dimension: int) -> Volume:
     to_old[:3, 3] = (ratio - 1) / 2
     sigmas = np.where(ratio == 1, 0, np.maximum(0.45 * np.sqrt(np.maximum(ratio**2 - 1, 0)), 0.55))
     return Volume(filter_array(volume.voxels, sigmas, size), volume.to_world @ to_old)
+
+
+def widened(content: np.ndarray, voxels: int, dimension: int) -> np.ndarray:
+    """A mask (z, y, x) with all that lies within this many voxels along each axis; in 2D, within its slice."""
+    if not voxels or content.all():
+        return content
+    return ndimage.maximum_filter(content, 2 * voxels + 1, axes=range(3 - dimension, 3))
 
 
 def holds_hounsfield_units(volume: Volume) -> bool:

@@ -5,32 +5,37 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.edges.learning import Labelled
+from regsure.edges.learning import MAX_TRAINING_VOXELS, Labelled
 from regsure.errors import InputError
-from regsure.imaging.files import read_image
+from regsure.imaging.files import count_values, read_image
 from regsure.imaging.resampling import Grid, looks_like_labels
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress
 from regsure.selection.pair import checked_image, prepared_volume
 
-MAX_TRAINING_VOXELS = 2**29
+_MOST_VALUES_A_VOXEL = 4  # Colours, or the bytes of a file whose header was not read.
 
 
 def read_cases(rows: list[tuple[Path, Path, str]], modality: str | None, progress: Progress) -> list[Labelled]:
     """Read each (image, label map, subject)."""
+    _require_few(sum(count_values(image_path) for image_path, *_ in rows) // _MOST_VALUES_A_VOXEL)
     cases, voxels = [], 0
     for index, (image_path, labels_path, subject) in enumerate(rows):
         progress(index / len(rows), "Reading the images")
         side = f"'{image_path.name}'"
         image = checked_image(image_path, side)
-        if (voxels := voxels + image.GetNumberOfPixels()) > MAX_TRAINING_VOXELS:
-            raise InputError(
-                f"The images hold more than the limit of {MAX_TRAINING_VOXELS:,} voxels. "
-                "Crop them around the labels, or use fewer."
-            )
+        _require_few(voxels := voxels + image.GetNumberOfPixels())
         volume = prepared_volume(image, None, modality, side)[0]
         cases.append(Labelled(image_path.name, subject, volume, _label_map(labels_path, image)))
     return cases
+
+
+def _require_few(voxels: int) -> None:
+    if voxels > MAX_TRAINING_VOXELS:
+        raise InputError(
+            f"The images hold more than the limit of {MAX_TRAINING_VOXELS:,} voxels. "
+            "Crop them around the labels, or use fewer."
+        )
 
 
 def _label_map(path: Path, image: sitk.Image) -> Volume:

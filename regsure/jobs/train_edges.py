@@ -5,7 +5,7 @@ import os
 import random
 import warnings
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -113,7 +113,7 @@ class TrainEdgesJob(Job):
                 progress=portion(progress, 0.05, 0.9),
                 mapper=each,
             )
-        forest.save(folder / FOREST_FILE)
+        replace(forest, modality=self.modality or "").save(folder / FOREST_FILE)
         unseen, validation = [case for case in cases if case.subject in kept_out], Validation()
         for index, case in enumerate(unseen):
             progress(0.9 + 0.1 * index / len(unseen), "Validating")

@@ -152,3 +152,15 @@ def test_elastix_indices_go_through_their_image(write, tmp_path):
         run(tmp_path / "f.txt", write("m.csv", CASE.moving))
     _, record = run(tmp_path / "f.txt", tmp_path / "m.csv", fixed_image=tmp_path / "fixed.nrrd")
     assert np.allclose([pair["fixed"] for pair in record["pairs"]], CASE.fixed)
+
+
+def test_a_time_point_of_a_sequence_is_chosen_by_number(write, tmp_path):
+    image = sitk.Image(20, 20, 20, sitk.sitkUInt8)
+    image.SetSpacing((8, 8, 8))
+    image.SetOrigin(CASE.fixed.mean(axis=0) - 80)
+    sitk.WriteImage(sitk.JoinSeries([image] * 3), tmp_path / "phases.mha")
+    lists = write("f.csv", CASE.fixed), write("m.csv", CASE.moving)
+    with pytest.raises(InputError, match="a sequence of 3 time points"):
+        run(*lists, fixed_image=tmp_path / "phases.mha")
+    folder, _ = run(*lists, fixed_image=tmp_path / "phases.mha", fixed_series=2)
+    assert sitk.ReadImage(folder / "error-map.nrrd").IsSameImageGeometryAs(image)

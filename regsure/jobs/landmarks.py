@@ -50,6 +50,8 @@ class LandmarksJob(Job):
     pixels: bool = option(False, "Files that state no unit hold pixel indices, to be converted into the unit.")
     fixed_image: Path | None = option(None, "The image of the fixed landmarks, for an error map.")
     moving_image: Path | None = option(None, "The image of the moving landmarks, to resample onto the fixed image.")
+    fixed_series: str | None = option(None, "Which DICOM series or time point of the fixed image.")
+    moving_series: str | None = option(None, "Which DICOM series or time point of the moving image.")
     fixed_pixel_size: tuple[float, ...] | None = option(None, "In the unit. It replaces the fixed image's geometry.")
     moving_pixel_size: tuple[float, ...] | None = option(None, "In the unit. It replaces the moving image's geometry.")
 
@@ -69,7 +71,6 @@ class LandmarksJob(Job):
         from regsure.imaging.resampling import Grid, resample
         from regsure.imaging.transform_files import write_transform
         from regsure.landmarks.checking import check_pairs
-        from regsure.landmarks.error_map import error_map
         from regsure.landmarks.markups_file import write_ellipsoids
         from regsure.report.landmarks import landmark_values, write_landmark_page
 
@@ -82,6 +83,8 @@ class LandmarksJob(Job):
         write_transform(fit.transform, folder / "transform.h5")
         write_ellipsoids(folder / "ellipsoids.mrk.json", result.ellipsoids, result.labels, self.unit, self.tolerance)
         if fixed.image is not None:
+            from regsure.landmarks.error_map import error_map
+
             progress(0.3, "Mapping the error")
             errors = error_map(fit, Grid.of(fixed.image), self.confidence, kind=self.kind, method=self.method)
             write_image(errors, folder / "error-map.nrrd")
@@ -95,10 +98,12 @@ class LandmarksJob(Job):
 
     def _space(self, side: str) -> "ImageSpace":
         from regsure.imaging.files import read_image
+        from regsure.imaging.time_points import still_image
         from regsure.landmarks.image_space import ImageSpace
 
         path = getattr(self, f"{side}_image")
-        return ImageSpace.of(side, self.unit, read_image(path) if path else None, getattr(self, f"{side}_pixel_size"))
+        image = path and still_image(read_image(path, series=getattr(self, f"{side}_series")), f"The {side} image")
+        return ImageSpace.of(side, self.unit, image, getattr(self, f"{side}_pixel_size"))
 
     def _assess(self, fixed: "ImageSpace", moving: "ImageSpace") -> "Assessment":
         from regsure.landmarks.assessment import assess

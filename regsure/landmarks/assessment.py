@@ -81,7 +81,7 @@ def assess(
     if (kind, method) == ("position", "analytic") and fit.belief.noise.misfit > _NOTABLE_MISFIT:
         reasons.append(
             "Slight bending cannot be told from localisation error with these pairs, so the ellipsoids allow for it. "
-            f"If you know that nothing bends, choose the {fit.model} model for smaller ones."
+            f"If you know that nothing bends, the model '{fit.model}' gives smaller ones than 'auto'."
         )
     if unplaced:
         reasons.append(f"Unplaced targets, which have no ellipsoid: {unplaced}.")

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.matching import match_by_geometry
 from regsure.landmarks.options import PAIRINGS, UNITS
 from regsure.landmarks.point_files import read_points
 from regsure.landmarks.points import Pairs, PointList, as_points, listed, with_dimensions
@@ -79,6 +78,8 @@ def gather_pairs(
     if pairing == "label":
         rows = _by_label(fixed, moving, keys)
     elif pairing == "geometry":
+        from regsure.landmarks.matching import match_by_geometry  # scipy.optimize is slow to load.
+
         placed = [np.flatnonzero(~np.isnan(points[:, 0])) for points in (first, second)]
         found = match_by_geometry(first[placed[0]], second[placed[1]], rigid=rigid)
         rows = [(int(placed[0][one]), int(placed[1][other])) for one, other in found]

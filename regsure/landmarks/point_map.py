@@ -29,15 +29,16 @@ class Bending:
         side = np.ptp(landmarks, axis=0).max()
         cells = np.clip(8 * np.sqrt(count), 40, 160) if dimensions == 2 else np.clip(3 * np.cbrt(count), 10, 24)
         spacing = side / cells
-        origin = landmarks.min(axis=0) - _MARGIN * side - _BORDER * spacing
-        size = np.ceil((np.ptp(landmarks, axis=0) + 2 * _MARGIN * side) / spacing).astype(int) + 2 * _BORDER + 1
-        indices = np.indices(size).reshape(dimensions, -1).T
-        nodes = origin + spacing * indices
+        first = landmarks.min(axis=0) - _MARGIN * side
+        size = np.ceil((np.ptp(landmarks, axis=0) + 2 * _MARGIN * side) / spacing).astype(int) + 1
+        nodes = first + spacing * np.indices(size).reshape(dimensions, -1).T
         values = np.concatenate([displacement(nodes[start : start + 1024]) for start in range(0, len(nodes), 1024)])
-        inside = np.clip((np.minimum(indices, size - 1 - indices) - _BORDER) / (_FADE * cells), 0, 1)
-        fade = np.prod(inside**2 * (3 - 2 * inside), axis=1).reshape(size)
-        coefficients = np.array([ndimage.spline_filter(component.reshape(size)) * fade for component in values.T])
-        return cls(origin, np.full(dimensions, spacing), np.eye(dimensions), coefficients)
+        coefficients = values.reshape(*size, dimensions)
+        for length in size:  # One matrix for each axis interpolates, fades and adds the border.
+            inside = np.minimum(np.minimum(np.arange(length), np.arange(length)[::-1]) / (_FADE * cells), 1)
+            weights = ndimage.spline_filter1d(np.eye(length), axis=0) * (inside**2 * (3 - 2 * inside))[:, None]
+            coefficients = np.tensordot(coefficients, np.pad(weights, ((_BORDER, _BORDER), (0, 0))), (0, 1))
+        return cls(first - _BORDER * spacing, np.full(dimensions, spacing), np.eye(dimensions), coefficients)
 
     def __call__(self, points: Array) -> Array:
         indices = ((points - self.origin) @ self.direction / self.spacing).T

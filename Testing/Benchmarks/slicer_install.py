@@ -12,7 +12,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-SLICER = ("numpy==2.4.6", "scipy==1.17.1", "SimpleITK==2.5.5", "packaging", "slicer-core==5.12.4", "PySide6-Essentials")
+SLICER = ("numpy==2.4.6", "scipy==1.17.1", "SimpleITK==2.5.5", "pydicom==3.0.2", "packaging")
+HOST = ("slicer-core==5.12.4", "PySide6-Essentials")
 PLATFORMS = {
     "Windows": ["win_amd64"],
     "Linux": ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 29))],
@@ -46,7 +47,7 @@ def main(interpreter, folder):
     folder = Path(folder).absolute()
     python, packages = folder / "slicer" / "bin" / "python", folder / "packages"
     output_of(interpreter, "-m", "venv", folder / "slicer")
-    output_of(python, "-m", "pip", "install", "--quiet", "--no-compile", *SLICER)
+    output_of(python, "-m", "pip", "install", "--quiet", "--no-compile", *SLICER, *HOST)
     before = output_of(python, "-m", "pip", "freeze")
     (folder / "mac.txt").write_text("numba==0.62.1")
     (folder / "self_tests.py").write_text(SELF_TESTS)

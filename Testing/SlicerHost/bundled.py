@@ -3,7 +3,7 @@
 import importlib.machinery
 import sys
 
-_BUNDLED = {"numpy", "scipy", "SimpleITK", "vtk", "vtkmodules", "packaging"}
+_BUNDLED = {"numpy", "scipy", "SimpleITK", "vtk", "vtkmodules", "packaging", "pydicom"}
 _HOST = {"PySide6", "shiboken6", "slicer", "slicer_core", "regsure"}
 
 

@@ -1,9 +1,20 @@
-"""Off-screen slice and 3D views, drawn by Slicer's own displayable managers."""
+"""Off-screen slice and 3D views, drawn by Slicer's own displayable managers, and charts."""
 
 import numpy as np
 import slicer
 import vtk
 from vtk.util.numpy_support import vtk_to_numpy
+
+
+def _grab(window):
+    """The picture as (rows, columns, RGB)."""
+    window.Render()
+    capture = vtk.vtkWindowToImageFilter()
+    capture.SetInput(window)
+    capture.ReadFrontBufferOff()
+    capture.Update()
+    width, height = window.GetSize()
+    return np.flipud(vtk_to_numpy(capture.GetOutput().GetPointData().GetScalars()).reshape(height, width, 3)).copy()
 
 
 class _View:
@@ -26,14 +37,7 @@ class _View:
         self.managers.SetMRMLDisplayableNode(node)
 
     def grab(self):
-        """The picture as (rows, columns, RGB)."""
-        self.window.Render()
-        capture = vtk.vtkWindowToImageFilter()
-        capture.SetInput(self.window)
-        capture.ReadFrontBufferOff()
-        capture.Update()
-        width, height = self.window.GetSize()
-        return np.flipud(vtk_to_numpy(capture.GetOutput().GetPointData().GetScalars()).reshape(height, width, 3)).copy()
+        return _grab(self.window)
 
     def close(self):
         self.managers.SetMRMLDisplayableNode(None)
@@ -81,3 +85,33 @@ class ThreeDView(_View):
         self.logic = _in_scene(slicer.vtkMRMLViewLogic())
         factory = slicer.vtkMRMLThreeDViewDisplayableManagerFactory.GetInstance()
         super().__init__(factory, ("Camera", "View", "Model", "Markups"), self.logic.AddViewNode("1"), size)
+
+
+def chart_picture(node, size=(500, 300)):
+    """A chart node of scatter series, drawn by VTK's chart with the settings that qMRMLPlotView passes on."""
+    chart, view = vtk.vtkChartXY(), vtk.vtkContextView()
+    for series in map(node.GetNthPlotSeriesNode, range(node.GetNumberOfPlotSeriesNodes())):
+        plot = chart.AddPlot(chart.LINE)
+        plot.SetInputData(series.GetTableNode().GetTable(), series.GetXColumnName(), series.GetYColumnName())
+        plot.SetLabel(series.GetName())
+        plot.SetColorF(*series.GetColor())
+        plot.SetWidth(series.GetLineWidth())
+        plot.GetPen().SetLineType(series.GetLineStyle())  # Both enums are in VTK's order.
+        plot.SetMarkerStyle(series.GetMarkerStyle())
+        plot.SetMarkerSize(series.GetMarkerSize())
+    chart.SetTitle(node.GetTitle())
+    chart.GetTitleProperties().SetFontSize(node.GetTitleFontSize())
+    chart.SetShowLegend(node.GetLegendVisibility())
+    chart.GetLegend().GetLabelProperties().SetFontSize(node.GetLegendFontSize())
+    for side, name in ((vtk.vtkAxis.BOTTOM, "XAxis"), (vtk.vtkAxis.LEFT, "YAxis")):
+        axis = chart.GetAxis(side)
+        axis.SetTitle(getattr(node, f"Get{name}Title")())
+        axis.GetTitleProperties().SetFontSize(node.GetAxisTitleFontSize())
+        axis.GetLabelProperties().SetFontSize(node.GetAxisLabelFontSize())
+        if not getattr(node, f"Get{name}RangeAuto")():
+            axis.SetBehavior(axis.FIXED)
+            axis.SetUnscaledRange(*getattr(node, f"Get{name}Range")())
+    view.GetScene().AddItem(chart)
+    view.GetRenderWindow().SetOffScreenRendering(True)
+    view.GetRenderWindow().SetSize(*size)
+    return _grab(view.GetRenderWindow())

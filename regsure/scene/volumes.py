@@ -11,6 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 import slicer
 import vtk
+from numpy.typing import ArrayLike
 from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
@@ -150,13 +151,17 @@ class Picture:
         return image
 
     def write(self, path: Path) -> Steps[Path]:
+        """`path` lies in a scratch folder."""
         image = yield from self.image()
         yield Step(1.0, _("Passing the images to the worker"))
-        write_image(image, path)
+        try:
+            write_image(image, path)
+        except InputError as error:  # For scratch_folder, which knows what the user can do about it.
+            raise OSError(_("an image could not be written to it")) from error
         return path
 
 
-def same_points(now: list[list[float]], then: list[list[float]]) -> bool:
+def same_points(now: ArrayLike, then: ArrayLike) -> bool:
     return np.allclose(now, then, rtol=0, atol=1e-4 * np.ptp(now, axis=0).max())  # Saving a scene rounds.
 
 

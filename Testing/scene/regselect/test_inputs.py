@@ -88,6 +88,7 @@ def test_a_deformable_result_reproduces_its_volume_moves_markups_and_inverts(hos
     expected = sitk.GetArrayFromImage(result.resample(pair.moving)).astype(float)
     assert np.mean(np.abs(slicer.util.arrayFromVolume(result.volumeNode) - expected) <= 1) > 0.999
     host.save_and_reopen(tmp_path)
+    assert not logic.stored.outdated()
     seen = slicer.util.arrayFromMarkupsControlPoints(slicer.util.getNode("Points"), world=True) * FLIP
     assert np.linalg.norm(seen - pair.fixed_points[:60], axis=1).mean() < 2.5
     back = [result.transform.TransformPoint(point) for point in seen.tolist()]

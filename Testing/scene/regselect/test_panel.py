@@ -133,6 +133,18 @@ def test_a_candidate_is_previewed_accepted_and_reported_after_reopening(host, pa
     assert np.mean(np.abs(saved - slicer.util.arrayFromVolume(panel.logic.stored.volume)) <= 1) > 0.999
 
 
+@pytest.mark.parametrize("edited", ["result", "volume"])
+def test_the_verdict_is_withdrawn_while_the_scene_differs_from_the_result(host, panel, edited):
+    parent = add_transform(rigid(), "Shared", panel.settings.fixed, panel.settings.moving)
+    host.click(panel, panel.ui.registerButton)
+    node, titles = panel.logic.stored.corrections[0] if edited == "result" else parent, []
+    for _ in range(3):
+        panel.enter()
+        titles.append(panel.status.verdict.title.text)
+        node.Inverse()
+    assert titles == ["Reliable", "Out of date", "Reliable"]
+
+
 def test_after_a_failure_the_volume_stays(host, panel):
     noise = sitk.GetImageFromArray(np.random.default_rng(0).random((40, 40, 40)))
     noise.SetSpacing((4, 4, 4))

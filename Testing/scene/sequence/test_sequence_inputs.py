@@ -158,9 +158,12 @@ def test_what_is_no_sequence_of_like_images_is_refused(logic):
     uneven = add_sequence(MOVIE.frames[:, None], np.eye(4), "Uneven")
     uneven.GetNthDataNode(5).SetSpacing(2, 2, 1)
     empty, transform = volumes.add_node("vtkMRMLSequenceNode", "Empty"), add_transform(rigid())
+    live = add_sequence(MOVIE.frames[:, None], np.eye(4), "Live")
+    browser_of(live).SetRecordingActive(True)
     logic.getParameterNode()
     state = scene_state()
-    for node, cause in ((uneven, "Frame 5 of Uneven differs"), (empty, "holds no volumes"), (transform, "is needed")):
+    causes = {uneven: "Frame 5 of Uneven differs", empty: "holds no volumes", transform: "is needed", live: "recorded"}
+    for node, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             logic.align(node)
     assert scene_state() == state

@@ -10,6 +10,7 @@ from regsure.samples import make_sequence
 from regsure.scene import transforms
 from regsure.scene.sequence.logic import add_sequence, sample_sequence
 from regsure.scene.task import Task
+from Testing.SlicerHost.views import chart_picture
 from Testing.support.scene import scene_state, scratch_files
 
 MOVIE = make_sequence("head", count=10, spacing=2.5, poor={4: "blank"})
@@ -47,6 +48,9 @@ def test_two_clicks_align_the_sample_and_everything_survives_reopening(host, tmp
         np.testing.assert_allclose(
             slicer.util.arrayFromTableColumn(series.GetTableNode(), series.GetYColumnName()), values, atol=1e-4
         )
+        red, green, blue = chart_picture(chart).astype(int).T
+        assert np.sum(blue - red > 100) > 300
+        assert np.any((red - green > 140) & (red - blue > 140)) == (button is panel.ui.qualityButton)
 
     host.answers.append(str(tmp_path))
     host.click(panel, panel.ui.reportButton)

@@ -8,6 +8,7 @@ from regsure.imaging.files import read_image
 from regsure.jobs.job import job_from_request
 from regsure.scene import transforms, volumes
 from regsure.scene.placement import set_parent
+from regsure.scene.regselect import worker_side
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Step, Steps, part
 from regsure.scene.views import show_volumes
@@ -59,8 +60,8 @@ def edge_map(node: Node, forest: str) -> Steps[Node]:
     with scratch_folder() as folder:
         image = yield from Picture.of(node, transforms.parents(node)).write(folder / "image.nrrd")
         job = job_from_request({"job": "edge-map", "image": image, "forest": forest})
-        yield from worker.run_job(job, folder / "result")
-        edges = read_image(folder / "result" / "edges.nrrd")
+        yield from worker.call(worker_side.edge_map, request=job.request(), file=str(folder / "edges.nrrd"))
+        edges = read_image(folder / "edges.nrrd")
     made = volumes.add_volume(edges, _("{name} edges").format(name=node.GetName()))
     set_parent(made, node.GetParentTransformNode())
     volumes.set_window(made, 0, made.GetImageData().GetScalarRange()[1])

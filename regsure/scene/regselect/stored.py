@@ -82,6 +82,18 @@ class StoredRegistration(Settings):
             return str(_("A node of this result has been deleted."))
         return ""
 
+    def outdated(self) -> bool:
+        """Whether the volumes or the result's own transform have been moved or edited since."""
+        if self.obstacle() or self.previewed is not None:
+            return False
+        fixed, moving = pictures = [Picture.of(node, self.corrections) for node in (self.fixed, self.moving)]
+        if not all(map(Picture.matches, pictures, self.sightings)):
+            return True
+        points, shown = fixed.lattice.points(), Picture.of(self.moving).placement
+        now = transforms.move_points(transforms.in_turn(transforms.inverse(shown), moving.placement), points)
+        then = transforms.move_points(transforms.to_vtk(self.result.transform), points)
+        return self.correction.applied and not volumes.same_points(now, then)
+
     def show(self, transform: sitk.Transform, applied: bool) -> None:
         self.correction.set(transforms.to_vtk(transform))
         self.correction.apply(applied)

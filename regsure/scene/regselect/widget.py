@@ -99,6 +99,10 @@ class RegSelectWidget(Panel):
             self.status.verdict.show("note", title, [_("The verdict is not about this candidate.")])
             return
         title, details = verdict_title(result.verdict), list(result.reasons)
+        if stored.outdated():
+            detail = _("A volume or a transform has been changed, so the verdict ({title}) may no longer hold.")
+            self.status.verdict.show("note", _("Out of date"), [detail.format(title=title)])
+            return
         if result.deformation is not None:
             low, high = result.deformation.jacobian_range
             details.append(_("Local volume changes by a factor of {low:.2f} to {high:.2f}.").format(low=low, high=high))

@@ -5,6 +5,8 @@ from typing import Any
 
 import SimpleITK as sitk
 
+from regsure.imaging.files import write_image
+from regsure.jobs.edge_map import EdgeMapJob
 from regsure.jobs.job import job_from_request
 from regsure.jobs.rank import RankJob
 from regsure.progress import Progress
@@ -18,6 +20,13 @@ def rank(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     job = job_from_request(request)
     assert isinstance(job, RankJob)
     return ranking_values(job.compute(progress))
+
+
+def edge_map(request: dict[str, Any], file: str, progress: Progress) -> None:
+    """The edge-map job without its page."""
+    job = job_from_request(request)
+    assert isinstance(job, EdgeMapJob)
+    write_image(job.compute(progress), file)
 
 
 def draw_plots(values: dict[str, Any], folder: str, progress: Progress) -> dict[str, str]:

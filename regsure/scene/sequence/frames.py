@@ -69,6 +69,8 @@ class Frames:
         self.first: Node = node if self.is_stack else node.GetNthDataNode(0) if node.GetNumberOfDataNodes() else None
         if not isinstance(self.first, slicer.vtkMRMLVolumeNode):
             raise InputError(_("{name} holds no volumes. Choose a sequence of images.").format(name=node.GetName()))
+        if (browser := browser_of(node)) is not None and browser.GetRecordingActive():
+            raise InputError(_("{name} is being recorded. Stop the recording first.").format(name=node.GetName()))
 
     @property
     def shown(self) -> Node:

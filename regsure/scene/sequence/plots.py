@@ -22,7 +22,7 @@ def _table(name: str, columns: dict[str, np.ndarray]) -> Node:
 
 
 def _series(table: Node, column: str, colour: tuple[float, ...], *, dots: bool = False) -> Node:
-    series = add_node("vtkMRMLPlotSeriesNode", column)
+    series = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLPlotSeriesNode", column)  # Its name is its legend.
     series.SetPlotType(series.PlotTypeScatter)
     series.SetAndObserveTableNodeID(table.GetID())
     series.SetXColumnName(table.GetColumnName(0))
@@ -56,13 +56,12 @@ def add_plots(alignment: Alignment, name: str) -> list[Node]:
         flagged = {frame: np.array(alignment.poor_frames), poor: alignment.quality[alignment.poor_frames]}
         tables.append(_table(_("{name} poor frames").format(name=name), flagged))
         scores.append(_series(tables[1], poor, _COLOURS[3], dots=True))
-    return [
-        _chart(_("{name} motion").format(name=name), _("Shift ({unit})").format(unit=alignment.unit), moves),
-        _chart(_("{name} quality").format(name=name), quality, scores),
-        *tables,
-        *moves,
-        *scores,
-    ]
+    motion = _chart(_("{name} motion").format(name=name), _("Shift ({unit})").format(unit=alignment.unit), moves)
+    scoring = _chart(_("{name} quality").format(name=name), _("Quality (poor in red)"), scores)
+    scoring.SetLegendVisibility(False)  # It would cover the last frames.
+    scoring.SetYAxisRangeAuto(False)  # Or a sequence of good frames would look erratic.
+    scoring.SetYAxisRange(-0.05, 1.05)
+    return [motion, scoring, *tables, *moves, *scores]
 
 
 def show_chart(chart: Node) -> None:

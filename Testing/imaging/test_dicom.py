@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from regsure import InputError
 from regsure.imaging.caveats import caveats
 from regsure.imaging.dicom import find_time_points
-from regsure.imaging.dicom_stacks import read_stack
+from regsure.imaging.dicom_stacks import read_stack, read_stacks
 from regsure.imaging.files import read_image
 from regsure.imaging.time_points import still_image
 from Testing.support.image_files import PATIENT, assert_same_image, noise_image, write_dicom, write_enhanced_dicom
@@ -169,3 +169,37 @@ def test_cine_is_no_volume(tmp_path, image):
     third = still_image(read_image(path, series="3"), "The image")
     np.testing.assert_array_equal(sitk.GetArrayViewFromImage(third), frames[2:3])
     assert "one pixel counts as 1 mm" in caveats(third)[0]
+
+
+def test_slices_that_claim_more_rows_than_they_hold_are_refused(tmp_path, image):
+    write_dicom(image, tmp_path, Rows=40)
+    with pytest.raises(InputError, match="DICOM"):
+        read_image(tmp_path)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_enhanced_cine_of_one_slice(tmp_path, image, packed):
+    frames = [image[:, :, :1] + time for time in range(4)]
+    path = write_enhanced_dicom(frames, tmp_path / "cine.dcm")
+    if packed:
+        file = pydicom.dcmread(path)
+        file.compress(pydicom.uid.RLELossless)
+        file.save_as(path)
+    for found, frame in zip(read_stacks(path, find_time_points(path)), frames, strict=True):
+        np.testing.assert_array_equal(sitk.GetArrayViewFromImage(found), sitk.GetArrayViewFromImage(frame))
+        assert found.GetOrigin() == pytest.approx(frame.GetOrigin())
+
+
+def test_palette_colours(tmp_path, image):
+    file = pydicom.dcmread(path := write_dicom(image[:, :, :1], tmp_path, modality="US")[0])
+    file.SOPClassUID = file.file_meta.MediaStorageSOPClassUID = pydicom.uid.UltrasoundImageStorage
+    del file.RescaleSlope, file.RescaleIntercept
+    file.set_pixel_data(np.arange(10_000).astype("u1").reshape(100, 100), "PALETTE COLOR", 8)
+    for colour in "Red", "Green", "Blue":
+        file.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+        file.add_new(f"{colour}PaletteColorLookupTableData", "OW", (257 * np.arange(256, dtype="<u2")).tobytes())
+    file.save_as(path)
+    assert read_image(path)[77, 0, 0] == (77, 77, 77)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match="damaged"):
+        read_image(path)

@@ -1,6 +1,5 @@
 import gzip
-import subprocess
-import sys
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +15,8 @@ from regsure import InputError
 from regsure.imaging.caveats import caveats, pair_caveats
 from regsure.imaging.files import count_values, files_of, read_image, write_image
 from regsure.imaging.time_points import still_image
-from Testing.support.image_files import assert_same_image, noise_image, patch
+from Testing.support.confined import confined_python
+from Testing.support.image_files import assert_same_image, noise_image, patch, write_dicom
 
 VOLUMES = ["nrrd", "nhdr", "nii", "nii.gz", "hdr", "mha", "mhd"]
 PICTURES = ["png", "jpg", "bmp", "tif"]
@@ -99,7 +99,13 @@ def test_metaimage_that_aborts_itk(tmp_path):
     content = path.read_bytes()
     path.write_bytes(content.replace(b"CompressedDataSize", b"CompressedD~taSize"))
     assert_same_image(read_image(path), noise_image())
-    for good, bad in (b"ElementDataFile", b"x"), (b"MET_SHORT", b"MET_UCHAR"), (b"Data = True\nComp", b"x = 0\nComp"):
+    changes = {
+        b"ElementDataFile": b"x",
+        b"SHORT": b"UCHAR",
+        b"Data = True\nComp": b"x = 0\nComp",
+        b"ms = 3": b"ms = -1",
+    }
+    for good, bad in changes.items():
         path.write_bytes(content.replace(good, bad))
         with pytest.raises(InputError, match="damaged"):
             read_image(path)
@@ -245,12 +251,11 @@ UNDER_A_MEMORY_CAP = """
 import resource, sys
 from regsure import InputError
 from regsure.imaging.files import read_image
-resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 for path in sys.argv[1:]:
     try:
         read_image(path)
     except InputError:
-        print("refused")
+        print("refused", path)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
 """
 
@@ -270,8 +275,16 @@ def test_huge_claims_are_refused_without_taking_the_memory(tmp_path):
         with tifffile.TiffFile(tiff, mode="r+") as opened:
             for tag in "ImageWidth", "ImageLength":
                 opened.pages.first.tags[tag].overwrite(side * 33, dtype="I")
+        wide = min(side * 33, 65000)
+        Image.new("L", (8, 8)).save(bitmap := tmp_path / f"{side}.bmp")
+        patch(bitmap, 18, "<2i", wide, wide)
+        Image.new("L", (8, 8)).save(photo := tmp_path / f"{side}.jpg")
+        patch(photo, photo.read_bytes().index(b"\xff\xc0") + 5, ">2H", wide, wide)
+        write_dicom(noise_image((2, 8, 8), "int16"), tmp_path / f"{side}", Rows=wide // 2, Columns=wide // 2)
+        (tmp_path / f"{side}-packed.nrrd").write_bytes(
+            (tmp_path / f"{side}.nrrd").read_bytes().replace(b"raw\n\nxx", b"gzip\n\n" + gzip.compress(b"xx"))
+        )
     files = list(tmp_path.iterdir())
-    ended = subprocess.run([sys.executable, "-c", UNDER_A_MEMORY_CAP, *files], capture_output=True, check=True)
-    *answers, pages_touched = ended.stdout.split()
-    assert answers == [b"refused"] * len(files)
-    assert int(pages_touched) < 100_000
+    ended = confined_python("-c", UNDER_A_MEMORY_CAP, *files, memory_bytes=2**31)
+    assert re.findall("refused (.*)", ended.output) == list(map(str, files))
+    assert int(ended.output.split()[-1]) < 100_000  # Pages touched

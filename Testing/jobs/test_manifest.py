@@ -46,6 +46,12 @@ def test_manifest_as_spreadsheets_save_it(tmp_path, read, text):
     )
 
 
+def test_copied_path_and_series_from_pandas(tmp_path, read):
+    (entry,) = read('fixed,moving,fixed_series,moving_series\n"""scans\\b é.nii""",a.nii,5.0,5.10\n')
+    assert (entry.job.fixed, entry.job.fixed_series) == (tmp_path / "scans/b é.nii", "5")
+    assert entry.job.moving_series == "5.10"
+
+
 def test_every_bad_row_is_named_at_once(read):
     rows = [
         ("a,,a.nii,a.nii", None),

@@ -27,7 +27,7 @@ def caveats(image: sitk.Image) -> list[str]:
 def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> tuple[list[str], bool]:
     """Sentences for a result, and whether one image may be mirrored against the other.
 
-    A head fits its own mirror image so well that no measure of the match can rule that out.
+    The match itself may not tell: a head fits its own mirror image well, above all in ultrasound.
     """
     sides: dict[str, list[str]] = {}
     for side, image in ("fixed", fixed), ("moving", moving):

@@ -32,11 +32,13 @@ _TAGS = {
     "acquisition": "0020|0012",
     "instance_number": "0020|0013",
     "phase": "0020|0100",
+    "samples": "0028|0002",
     "frames": "0028|0008",
     "pixel_spacing": "0028|0030",
     "bits": "0028|0100",
 }
 _PIXEL_DATA = rb"\xe0\x7f\x10\x00(?:O[BW]\x00\x00)?"
+_TAKES_LESS_ROOM = re.compile(rb"1\.2\.840\.10008\.1\.2\.1\.99|YBR_\w+_422")  # Deflated, or with half the colour.
 _OPEN_LENGTH, _END_OF_FRAGMENTS = b"\xff" * 4, b"\xfe\xff\xdd\xe0\0\0\0\0"
 
 
@@ -52,7 +54,7 @@ class DicomFile:
     spacing: tuple[float, ...]
     direction: tuple[float, ...]
     frame: int | None = None
-    scale: tuple[float, float] = (1.0, 0.0)  # The slope and intercept that ITK leaves to apply.
+    scale: tuple[float, float] = (1.0, 0.0)  # The slope and intercept of a frame.
 
     def number(self, tag: str) -> float | None:
         try:
@@ -69,13 +71,13 @@ def dicom_reader(path: Path) -> sitk.ImageFileReader:
 
 
 def _pixels_are_whole(file: DicomFile) -> bool:
-    """The GDCM in SimpleITK 2.5 fills up pixel data that stops short."""
-    length = math.prod(file.size) * file.channels * int(file.number("bits") or 0) // 8
+    """GDCM fills up pixel data that stops short."""
+    length = math.prod(file.size) * int(file.number("samples") or 1) * int(file.number("bits") or 0) // 8
     stated = ((length + length % 2) % 2**32).to_bytes(4, "little")
     with file.path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
         element = re.search(_PIXEL_DATA + b"(%b|%b)" % (re.escape(stated), _OPEN_LENGTH), content)
         if not element:
-            return True
+            return length <= len(content) or bool(_TAKES_LESS_ROOM.search(content))
         if element[1] == _OPEN_LENGTH:
             return content.rfind(_END_OF_FRAGMENTS, element.end()) > 0
         return element.end() + length <= len(content)
@@ -125,9 +127,8 @@ def scan_folder(folder: Path) -> list[DicomFile]:
     paths = sorted(islice(found, MAX_FILES + 1))
     if len(paths) > MAX_FILES:
         raise InputError(f"{folder} holds more than {MAX_FILES:,} files. Choose the folder of one study or series.")
-    headers = {
-        path: read_header(path) if path.is_file() else None for path in paths if path.is_file() or not path.exists()
-    }
+    dead_links = [path for path in paths if not path.exists()]
+    headers = {path: read_header(path) for path in paths if path.is_file()} | dict.fromkeys(dead_links)
     files = [file for file in headers.values() if file]
     _refuse_damaged([path for path, file in headers.items() if not file], files)
     return list({(file.tags["instance"] or file.path, file.origin): file for file in files}.values())  # No copies.

@@ -16,7 +16,7 @@ from regsure.imaging.time_points import CINE_KEY
 from regsure.tables import parse_number
 
 Stack = list[DicomFile]
-_Loader = Callable[[Path], sitk.Image]
+_Loader = Callable[[Path, bool], sitk.Image]
 
 
 def _slice_step(folder: Path, files: Stack) -> np.ndarray:
@@ -37,14 +37,27 @@ def _slice_step(folder: Path, files: Stack) -> np.ndarray:
     return step
 
 
+def _load(path: Path, in_frames: bool) -> sitk.Image:
+    if not in_frames:
+        return dicom_reader(path).Execute()
+    from regsure.imaging.dicom_frames import stored_frames
+
+    return stored_frames(path)
+
+
+def _scaled(plane: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    if (slope, intercept) == (1, 0) and plane.dtype != np.float64:
+        return plane
+    whole = slope == 1 and intercept.is_integer() and abs(intercept) < 2**30 and plane.itemsize <= 2
+    return (plane * slope + intercept).astype(np.int32 if whole else np.float32)
+
+
 def _voxels(files: Stack, load: _Loader) -> np.ndarray:
     """Each slice may have its own scale, as in PET, and then its own type."""
     voxels = None
     for index, file in sorted(enumerate(files), key=lambda item: item[1].path):
-        image, (slope, intercept) = load(file.path), file.scale
-        plane = sitk.GetArrayViewFromImage(image)[file.frame or 0]
-        if file.scale != (1, 0) or plane.dtype == np.float64:
-            plane = (plane * slope + intercept).astype(np.float32)
+        image = load(file.path, file.frame is not None)
+        plane = _scaled(sitk.GetArrayViewFromImage(image)[file.frame or 0], *file.scale)
         if voxels is None:
             voxels = np.zeros((len(files), *plane.shape), plane.dtype)
         elif not np.can_cast(plane.dtype, voxels.dtype):
@@ -96,7 +109,7 @@ def _read(source: Path, files: Stack, load: _Loader) -> sitk.Image:
 
 def read_stacks(source: Path, stacks: Iterable[Stack]) -> Iterator[sitk.Image]:
     """The volume that each stack of `source` makes."""
-    load = lru_cache(1)(lambda path: dicom_reader(path).Execute())  # One enhanced file may hold them all.
+    load = lru_cache(1)(_load)  # One enhanced file may hold them all.
     return (_read(source, files, load) for files in stacks)
 
 

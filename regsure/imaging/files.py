@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -61,8 +61,10 @@ def _jpeg_ends(content: bytes) -> bool:
     return content.find(b"\xff\xd9", position) > 0
 
 
-def _is_whole_picture(path: Path) -> bool:
+def _is_whole_picture(path: Path, size: Sequence[int]) -> bool:
     content = path.read_bytes()
+    if math.prod(size) > 512 * len(content):  # A JPEG takes at least a bit for 8 x 8 pixels.
+        return False
     if _format(path) == "BMPImageIO":
         return int.from_bytes(content[2:6], "little") <= len(content)
     return _jpeg_ends(content)
@@ -92,7 +94,7 @@ def _read_file(path: Path, series: str | None) -> sitk.Image:
             return read_metaimage(path, reader)
         reader.ReadImageInformation()
         require_size(path, reader.GetSize(), reader.GetNumberOfComponents())
-        if kind in ("JPEGImageIO", "BMPImageIO") and not _is_whole_picture(path):
+        if kind in ("JPEGImageIO", "BMPImageIO") and not _is_whole_picture(path, reader.GetSize()):
             raise cut_short(path)
         image = reader.Execute()
     if kind == "NrrdImageIO":

@@ -88,9 +88,11 @@ def _job(values: dict[str, str], folder: Path) -> Job:
     settings = settings_of(job_class(name))
     request = {key: value for key, value in values.items() if key != "name"} | {"job": name}
     for key, value in values.items():
-        # A manifest written on Windows names the same files on a cluster.
-        if "\\" in value and key in settings and settings[key].kind is Path:
-            request[key] = value.replace("\\", "/")
+        if key in settings and settings[key].kind is Path:
+            # A manifest written on Windows names the same files on a cluster. "Copy as path" adds the quotes.
+            request[key] = value.replace("\\", "/").strip('"')
+        elif key in settings and key.endswith("series"):
+            request[key] = re.sub(r"^(\d+)[.,]0$", r"\1", value)  # As pandas writes a column with gaps.
     job = job_from_request(request, folder)
     job.check()
     return job

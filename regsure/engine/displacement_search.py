@@ -58,6 +58,8 @@ def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, sp
     here = level.resampled(tuple((counts * block)[::-1]), to_world)
     there = toned(moving, spacing).resampled(tuple((counts * block + 2 * reach + (1, 0, 0))[::-1]), wider, matrix)
     own, other = map_threads(_features, (here, there))
+    # What the other image does not show would match something by chance, and drag its neighbours into the overlap.
+    own *= there.mask[tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))]
 
     scores = np.zeros((*counts[::-1], 2 * reach[2] + 1, 2 * _REACH + 1, LANES), np.float32)
     split_rows(_score_blocks, counts[1] * counts[2], own, other, scores)

@@ -1,7 +1,7 @@
 """The coarse search for where two images belong: many cheap descents, then a careful look at the best of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from regsure.threads import map_threads
 
 _OVERLAP_POWER = 0.5  # Evidence grows with the root of the samples that it rests on.
 _CLEAR_LEAD = 0.35
+_KEPT, _FINALISTS = 4, 10
+_SMALL_OVERLAP = 0.6
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class _Searcher:
         best = distinct_poses(matrices, worth, self.probes, self.spacing, self.search.proposals)
         return matrices[best[:2] + [row for row in best[2:] if worth[row] > 0.5 * worth[best[0]]]]
 
-    def judge(self, matrices: np.ndarray) -> Hypotheses:
+    def judge(self, matrices: np.ndarray, most: int = _KEPT) -> Hypotheses:
         support = np.zeros(len(matrices))
         for judge, (_, spacing, _) in zip(self.judges, self.search.judges, strict=True):
             schedule = Schedule(spacing, spacing / 8, 12, check=self.check)
@@ -101,7 +103,7 @@ class _Searcher:
         turned_over = np.trace(matrices[:, :3, :3], axis1=1, axis2=2) < 2  # By more than 60 degrees.
         handicap = (0.15 if self.search.near else 0.02) * np.minimum(moved, 1) + 0.15 * turned_over
         support -= handicap
-        kept = distinct_poses(matrices, support, self.probes, 1.5 * self.spacing, 4)
+        kept = distinct_poses(matrices, support, self.probes, 1.5 * self.spacing, most)
         return Hypotheses(matrices[kept], support[kept], handicap[kept])
 
 
@@ -122,4 +124,9 @@ def search_poses(
     # No pose stands out, so the right one may not have been tried: look again, harder and all the way round.
     starts = [searcher.draw(2 * search.starts, reach) for reach in ("far", "round", "round")]
     proposals = [searcher.propose(searcher.scouts[0], some) for some in starts]
-    return searcher.judge(np.concatenate([found.matrices, *proposals]))
+    found = searcher.judge(np.concatenate([found.matrices, *proposals]), most=_FINALISTS)
+    if found.lead > _CLEAR_LEAD or score_poses(searcher.judges[0], found.matrices[:1]).overlap[0] > _SMALL_OVERLAP:
+        return Hypotheses(found.matrices[:_KEPT], found.support[:_KEPT], found.handicap[:_KEPT])
+    # A small overlap holds too few coarse voxels to tell its poses apart.
+    finer = tuple((name, spacing / 2, 3 * count) for name, spacing, count in search.judges)
+    return _Searcher(fixed, moving, model, replace(search, judges=finer), seed, check).judge(found.matrices)

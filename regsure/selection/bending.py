@@ -70,7 +70,7 @@ def bend_pair(
     return Bending(
         [candidate for _, candidate in tried],
         Deformation(chosen.jacobian_range, chosen.inverse_consistency_mm),
-        Judgement(chosen.error_mm, _reasons(chosen), failed=chosen.support == 0),
+        Judgement(chosen.error_mm, _reasons(chosen), failed=False),
         choice,
     )
 

@@ -73,8 +73,9 @@ class Run:
         arena, name, level = self.arena, self.strategy.measure, self.levels_done
         blur, density = VARIANTS[self.strategy.variant]
         spacing, pyramids = arena.levels[level] * blur, [arena.small, arena.large]
-        while name == "ssc" and arena.large.level(spacing).voxels.size > _MOST_DESCRIBED_VOXELS * arena.diligence:
-            spacing *= 2
+        if name == "ssc":
+            while spacing < arena.levels[0] and arena.large.level(spacing).voxels.size > _MOST_DESCRIBED_VOXELS:
+                spacing *= 2
         if name == "edges":
             pyramids = [edge_pyramid(*each, arena.levels[-1]) for each in zip(pyramids, arena.forests(), strict=True)]
         count = (_LAST_POINTS if level == len(arena.levels) - 1 else _POINTS) * density * arena.diligence

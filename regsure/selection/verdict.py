@@ -138,7 +138,7 @@ def judge_bent(start: Evidence, linear: Judgement, bent: Judgement) -> Judgement
         return linear
     if bent.error_mm is None:
         doubt = linear.reasons[:1] * (linear.error_mm is None)
-        return Judgement(None, doubt + bent.reasons, bent.failed)
+        return Judgement(None, doubt + bent.reasons, False)
     if _leaves_pose_open(start):
         return Judgement(None, [_OPEN_POSE, *bent.reasons], False)
     if start.rival > max(bent.error_mm, _BENDING_REACH * start.scale):

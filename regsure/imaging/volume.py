@@ -76,8 +76,8 @@ class Volume:
     @cached_property
     def content_extent(self) -> float:
         """The edge in millimetres of a cube, or in 2D a square, as large as the content."""
-        d = self.dimension
-        return float(np.count_nonzero(self.mask) * abs(np.linalg.det(self.to_world[:d, :d]))) ** (1 / d)
+        axes = self.to_world[:3, : self.dimension]  # A slice may lie anywhere in space.
+        return float(np.count_nonzero(self.mask) * np.sqrt(np.linalg.det(axes.T @ axes))) ** (1 / self.dimension)
 
     @property
     def corners(self) -> np.ndarray:

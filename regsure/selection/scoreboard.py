@@ -11,7 +11,7 @@ from regsure.engine.measures import MEASURES, Sampling, toned
 from regsure.engine.overlap import around
 from regsure.errors import InputError
 from regsure.imaging.pyramid import Pyramid
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.volume import apply_matrix
 from regsure.selection.metrics import METRICS, Metric, level_scores, value_scores
 
 # The eleven metrics look at the whole image at once, and fail on ultrasound, whose brightness changes from place to
@@ -49,12 +49,6 @@ class Placement:
     reversed: float  # The part of the overlap that is turned inside out.
 
 
-def _extent(volume: Volume) -> float:
-    """As `content_extent`, but also for a slice that lies anywhere in space."""
-    d = volume.dimension
-    return float(np.count_nonzero(volume.mask) * volume.spacing[:d].prod()) ** (1 / d)
-
-
 class Scoreboard:
     """Scores the given transforms. Its points lie where any of them finds the moving image."""
 
@@ -69,7 +63,7 @@ class Scoreboard:
     ) -> None:
         """With the `spacing` of levels that are made already, it uses those and fewer points, to be quick."""
         rng, dimension = np.random.default_rng(0), fixed.base.dimension
-        extents, thrift = (_extent(fixed.base), _extent(moving.base)), 1.0 if spacing is None else 0.4
+        extents, thrift = (fixed.base.content_extent, moving.base.content_extent), 1.0 if spacing is None else 0.4
         finest = [float(pyramid.base.spacing[:dimension].min()) for pyramid in (fixed, moving)]
         spacing = spacing or max(min(extents) / _VOXELS_ACROSS[dimension], max(finest) / 2)
         if not (fixed.level(spacing).mask.any() and moving.level(spacing).mask.any()):

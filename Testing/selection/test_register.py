@@ -115,6 +115,38 @@ def test_images_that_share_half_of_their_view(pair):
     assert error(result, pair) < HALF_VOXEL
 
 
+@pytest.mark.parametrize("model", ["rigid", "deformable"])
+def test_images_that_share_a_third_of_their_view_are_not_dragged_together(model):
+    pair = make_pair("head", ("T1", "T2"), spacing=2.0, degrees=3, shift_mm=3)
+    depth = pair.fixed.GetDepth()
+    result = regsure.register(pair.fixed[:, :, : 3 * depth // 5], pair.moving[:, :, 2 * depth // 5 :], model)
+    assert error(result, pair) < 1
+
+
+def test_a_slab_too_thin_to_bend_keeps_its_linear_result(pair):
+    middle = pair.fixed.GetDepth() // 2
+    result = regsure.register(pair.fixed, pair.fixed[:, :, middle : middle + 2], "deformable")
+    assert result.verdict != "failed"
+    centre = pair.fixed.TransformIndexToPhysicalPoint((20, 20, middle))
+    np.testing.assert_allclose(result.transform.TransformPoint(centre), centre, atol=0.5)
+
+
+@pytest.mark.parametrize("dimension", [2, 3])
+def test_what_a_small_mask_shows_is_sought_where_the_whole_images_put_it(dimension):
+    pair = make_pair("head", ("T1", "T2"), dimension=dimension, spacing=dimension / 1.5, degrees=20, shift_mm=20)
+    volume, centre = Volume.from_image(pair.fixed), padded(pair.fixed_points).mean(axis=0) + np.array([35, 20, 0])
+    places = apply_matrix(volume.to_world, np.moveaxis(np.indices(volume.voxels.shape)[::-1], 0, -1))
+    mask = volume.with_voxels(np.linalg.norm(places - centre, axis=-1) < 11).to_image()
+    point = centre[:dimension].tolist()
+    found = regsure.register(pair.fixed, pair.moving, fixed_mask=mask).transform.TransformPoint(point)
+    np.testing.assert_allclose(found, pair.transform.TransformPoint(point), atol=1)
+
+
+def test_a_label_map_is_not_taken_for_ultrasound():
+    labels = make_scan("heart", "T1", spacing=2.0).labels
+    assert regsure.register(labels, labels).modalities == ("other", "other")
+
+
 def test_an_aligned_pair_stays_aligned(pair):
     result = regsure.register(pair.fixed, pair.fixed)
     np.testing.assert_allclose(result.transform.GetParameters(), sitk.AffineTransform(3).GetParameters(), atol=0.1)

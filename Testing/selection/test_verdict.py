@@ -15,7 +15,7 @@ from regsure.selection.evidence import Evidence
 from regsure.selection.selector import shipped_selector
 from regsure.selection.verdict import judge
 
-GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.6, 0.9, 1.0, False)
+GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.6, 0.9, 1.0, 1.0, False)
 
 
 def noise(shape, seed, sigma=0):
@@ -86,6 +86,15 @@ def test_a_flipped_head_is_named_and_an_initial_mirror_mends_it(modalities, dime
     mended = regsure.register(pair.fixed, flipped, model, effort=effort, initial=mirror, tolerance_mm=20)
     assert mended.verdict == "reliable"
     assert pair.error(sitk.CompositeTransform([mirror, mended.transform])) < 2
+
+
+@pytest.mark.parametrize("factor", [0.001, 10])
+def test_a_wrong_unit_of_length_is_named(factor):
+    pair = make_pair(dimension=2, spacing=2)
+    pair.moving.SetSpacing(np.multiply(pair.moving.GetSpacing(), factor))
+    result = regsure.register(pair.fixed, pair.moving)
+    assert result.verdict != "reliable"
+    assert "unit of their spacings" in result.reasons[-1]
 
 
 def test_the_tolerance_decides_between_reliable_and_check():

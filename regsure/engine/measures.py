@@ -73,7 +73,9 @@ def _patch_offsets(dimension: int, step: float, width: int) -> np.ndarray:
 def _patches(sampling: Sampling, volume: Volume, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The points (groups, size, 3) and values of patches that lie in the content and are not flat."""
     wanted = max(8, sampling.count // len(offsets))
-    axes = (volume.to_world[:3, :3] / volume.spacing).astype(np.float32)
+    # In a thin slab the patches are flattened to fit.
+    fit = np.minimum(1, 0.7 * (volume.size - 1) * volume.spacing / (np.ptp(offsets, axis=0) + 1e-30))
+    axes = (volume.to_world[:3, :3] / volume.spacing * fit).astype(np.float32)
     points = volume.random_points(2 * wanted, sampling.rng)[:, None] + offsets @ axes.T
     values = volume.at(points)
     spread = values.std(axis=1)

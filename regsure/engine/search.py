@@ -14,7 +14,7 @@ from regsure.imaging.pyramid import Pyramid
 from regsure.threads import map_threads
 
 _OVERLAP_POWER = 0.5  # Evidence grows with the root of the samples that it rests on.
-_CLEAR_LEAD = 0.35
+CLEAR_LEAD = 0.35
 _KEPT, _FINALISTS = 4, 10
 _SMALL_OVERLAP = 0.6
 
@@ -119,13 +119,13 @@ def search_poses(
         others += [searcher.draw(search.starts, "round")] * (searcher.dimension == 2)
         proposals.append(searcher.propose(searcher.scouts[0], np.concatenate(others))[:3])
     found = searcher.judge(np.concatenate([[np.eye(4)], *proposals]))
-    if search.near or found.lead > _CLEAR_LEAD:
+    if search.near or found.lead > CLEAR_LEAD:
         return found
     # No pose stands out, so the right one may not have been tried: look again, harder and all the way round.
     starts = [searcher.draw(2 * search.starts, reach) for reach in ("far", "round", "round")]
     proposals = [searcher.propose(searcher.scouts[0], some) for some in starts]
     found = searcher.judge(np.concatenate([found.matrices, *proposals]), most=_FINALISTS)
-    if found.lead > _CLEAR_LEAD or score_poses(searcher.judges[0], found.matrices[:1]).overlap[0] > _SMALL_OVERLAP:
+    if found.lead > CLEAR_LEAD or score_poses(searcher.judges[0], found.matrices[:1]).overlap[0] > _SMALL_OVERLAP:
         return Hypotheses(found.matrices[:_KEPT], found.support[:_KEPT], found.handicap[:_KEPT])
     # A small overlap holds too few coarse voxels to tell its poses apart.
     finer = tuple((name, spacing / 2, 3 * count) for name, spacing, count in search.judges)

@@ -34,6 +34,7 @@ class Evidence:
     rival: float  # The distance to the furthest pose that matches nearly as well; 0 if there is none.
     mirror: float  # The match of the best mirror image, over the result's.
     overlap: float
+    size_ratio: float  # How many times wider the one image is than the other.
     stretch: float  # The largest factor by which the transform lengthens or shortens; infinite if it mirrors.
     echo: bool  # Whether ultrasound meets another modality.
 
@@ -179,6 +180,7 @@ def gather_evidence(arena: Arena, matrix: np.ndarray, others: Sequence[np.ndarra
         rival=rival,
         mirror=mirror,
         overlap=overlap,
+        size_ratio=arena.searched_large.base.content_extent / arena.small.base.content_extent,
         stretch=float(max(stretches.max(), 1 / stretches.min())) if np.linalg.det(matrix) > 0 else np.inf,
         echo=echo,
     )

@@ -4,10 +4,14 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
+
+import SimpleITK as sitk
 
 from regsure.edges.forest import Forest
 from regsure.engine.linear import to_transform
+from regsure.engine.search import CLEAR_LEAD
 from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource
 from regsure.imaging.transform_files import TransformSource
@@ -25,6 +29,8 @@ from regsure.selection.result import Candidate, Registration
 from regsure.selection.selector import Selector, load_selector, shipped_selector
 from regsure.selection.strategies import Strategy
 from regsure.selection.verdict import judge, judge_bent
+
+_ROUGH_LEAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,14 @@ def register_linearly(
     return LinearResult(arena, features, outcome, gather_evidence(arena, outcome.matrix, outcome.checks))
 
 
+def _clear_pose(pair: Pair, model: str, seed: int, check: Callable[[], None]) -> sitk.Transform | None:
+    """The search's rough result, if it stands out. It is at most rigid, so that it scales neither image."""
+    arena = enter_arena(pair, model.replace("affine", "rigid"), forests_for(pair, None), seed, check)
+    if arena.hypotheses.lead < _ROUGH_LEAD:
+        return None
+    return pair.whole_transform(to_transform(arena.fixed_to_moving(arena.hypotheses.matrices[0]), pair.dimension))
+
+
 def _check_numbers(seed: object, tolerance_mm: object) -> None:
     if not isinstance(seed, Integral) or int(seed) < 0:
         raise InputError(f"'seed' must be a whole number, 0 or more, not {seed!r}.")
@@ -127,19 +141,29 @@ def register(
         strategy = "edges+blocks"  # The selector knows the shipped forests only.
     named, chooser = None if strategy is None else Strategy.named(strategy), load_selector(selector)
     report(0.0, "Preparing the images")
-    pair = prepare_pair(
-        fixed, moving, initial=initial, fixed_mask=fixed_mask, moving_mask=moving_mask, modalities=modalities
-    )
+    prepare = partial(prepare_pair, fixed, moving, modalities=modalities)
+    pair = prepare(initial=initial, fixed_mask=fixed_mask, moving_mask=moving_mask)
     forests, bends = forests_for(pair, edge_model), model == "deformable"
     # Sliding organs mislead an affine start, but sections and ultrasound may differ in scale.
     linear_model = model if not bends else "affine" if pair.dimension == 2 or "US" in pair.modalities else "rigid"
-    linear = register_linearly(
-        *(pair, linear_model, chooser, forests),
+    align = partial(
+        register_linearly,
+        model=linear_model,
+        selector=chooser,
+        forests=forests,
         effort="standard" if bends and effort == "exhaustive" else effort,
         strategy=named,
         seed=int(seed),
-        progress=portion(progress, 0.1, 0.25 if bends else 0.9),
     )
+    masks_alone, end = initial is None and not (fixed_mask is None and moving_mask is None), 0.25 if bends else 0.9
+    middle = (0.1 + end) / 2 if masks_alone else end
+    linear = align(pair, progress=portion(progress, 0.1, middle))
+    # What a small mask shows may fit in many places. Then the images as a whole say where to look.
+    if masks_alone and linear.arena.hypotheses.lead < CLEAR_LEAD:
+        rough = _clear_pose(prepare(), linear_model, int(seed), lambda: report(middle, "Searching without the masks"))
+        if rough is not None:
+            pair = prepare(initial=rough, fixed_mask=fixed_mask, moving_mask=moving_mask)
+            linear = align(pair, progress=portion(progress, middle, end))
     calibration = chooser.calibration or shipped_selector().calibration
     assert calibration is not None
     judgement = judge(linear.evidence, calibration, raced=len(linear.outcome.runs) > 1)

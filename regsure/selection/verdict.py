@@ -14,10 +14,10 @@ _LEAST_OVERLAP = 0.1
 _DOUBTED_STRETCH, _MOST_STRETCH = 1.8, 3.0
 _LEAST_PEAK, _LEAST_FIRMNESS = 0.05, 0.01
 _COARSEST = (1.8, 1.0)  # In units of the scale: 13 voxels across, and 24 for the weaker match of ultrasound.
-_DOUBTED_MIRROR, _CLEAR_MIRROR = 1.03, 1.3
+_ODD_SIZE_RATIO = 7.0
+_DOUBTED_MIRROR, _CLEAR_MIRROR = 1.03, 1.15
 _BENDING_REACH = 2.0  # In units of the scale. A deformation chooses between poses that are nearer than this.
 _SHARED_BIAS = 0.15  # Voxels.
-_REMEDY = "Check that both images show the same anatomy, or give an initial transform or masks."
 _OPEN_POSE = "The images match about as well when slid or turned in one direction, so they leave the pose open."
 
 
@@ -89,6 +89,12 @@ def _mirror_reasons(e: Evidence) -> list[str]:
     ]
 
 
+def _remedy(e: Evidence) -> str:
+    units = f"One image is {e.size_ratio:,.0f} times as wide as the other: check the unit of their spacings. "
+    same = "Check that both images show the same anatomy, or give an initial transform or masks."
+    return units * (e.size_ratio > _ODD_SIZE_RATIO) + same
+
+
 def _leaves_pose_open(e: Evidence) -> bool:
     return abs(e.firmness) < 1e-4 or (e.firmness < _LEAST_FIRMNESS and e.peak > _CLEAR_PEAK)
 
@@ -99,26 +105,25 @@ def _rival_reason(e: Evidence) -> str:
 
 def judge(evidence: Evidence, calibration: Calibration, raced: bool) -> Judgement:
     """On a linear result."""
-    e = evidence
+    e, remedy = evidence, _remedy(evidence)
     lost = 0.5 + 0.5 * np.tanh(calibration.lost[int(raced)] @ lost_terms(e) / 2)
     # A small part of any two images can be made to match, so there the pose must also stand out from the others.
     doubted, failed = not lost <= _DOUBTED[raced] or (e.overlap < 0.5 and e.lead < 0.1), not lost <= _LOST
-    if e.mirror > _CLEAR_MIRROR:
-        return Judgement(None, _mirror_reasons(e) + [_REMEDY] * doubted, True)
+    too_coarse = e.resolution > _COARSEST[e.echo] * e.scale
+    if e.mirror > _CLEAR_MIRROR and not too_coarse:
+        return Judgement(None, _mirror_reasons(e) + [remedy] * doubted, True)
     if e.overlap < _LEAST_OVERLAP:
-        return Judgement(None, [f"Only {e.overlap:.0%} of the smaller image lies in the other.", _REMEDY], True)
+        return Judgement(None, [f"Only {e.overlap:.0%} of the smaller image lies in the other.", remedy], True)
     if e.stretch > _MOST_STRETCH:
-        return Judgement(
-            None, ["The transform stretches or mirrors the image beyond what is plausible.", _REMEDY], True
-        )
-    if e.mirror > _DOUBTED_MIRROR and not failed:
-        return Judgement(None, _mirror_reasons(e) + [_REMEDY] * doubted, False)
+        return Judgement(None, ["The transform stretches or mirrors the image beyond what is plausible.", remedy], True)
+    if e.mirror > _DOUBTED_MIRROR and not (failed or too_coarse):
+        return Judgement(None, _mirror_reasons(e) + [remedy] * doubted, False)
     if doubted:
         finding = "The images do not match at any pose that was tried." if failed else "The images match only weakly."
-        return Judgement(None, [finding, *_findings(e), _REMEDY], failed)
-    if e.resolution > _COARSEST[e.echo] * e.scale:
+        return Judgement(None, [finding, *_findings(e), remedy], failed)
+    if too_coarse:
         finding = "The images have too few voxels in common to tell a match from chance."
-        return Judgement(None, [finding, *_findings(e)], False)
+        return Judgement(None, [finding, *_findings(e), remedy], False)
     if e.stretch > _DOUBTED_STRETCH:
         finding = f"The transform changes lengths by {e.stretch:.1f} times. Check the spacing of both images."
         return Judgement(None, [finding, *_findings(e)], False)

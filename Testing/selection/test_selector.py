@@ -14,6 +14,7 @@ from regsure.selection.training.labelling import Label
 from regsure.selection.training.manifest import read_known_pairs
 from regsure.selection.training.site import train_on_labels
 from Testing.support.command import regsure as command
+from Testing.support.services import PROJECT
 
 
 def test_the_wheel_draws_other_measures_in_proportion_to_their_fitness():
@@ -112,3 +113,12 @@ def test_training_on_the_run_database(tmp_path, site):
             assert train().exit_code == 2
     assert train().exit_code == 0
     assert assert_usable(tmp_path / "out", site[0])["examples"] == 8
+
+
+def test_a_model_of_the_first_release_gives_the_same_choice():
+    selector = load_selector(PROJECT / "Testing/stored/selector-0.1.0.npz")
+    fitness = selector.fitness({"count_CT": 1, "count_MR": 1, "count_PET": 0, "count_US": 0, "three_dimensional": 1})
+    assert list(fitness.items())[:2] == [("ngf+descent", 1), ("ngf+newton", pytest.approx(0.798982, abs=1e-5))]
+    pair = make_pair(dimension=2, spacing=2)
+    result = regsure.register(pair.fixed, pair.moving, selector=PROJECT / "Testing/stored/selector-0.1.0.npz")
+    assert pair.error(result.transform) < result.error_mm < 2

@@ -10,11 +10,13 @@ from scipy.spatial.transform import Rotation
 
 from regsure.engine.linear import to_transform
 from regsure.errors import InputError
-from regsure.imaging.files import read_image
+from regsure.imaging.appearance import appearance
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.samples import make_pair, make_scan
-from regsure.selection.pair import Pair, default_tolerance, prepare_pair
+from regsure.selection.modality import detect_modality
+from regsure.selection.pair import Pair, checked_image, default_tolerance, prepare_pair
+from regsure.selection.planes import is_slice
 from regsure.selection.training.manifest import KnownPair
 
 _FIRST_SEED = 20_000  # Far from the seeds of the tests and benchmarks.
@@ -31,7 +33,7 @@ class Recipe:
     seed: int
     known: KnownPair | None = None  # None for a simulated pair.
     # For the verdict alone: "misfit" moves the anatomy more freely than the model can, "unrelated" takes
-    # the moving image from a `stranger`, or simulates another organ.
+    # the moving image from a `stranger`, or simulates another organ, and "partial" leaves little or no overlap.
     flaw: str = ""
     stranger: Path | None = None
 
@@ -64,6 +66,12 @@ def recipes_for(known: Sequence[KnownPair], variants: int, simulated: int, seed:
 def _cropped(image: sitk.Image, most: float, rng: np.random.Generator) -> sitk.Image:
     low, high = (rng.uniform(0, most, (2, image.GetDimension())) * image.GetSize()).astype(int).tolist()
     return sitk.Crop(image, low, high)
+
+
+def _opposite_ends(first: sitk.Image, second: sitk.Image, rng: np.random.Generator) -> tuple[sitk.Image, sitk.Image]:
+    along = np.arange(first.GetDimension()) == rng.integers(first.GetDimension())
+    cuts = [(rng.uniform(0.3, 0.55) * along * image.GetSize()).astype(int).tolist() for image in (first, second)]
+    return sitk.Crop(first, cuts[0], [0] * len(along)), sitk.Crop(second, [0] * len(along), cuts[1])
 
 
 def _degraded(image: sitk.Image, rng: np.random.Generator, is_echo: bool) -> sitk.Image:
@@ -118,13 +126,9 @@ def _simulated(recipe: Recipe, rng: np.random.Generator) -> tuple[sitk.Image, si
         spacing = np.full(dimension, rng.uniform(0.8, 2) if dimension == 2 else rng.uniform(2.2, 3.6))
         spacing *= 1.5 if modality == "PET" else 0.8 if modality == "US" else 1
         spacings.append(spacing * np.where(np.arange(dimension) == 2, rng.choice([1, 1, 1.7]) ** (modality != "US"), 1))
-    motion = (
-        model
-        if recipe.flaw != "misfit"
-        else "deformable"
-        if model == "affine"
-        else rng.choice(["affine", "deformable"])
-    )
+    motion = model
+    if recipe.flaw == "misfit":
+        motion = "deformable" if model == "affine" else rng.choice(["affine", "deformable"])
     organ = rng.choice(["head", "heart"])
     made = make_pair(
         organ,
@@ -151,12 +155,12 @@ def _simulated(recipe: Recipe, rng: np.random.Generator) -> tuple[sitk.Image, si
 
 def _read(*paths: Path) -> tuple[sitk.Image, sitk.Image, bool]:
     """Two images of one channel, and whether either is ultrasound."""
-    images = [read_image(path) for path in paths]
-    pair = prepare_pair(*images)
-    if pair.planes:
+    images = [checked_image(path, side) for path, side in zip(paths, ("fixed", "moving"), strict=True)]
+    volumes = [Volume.from_image(image) for image in images]
+    if any(image.GetDimension() == 3 and is_slice(volume) for image, volume in zip(images, volumes, strict=True)):
         raise InputError(f"{paths[0]} is a single slice in 3D. For training, save both images and their truth in 2D.")
-    fixed, moving = (Volume.from_image(image).to_image() for image in images)
-    return fixed, moving, "US" in pair.modalities
+    kinds = [detect_modality(image, volume, appearance(volume)) for image, volume in zip(images, volumes, strict=True)]
+    return volumes[0].to_image(), volumes[1].to_image(), "US" in kinds
 
 
 def make_case(recipe: Recipe) -> Case:
@@ -166,7 +170,9 @@ def make_case(recipe: Recipe) -> Case:
         points, model = np.array([known.fixed_points, known.moving_points]), known.model.replace("deformable", "rigid")
     else:
         fixed, moving, points, model, tracked = _simulated(recipe, rng)
-    if not tracked:
+    if recipe.flaw == "partial":
+        fixed, moving = _opposite_ends(fixed, moving, rng)
+    elif not tracked:
         moving = _cropped(moving, 0.14 if known else rng.choice([0.1, 0.3]), rng)
         fixed = _cropped(fixed, rng.choice([0, 0.08] if known else [0, 0.2]), rng)
     fixed, moving = _degraded(fixed, rng, tracked), _degraded(moving, rng, tracked)

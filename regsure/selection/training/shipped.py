@@ -20,7 +20,7 @@ from regsure.selection.training.site import label_pairs
 from regsure.selection.training.validation import better_network, gap_table
 from regsure.threads import Mapper
 
-_VARIANTS, _SIMULATED, _MISFITS = 6, 208, 52
+_VARIANTS, _SIMULATED, _MISFITS, _PARTIAL = 6, 208, 52, 78
 
 
 def subject_of(path: Path) -> str:
@@ -42,7 +42,7 @@ def shipped_recipes(data: Path) -> list[Recipe]:
 
 
 def flawed_recipes(data: Path) -> list[Recipe]:
-    """Pairs that no strategy can get right: the verdict has to see those too."""
+    """Pairs that are hard or impossible to get right: the verdict has to see those too."""
     known = open_pairs(data)
     rng, recipes = np.random.default_rng(0), recipes_for(known, 2, _MISFITS + 26, seed=1)
     for index, recipe in enumerate(recipes):
@@ -53,7 +53,7 @@ def flawed_recipes(data: Path) -> list[Recipe]:
             recipes[index] = replace(recipe, flaw="unrelated", stranger=others[rng.integers(len(others))].moving)
         else:
             recipes[index] = replace(recipe, flaw="misfit" if index >= len(recipes) - _MISFITS else "unrelated")
-    return recipes
+    return recipes + [replace(recipe, flaw="partial") for recipe in recipes_for([], 0, _PARTIAL, seed=2)]
 
 
 def _kept(path: Path, make: Callable[[], Sequence[Any]]) -> list[Any]:

@@ -79,3 +79,9 @@ def test_resampling_keeps_labels_and_pads_ct_with_air():
     before, after = map(sitk.GetArrayFromImage, (labels, resample(labels, Grid.of(labels), shift)))
     assert set(np.unique(after)) <= set(np.unique(before))
     assert np.all(sitk.GetArrayFromImage(resample(scan.image, Grid.of(labels), shift))[:, :, -5:] == -1000)
+
+
+def test_thousands_of_labelled_cells_gain_no_new_values():
+    cells = sitk.GetImageFromArray(np.kron(10 * np.arange(3600, dtype=np.int32).reshape(60, 60), np.ones((4, 4), int)))
+    moved = resample(cells, Grid.of(cells), sitk.TranslationTransform(2, (0.3, 0.4)))
+    assert not np.any(sitk.GetArrayFromImage(moved) % 10)

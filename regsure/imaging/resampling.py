@@ -9,7 +9,6 @@ from regsure.errors import InputError
 from regsure.imaging.files import ImageSource, read_image
 
 AIR_HU = -1000.0
-_MOST_LABELS = 1024
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,11 @@ def _some_rows(image: sitk.Image) -> np.ndarray:
 
 
 def looks_like_labels(image: sitk.Image) -> bool:
-    """Whether the image holds few values, in flat regions that meet without a ramp between them."""
+    """Whether the image holds whole numbers, in flat regions that meet without a ramp between them."""
     if image.GetNumberOfComponentsPerPixel() > 1:
         return False
     rows = _some_rows(image)
-    if len(np.unique(rows)) > _MOST_LABELS or not np.array_equal(rows, np.round(rows)):
+    if not np.array_equal(rows, np.round(rows)):
         return False
     steps = rows[:, 1:] != rows[:, :-1]
     # Noise or blur follows nearly every step with another.

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ import regsure
 from regsure.sequence.motion import Motion, translations
 from regsure.sequence.options import MODELS
 from regsure.sequence.result import Alignment
-from Testing.support.movies import film, jitter, tissue, turn
+from Testing.support.movies import film, jitter, misses, tissue, turn
 
 
 def alignment_of(matrices, shape, poor=()):
@@ -160,3 +161,13 @@ def test_poor_frames_are_kept_unless_dropped():
 def test_frames_of_another_number_or_size_are_refused(shape):
     with pytest.raises(regsure.InputError, match="2 frames of 30 x 20"):
         shifted_by((0, 0), (1, 0)).apply(np.zeros(shape))
+
+
+@pytest.mark.parametrize("model", ["translation", "deformable"])
+def test_what_release_0_1_0_stored_still_opens_and_aligns(model):
+    shifts = jitter(6)
+    stored = Alignment.load(Path(__file__).parents[1] / f"stored/sequence/{model}-0.1.0.npz")
+    assert (stored.model, stored.poor_frames, stored.verdict, stored.unit) == (model, [2], "reliable", "mm")
+    assert misses(stored, shifts)[~stored.poor].max() < 0.15
+    frames = film(shifts, noise=0)
+    assert stored.apply(frames, "common", drop_poor=True).std(axis=0).mean() < frames.std(axis=0).mean() / 10

@@ -11,7 +11,8 @@ from scipy import ndimage
 import regsure
 from regsure.jobs.job import run_job
 from regsure.jobs.sequence import SequenceJob
-from regsure.sequence import spectra, store
+from regsure.sequence import store
+from regsure.sequence.fourier import Fourier
 from regsure.sequence.options import METHODS, MODELS
 from regsure.sequence.result import Alignment
 from regsure.sequence.sources import open_movie
@@ -73,7 +74,7 @@ def test_the_work_for_17000_small_frames_grows_linearly(monkeypatch):
         return transform
 
     for name in counted:
-        monkeypatch.setattr(spectra.Fourier, name, counting(getattr(spectra.Fourier, name)))
+        monkeypatch.setattr(Fourier, name, counting(getattr(Fourier, name)))
     monkeypatch.setenv("REGSURE_THREADS", "1")
     shifts = jitter(17_000, 3).round().astype(int)
     frames = np.lib.stride_tricks.sliding_window_view(tissue(), (24, 24))[20 - shifts[:, 1], 20 - shifts[:, 0]]

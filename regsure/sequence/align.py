@@ -10,18 +10,22 @@ from regsure.engine.bspline import BSpline
 from regsure.engine.bspline_folding import unfolded
 from regsure.errors import InputError, require_choice
 from regsure.progress import Progress, portion
+from regsure.sequence.audit import audit
 from regsure.sequence.content import choose_view
 from regsure.sequence.estimate import Estimate, Request
+from regsure.sequence.fixed_pattern import find_unfollowed
 from regsure.sequence.motion import Motion, linear_part
 from regsure.sequence.movie import Movie
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
 from regsure.sequence.robust import Survey, robust_estimate, survey
+from regsure.sequence.search import Placement
 from regsure.sequence.sources import open_movie
 from regsure.sequence.spectra import Spectra
 from regsure.sequence.store import Store
 from regsure.sequence.tasks import run_tasks
 from regsure.sequence.verdict import judge
+from regsure.sequence.view import View
 
 _FAINT = 0.25  # A median quality.
 
@@ -70,16 +74,19 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
     else:
         estimate_by = robust_estimate
     surveyed = 0.5 if (request.model, request.method) == ("translation", "robust") else 0.1
-    spectra, found = _surveyed(Spectra.frugal(view), request, portion(progress, 0, surveyed))
-    good, quality = found.placement.good, found.placement.quality
-    if len(view) == 1:
-        quality[:] = 1
-    elif spectra.factors.max() > 1 and np.median((quality * good)[spectra.detail > 0]) < _FAINT:
-        # Binning drowns small, sparse spots in the noise around them, so look again more closely.
-        closer = _surveyed(Spectra(view, 16 * spectra.size), request, portion(progress, surveyed, surveyed))
-        if closer[1].placement.good.sum() >= good.sum():
-            spectra, found = closer
-    estimate = estimate_by(spectra, found, request, portion(progress, surveyed, 1))
+
+    def attempt(report: Progress) -> tuple[Spectra, Placement, Estimate]:
+        spectra, found = _best_survey(view, request, portion(report, 0, surveyed))
+        return spectra, found.placement, estimate_by(spectra, found, request, portion(report, surveyed, 1))
+
+    spectra, placement, estimate = attempt(progress)
+    checking = portion(progress, 1, 1)
+    if moving := find_unfollowed(spectra, placement, estimate, checking):
+        if moving.is_tissue:
+            moving.leave_out_pattern(checking)
+            spectra, placement, estimate = attempt(checking)
+        estimate.doubts += moving.doubts(estimate)
+    estimate.doubts += audit(spectra, estimate, request.model, checking)
     verdict, reasons = judge(estimate)
     return Alignment(
         motion=_motion(estimate, movie, portion(progress, 1, 1)),
@@ -97,6 +104,19 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
         unit=movie.unit,
         index_to_world=movie.index_to_world,
     )
+
+
+def _best_survey(view: View, request: Request, progress: Progress) -> tuple[Spectra, Survey]:
+    spectra, found = _surveyed(Spectra.frugal(view), request, progress)
+    good, quality = found.placement.good, found.placement.quality
+    if len(view) == 1:
+        quality[:] = 1
+    elif spectra.factors.max() > 1 and np.median((quality * good)[spectra.detail > 0]) < _FAINT:
+        # Binning drowns small, sparse spots in the noise around them, so look again more closely.
+        closer = _surveyed(Spectra(view, 16 * spectra.size), request, portion(progress, 1, 1))
+        if closer[1].placement.good.sum() >= good.sum():
+            return closer
+    return spectra, found
 
 
 def _surveyed(spectra: Spectra, request: Request, progress: Progress) -> tuple[Spectra, Survey]:

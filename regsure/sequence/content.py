@@ -37,9 +37,7 @@ def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress
         channel = _most_telling_channel(movie, inside, progress)
         chosen = "the mean of the channels" if channel is None else f"channel {channel}"
         notes.append(f"Motion was estimated on {chosen}.")
-    progress(0, "Looking at the frames")
-    usable, left_out = usable_pixels(movie, channel, inside)
-    progress(0, "Looking at the frames")
+    usable, left_out = usable_pixels(movie, channel, inside, progress)
     view = View(movie, channel, usable)
     view.notes = notes + left_out
     return view

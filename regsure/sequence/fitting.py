@@ -28,6 +28,7 @@ _CELLS_ACROSS = {2: 8, 3: 6}
 _MOST_NODES = 40_000
 _CLOSE = 0.85  # After a fit this similar, the next level but one can follow.
 _TRUST = 0.95  # In a tracked start. Below 1, so that errors die away where no data correct them.
+_MOST_WEIGHT = 1.5  # Of a patch, over the median of those that show tissue.
 _BLUR = 0.85  # Voxels.
 
 
@@ -41,9 +42,15 @@ class Fitter:
     """What all fits in one sequence share. A window is a frame with a margin, for an average of shifted frames."""
 
     def __init__(
-        self, view: View, model: str, margin: np.ndarray, node_spacing: float | None, check: Callable[[], None]
+        self,
+        view: View,
+        model: str,
+        margin: np.ndarray,
+        node_spacing: float | None,
+        textured: float,
+        check: Callable[[], None],
     ) -> None:
-        self.view, self.model, self.check = view, model, check
+        self.view, self.model, self.textured, self.check = view, model, textured, check
         self.dimension = len(view.moving_axes)
         self.levels = [view.binning(_FINEST_VALUES[self.dimension])]
         while (values := np.prod(view.shape // self.levels[0])) > _COARSEST_VALUES[self.dimension]:
@@ -54,14 +61,7 @@ class Fitter:
             self.levels.insert(0, self.levels[0] * np.where(free & (widths < 1.5 * widths[free].min()), 2, 1))
         self.margin = np.ceil(margin / self.levels[0]).astype(int) * self.levels[0]
         self.window_shape = tuple(((view.shape + 2 * self.margin) // self.levels[-1]).tolist())
-        self.centre = ((view.start + (np.array(view.shape) - 1) / 2) * view.spacing)[::-1]
         self.lattice = self._lattice(node_spacing) if model == "deformable" else None
-
-    def placement(self, factors: np.ndarray, margin: np.ndarray | int = 0) -> np.ndarray:
-        """From the voxels of a binned frame or window to the frame's points."""
-        matrix = np.diag([*(factors * self.view.spacing)[::-1], 1.0])
-        matrix[:3, 3] = ((self.view.start - margin + (factors - 1) / 2) * self.view.spacing)[::-1]
-        return matrix
 
     def shift(self, voxels: np.ndarray) -> np.ndarray:
         """The matrices of (..., 3) shifts in the view's voxels."""
@@ -78,19 +78,19 @@ class Fitter:
         volumes = []
         for factors, finer in zip(self.levels[::-1], [self.levels[-1], *self.levels[::-1]], strict=False):
             image = binned(image[None], factors // finer)[0]
-            volumes.append(Volume(filter_array(image, blur), self.placement(factors, margin)))
+            volumes.append(Volume(filter_array(image, blur), self.view.placement(factors, margin)))
         return volumes[::-1]
 
     def joined(self, outer: Pose, inner: Pose) -> Pose:
         """outer(inner(x)), for poses that lead to a frame or a window. A B-spline is laid over that frame."""
         if self.lattice is None:
             return joined(outer, inner, None)
-        centre = apply_matrix(np.linalg.inv(linear_part(outer) @ linear_part(inner)), self.centre)
+        centre = apply_matrix(np.linalg.inv(linear_part(outer) @ linear_part(inner)), self.view.centre)
         return joined(outer, inner, centred_on(self.lattice, centre))
 
     def overlap(self, matrix: np.ndarray) -> float:
         """About how much of the field two frames share, if `matrix` leads from one to the other."""
-        drift = np.abs(apply_matrix(matrix, self.centre) - self.centre)[::-1] / self.view.spacing
+        drift = np.abs(apply_matrix(matrix, self.view.centre) - self.view.centre)[::-1] / self.view.spacing
         return float(np.prod(np.maximum(1 - drift / self.view.shape, 0)))
 
     def turned(self, matrix: np.ndarray) -> np.ndarray:
@@ -99,7 +99,7 @@ class Fitter:
         degrees = np.r_[np.zeros((1, 3)), degrees, -degrees[: 3 * (self.dimension == 3)]]
         turns = translations(np.zeros_like(degrees))
         turns[:, :3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
-        return translations(self.centre) @ turns @ translations(-self.centre) @ matrix
+        return translations(self.view.centre) @ turns @ translations(-self.view.centre) @ matrix
 
     def _lattice(self, node_spacing: float | None) -> BSpline:
         extent = np.array(self.view.shape) * self.view.spacing
@@ -107,7 +107,7 @@ class Fitter:
         shape = (self.view.shape + 2 * self.margin).tolist()
         while np.prod(np.ceil(shape * self.view.spacing / spacing) + 3, where=np.array(shape) > 1) > _MOST_NODES:
             spacing *= 1.1
-        return BSpline.covering(shape, self.placement(np.ones(3, int), self.margin), spacing)
+        return BSpline.covering(shape, self.view.placement(np.ones(3, int), self.margin), spacing)
 
 
 class Reference:
@@ -115,7 +115,7 @@ class Reference:
 
     def __init__(self, fitter: Fitter, pyramid: Sequence[Volume]) -> None:
         self._fitter, self._volumes = fitter, pyramid
-        self._measures = [_patch_correlation(volume, fitter.dimension, fitter.lattice is None) for volume in pyramid]
+        self._measures = [_patch_correlation(volume, fitter) for volume in pyramid]
         self._voxels = [float(volume.spacing[: fitter.dimension].min()) for volume in pyramid]
 
     def rough_fit(self, pyramid: Sequence[Volume], starts: np.ndarray, model: str = "rigid") -> Fit:
@@ -170,9 +170,9 @@ class Reference:
         return Fit(replace(first, linear=matrix).with_coefficients(coefficients), similarity)
 
 
-def _patch_correlation(volume: Volume, dimension: int, strongest_first: bool) -> Measure:
+def _patch_correlation(volume: Volume, fitter: Fitter) -> Measure:
     """Correlation in patches that tile the image, so the light and the contrast may change from place to place."""
-    rng = np.random.default_rng(0)
+    dimension, rng = fitter.dimension, np.random.default_rng(0)
     rim = np.where(volume.size >= 8, 1, 0)
     sides = np.clip((volume.size - 2 * rim) // 2, 1, _PATCH_SIDE[dimension])
     counts = (volume.size - 2 * rim) // sides
@@ -183,7 +183,7 @@ def _patch_correlation(volume: Volume, dimension: int, strongest_first: bool) ->
     corners = np.transpose(np.unravel_index(usable, counts[::-1])[::-1]) * sides + first
     offsets = np.indices(sides[::-1]).reshape(3, -1)[::-1].T
     if len(usable) * len(offsets) > (most := _MOST_POINTS[dimension]):
-        if strongest_first:
+        if fitter.lattice is None:
             corners = corners[np.sort(np.argsort(-spreads[usable])[: 2 * most // len(offsets)])]
         if (thinning := round(len(corners) * len(offsets) / most)) > 1:
             offsets = offsets[(offsets @ (1, 3, 5)) % min(thinning, len(offsets) // 12) == 0]
@@ -194,6 +194,9 @@ def _patch_correlation(volume: Volume, dimension: int, strongest_first: bool) ->
     whole = np.ptp(values, axis=1) > 0
     points, values = (points[whole], values[whole]) if whole.any() else (np.zeros((1, 2, 3)), np.array([[0.0, 1.0]]))
     spreads = values.std(axis=1, dtype=float)
-    floor = 1e-3 * float(np.mean(spreads**2))
+    # A few bright patches, as at a front of contrast agent, must not outvote a field of tissue. Nor must a field of
+    # noise outvote a few patches of tissue.
+    spreads = np.minimum(spreads, _MOST_WEIGHT * np.quantile(spreads, 1 - fitter.textured**2 / 2))
+    floor, weights = 1e-3 * float(np.mean(spreads**2)), spreads ** (3 - 2 * fitter.textured)
     flat = points.reshape(-1, 3).astype(np.float32), values.reshape(-1, 1).astype(np.float32)
-    return Measure(CORRELATION, floor, *flat, spreads / spreads.mean(), volume.voxels[None], volume.to_index)
+    return Measure(CORRELATION, floor, *flat, weights / weights.mean(), volume.voxels[None], volume.to_index)

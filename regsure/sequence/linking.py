@@ -8,9 +8,10 @@ from scipy.sparse import csgraph
 
 from regsure.progress import Progress, portion
 from regsure.sequence.clusters import members_of
+from regsure.sequence.fourier import Matches
 from regsure.sequence.graph import Tree, agreed_positions, as_graph, near_pairs
 from regsure.sequence.quality import relative, sharpness, slope_likeness
-from regsure.sequence.spectra import Matches, Spectra
+from regsure.sequence.spectra import Spectra
 from regsure.sequence.tasks import run_tasks
 from regsure.sequence.warp import shifted
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from regsure.threads import thread_count
 
 AXES = "TCZYX"  # Time, channel and space: the order in which frames are read, whatever the source's.
 _LARGE_FRAME_VALUES = 2**21
+_ELSEWHERE = "The frames lie at different places. All were taken to lie where the first does."
 
 
 @dataclass(eq=False)
@@ -56,6 +57,20 @@ class Movie:
     @property
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.index_to_world[:3, :3], axis=0)
+
+    def lies_at(self, index_to_world: np.ndarray) -> bool:
+        return np.allclose(index_to_world, self.index_to_world, rtol=1e-4, atol=1e-2 * self.spacing.min())
+
+    def admit_frame_at(self, index_to_world: np.ndarray, name: object) -> None:
+        """Frames are aligned by their voxels, so one that lies elsewhere is noted, and other voxels are refused."""
+        steps = np.linalg.norm(index_to_world[:3, :3], axis=0)
+        turned = np.diagonal(index_to_world[:3, :3].T @ self.index_to_world[:3, :3]) < 0.7 * steps * self.spacing
+        if ((np.abs(steps / self.spacing - 1) > 1e-3) | turned)[: 2 + (self.frame_shape[0] > 1)].any():
+            raise InputError(
+                f"{name} has another spacing or orientation than the first frame. Resample the frames to one grid."
+            )
+        if not self.lies_at(index_to_world) and _ELSEWHERE not in self.notes:
+            self.notes.append(_ELSEWHERE)
 
     def stream(self, progress: Progress | None, message: str) -> Iterator[np.ndarray]:
         """All frames in order, a few at a time, read by all threads."""
@@ -125,6 +140,18 @@ def checked_axes(axes: str, shape: Sequence[int]) -> str:
     return letters
 
 
+@contextmanager
+def refusing_unreadable() -> Iterator[None]:
+    """A job would blame its output folder for any OSError."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename or 'the frames'}: {error.strerror or error}. Check the path and its "
+            "permissions."
+        ) from error
+
+
 def new_movie(
     shape: Sequence[int], axes: str, dtype: DTypeLike, read: Callable[[np.ndarray], np.ndarray], **facts: Any
 ) -> Movie:
@@ -132,7 +159,7 @@ def new_movie(
     sizes, kind = reading_shape(shape, axes), np.dtype(dtype).newbyteorder("=")
     if kind.kind not in "biuf":
         raise InputError(f"The frames hold values of type {kind}. Give whole or real numbers.")
-    if not math.prod(sizes):
+    if min(shape) < 1:
         raise InputError(f"The sequence is empty: its shape is {tuple(shape)}. Choose one with frames.")
     if sizes[0] > MOST_FRAMES or math.prod(sizes[1:]) > MOST_FRAME_VALUES:
         raise InputError(
@@ -141,7 +168,8 @@ def new_movie(
         )
 
     def read_frames(indices: np.ndarray) -> np.ndarray:
-        return read(indices).reshape(-1, *sizes[1:]).astype(kind, copy=False)
+        with refusing_unreadable():
+            return read(indices).reshape(-1, *sizes[1:]).astype(kind, copy=False)
 
     return Movie(sizes, kind, read_frames, axes, tuple(shape), **facts)
 

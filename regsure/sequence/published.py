@@ -35,7 +35,9 @@ class _Route:
 def published_estimate(spectra: Spectra, found: Survey, request: Request, progress: Progress) -> Estimate:
     """Align by the method that `request` names. The survey lends its edges and its quality scores, and no more."""
     count, pulse = len(spectra.view), Pulse(progress)
-    fitter = Fitter(spectra.view, request.model, np.zeros(3), request.node_spacing, pulse.check)
+    fitter = Fitter(
+        spectra.view, request.model, np.zeros(3), request.node_spacing, found.textured_share(spectra), pulse.check
+    )
     with Store(count, spectra.shape, np.float32) as thumbnails:
         method = _Published(spectra, found, request, fitter, thumbnails)
         ways = {"template": method.to_template, "sequential": method.in_sequence, "one-stage": method.in_one_stage}
@@ -55,7 +57,7 @@ def published_estimate(spectra: Spectra, found: Survey, request: Request, progre
 def _astray(poses: list[Pose], found: Survey, fitter: Fitter) -> int:
     """How many good frames lie far from where the survey found them."""
     good, view = found.placement.good, fitter.view
-    places = np.array([apply_matrix(np.linalg.inv(linear_part(pose)), fitter.centre) for pose in poses])
+    places = np.array([apply_matrix(np.linalg.inv(linear_part(pose)), view.centre) for pose in poses])
     misses = (places[:, ::-1] / view.spacing + found.placement.positions)[good]
     allowed = 2 if fitter.model == "translation" else 2 + 0.03 * max(view.shape)
     return int(np.sum(np.linalg.norm(misses - np.median(misses, axis=0), axis=1) > allowed))
@@ -146,7 +148,7 @@ class _Published:
 
     def _choose_anchor(self, frames: np.ndarray, matrices: np.ndarray) -> int:
         """The frame of highest entropy; or the frame closest to it, if the MSE is lower in the other direction."""
-        placed = self.fitter.placement(self.spectra.factors)
+        placed = self.spectra.view.placement(self.spectra.factors)
 
         def error(fixed: int, moving: int) -> float:
             self.fitter.check()

@@ -30,6 +30,13 @@ def sharpness(detail: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(relative(detail), relative(detail / np.maximum(contrast, 1e-30))), 1)
 
 
+def textured_share(first: np.ndarray, second: np.ndarray) -> float:
+    """In how much of the field two aligned images show the same detail, and not only noise."""
+    a, b = np.nan_to_num([image[:, 2:, 2:] - image[:, :-2, :-2] for image in (first, second)])
+    both, powers = (ndimage.uniform_filter(product, (1, 9, 9)) for product in (a * b, a * a + b * b))
+    return float(np.mean(2 * both > 0.4 * powers + 1e-6 * powers.max()))
+
+
 def slope_likeness(first: np.ndarray, second: np.ndarray) -> float:
     """The correlation of two images' slopes along the diagonal, where both have data."""
     a, b = (image[:, 2:, 2:] - image[:, :-2, :-2] for image in (first, second))

@@ -14,13 +14,14 @@ from regsure.progress import Progress, portion
 from regsure.sequence.averages import average
 from regsure.sequence.clusters import members_of
 from regsure.sequence.fitting import Fit, Fitter, Reference
+from regsure.sequence.fourier import Matches
 from regsure.sequence.linking import Links, between
 from regsure.sequence.motion import Pose, linear_part
 from regsure.sequence.poses import inverted, joined
 from regsure.sequence.quality import relative
 from regsure.sequence.search import Placement, fits_its_average
-from regsure.sequence.spectra import Matches, Spectra
-from regsure.sequence.tasks import run_tasks
+from regsure.sequence.spectra import Spectra
+from regsure.sequence.tasks import run_tasks, spread
 from regsure.sequence.warp import binned, seen_through
 
 _SEEDS = 12  # The frames of a group that make its average, unless they are dim.
@@ -112,8 +113,7 @@ class Refinement:
     def _align_group(self, frames: np.ndarray, anchor: int, progress: Progress) -> _Average:
         fitter = self.fitter
         good = np.union1d(frames[self.placement.good[frames]], [anchor])
-        spread = np.linspace(0, len(good) - 1, _DIM_SEEDS if self.dim else _SEEDS).round().astype(int)
-        seeds = np.union1d(good[spread], [anchor])
+        seeds = np.union1d(spread(good, _DIM_SEEDS if self.dim else _SEEDS), [anchor])
         if self.changing:
             share, placed = 0.6, good
             self._track(good, anchor, portion(progress, 0, share))
@@ -198,10 +198,10 @@ class Refinement:
 
     def _average(self, frames: np.ndarray, progress: Progress) -> np.ndarray:
         fitter = self.fitter
-        grid = fitter.window_shape, fitter.placement(fitter.levels[-1], fitter.margin)
+        grid = fitter.window_shape, fitter.view.placement(fitter.levels[-1], fitter.margin)
 
         def read(some: np.ndarray) -> np.ndarray:
-            own = fitter.placement(fitter.levels[-1])
+            own = fitter.view.placement(fitter.levels[-1])
             return np.stack([seen_through(self.poses[frame], fitter.read(frame), own, *grid) for frame in some])
 
         return average(read, frames, fitter.window_shape, fitter.view.size, progress, least_cover=0.15)
@@ -210,7 +210,10 @@ class Refinement:
         """An image of the finest level, seen through `pose` on the grid of a frame's spectrum."""
         fitter, spectra = self.fitter, self.spectra
         factors = np.maximum(spectra.factors // fitter.levels[-1], 1)
-        placed, grid = fitter.placement(fitter.levels[-1] * factors, margin), fitter.placement(spectra.factors)
+        placed, grid = (
+            fitter.view.placement(fitter.levels[-1] * factors, margin),
+            fitter.view.placement(spectra.factors),
+        )
         return seen_through(pose, binned(image[None], factors)[0], placed, spectra.shape, grid, reach=np.inf)
 
     def _match(self, expected: np.ndarray, thumbnails: list[np.ndarray]) -> Matches:

@@ -9,10 +9,12 @@ from regsure.sequence.clusters import cut_tree, members_of
 from regsure.sequence.estimate import Estimate, Request
 from regsure.sequence.linking import Links, link_frames
 from regsure.sequence.motion import Pose, translations
+from regsure.sequence.quality import textured_share
 from regsure.sequence.search import Placement, search_averages
 from regsure.sequence.spectra import Spectra
 from regsure.sequence.subpixel import refine_shifts
 from regsure.sequence.tasks import Pulse
+from regsure.sequence.warp import shifted
 
 
 @dataclass
@@ -22,6 +24,15 @@ class Survey:
     links: Links
     members: list[np.ndarray]
     placement: Placement
+
+    def textured_share(self, spectra: Spectra) -> float:
+        """In how much of the field the two most alike frames show more than noise."""
+        if not len(self.links.pairs):
+            return 0.0
+        best = self.links.matches.scores.argmax()
+        first, second = spectra.view.read(self.links.pairs[best], spectra.factors)
+        shifts = self.links.matches.shifts[best, None] / spectra.factors
+        return textured_share(first, shifted(second[None], shifts, spectra.shape)[0])
 
 
 def survey(spectra: Spectra, request: Request, progress: Progress) -> Survey:
@@ -51,7 +62,7 @@ def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress:
         reach = np.quantile(np.abs(placement.offsets[placement.good | found.links.trusted]), 0.95, axis=0)
         margin = np.minimum(reach, np.divide(view.shape, 4)) * (request.model == "deformable")
         pulse = Pulse(progress)
-        fitter = Fitter(view, request.model, margin, request.node_spacing, pulse.check)
+        fitter = Fitter(view, request.model, margin, request.node_spacing, found.textured_share(spectra), pulse.check)
         refinement = Refinement(fitter, spectra, found.links, placement)
         poses, doubts = refinement.run(members, anchors, anchor, pulse), refinement.doubts
     loose = placement.good & (placement.quality < 0.5 * found.links.support)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from regsure.progress import Progress, portion
+from regsure.sequence.fourier import Matches
 from regsure.sequence.graph import agreed_positions, near_pairs
 from regsure.sequence.linking import Links, between
 from regsure.sequence.quality import relative
-from regsure.sequence.spectra import Matches, Spectra
+from regsure.sequence.spectra import Spectra
 from regsure.sequence.tasks import batches, over_groups, run_tasks
 
 _LEAST_LIKENESS = 0.6  # Of the usual likeness to the average.
@@ -51,13 +52,13 @@ def search_averages(
         def match(frames: np.ndarray) -> None:
             own = spectra.aligned(frames, offsets[frames])
             others = total - own * good[frames, None, None, None]
-            matches = spectra.match(spectra.normalised(others)[0], own)
+            matches = spectra.match(spectra.fourier.normalised(others)[0], own)
             matches.shifts[good[frames]] *= 1 - 1 / max(len(used), 1)  # The others move towards this frame too.
             for name, values in vars(matches).items():
                 vars(found)[name][frames] = values
 
         run_tasks(match, batches(members[group], 2 * spectra.size), portion(report, 0.2, 1), _MESSAGE)
-        return spectra.normalised(total)[0][0]
+        return spectra.fourier.normalised(total)[0][0]
 
     def add_up(frames: np.ndarray) -> np.ndarray:
         return spectra.aligned(frames, offsets[frames]).sum(axis=0)

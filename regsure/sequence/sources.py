@@ -10,13 +10,14 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.files import read_image
+from regsure.imaging.files import is_dicom, read_image
+from regsure.imaging.text_headers import NRRD_ENDINGS
 from regsure.sequence.formats.dicom_series import dicom_movie
 from regsure.sequence.formats.folder import files_movie, frame_files
-from regsure.sequence.formats.itk import image_movie
+from regsure.sequence.formats.itk import image_movie, images_movie
 from regsure.sequence.formats.raw import open_npy, write_npy
-from regsure.sequence.formats.slicer_nrrd import note_list_axis
-from regsure.sequence.movie import Movie, array_movie, checked_axes, reading_shape
+from regsure.sequence.formats.slicer_nrrd import read_nrrd
+from regsure.sequence.movie import Movie, array_movie, checked_axes, reading_shape, refusing_unreadable
 
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 _MOST_COLOURS = 4
@@ -35,7 +36,8 @@ def open_movie(
 
     `spacing` replaces the source's own. `frame_shape`, if known, tells an array's channels from its slices.
     """
-    movie = _opened(source, axes, series, frame_shape)
+    with refusing_unreadable():
+        movie = _opened(source, axes, series, frame_shape)
     if spacing is not None:
         try:
             steps = _checked_spacing(spacing, movie)
@@ -61,15 +63,13 @@ def _opened(source: Any, axes: str | None, series: str | None, frame_shape: tupl
             return _open_file(axes, series, False, path)
         files = frame_files(path)
         if not files or (len(files) == 1 and sum(1 for _ in path.iterdir()) > 4):  # One may be an export's preview.
-            return dicom_movie(path, series)
+            return dicom_movie(path, series, axes)
         return files_movie(files, partial(_open_file, axes, series, True))
     if isinstance(source, list | tuple) and source:
         if all(isinstance(item, str | os.PathLike) for item in source):
             return files_movie([Path(item) for item in source], partial(_open_file, axes, series, True))
         if all(isinstance(item, sitk.Image) for item in source):
-            first = image_movie(source[0], ".nrrd", in_folder=True)
-            frames = _as_array([sitk.GetArrayViewFromImage(item) for item in source])
-            return array_movie(frames, "T" + first.axes, index_to_world=first.index_to_world, unit="mm", placed=True)
+            return images_movie(source)
     array = _as_array(source)
     return array_movie(array, choose_axes(array.shape), write=write_npy)
 
@@ -79,9 +79,13 @@ def _open_file(axes: str | None, series: str | None, in_folder: bool, path: Path
         from regsure.sequence.formats.tiff import open_tiff  # Arrays should not wait for tifffile to load.
 
         return open_tiff(path, axes, series, in_folder=in_folder)
-    image = read_image(path)
-    if path.suffix.lower() in (".nrrd", ".nhdr"):
-        note_list_axis(image, path)
+    if path.suffix.lower() == ".npy":  # One frame among others.
+        return open_npy(
+            path, lambda shape: checked_axes(axes, shape) if axes else _array_axes(None, None, (1, *shape))[1:]
+        )
+    if is_dicom(path):
+        return dicom_movie(path, series, axes)
+    image = read_nrrd(path) if path.suffix.lower() in NRRD_ENDINGS else read_image(path)
     return image_movie(image, path.name, axes, in_folder=in_folder)
 
 

@@ -5,28 +5,47 @@ from functools import reduce
 import numpy as np
 from scipy import ndimage
 
+from regsure.progress import Progress
 from regsure.sequence.movie import Movie
 from regsure.sequence.options import LEAST_SIDE
+from regsure.sequence.tasks import batches, run_tasks
 from regsure.sequence.view import View
 
 _SAMPLE_FRAMES = 12
+_MESSAGE = "Looking at the frames"
 _STUCK_STEPS = 10  # How far a stuck pixel stands out, in usual steps from one pixel to the next.
 
 
-def usable_pixels(movie: Movie, channel: int | None, inside: np.ndarray | None) -> tuple[np.ndarray | None, list[str]]:
+def usable_pixels(
+    movie: Movie, channel: int | None, inside: np.ndarray | None, progress: Progress
+) -> tuple[np.ndarray | None, list[str]]:
     """The pixels that show tissue, or None for all; and what was left out besides what is not `inside`."""
     notes = []
-    if inside is None and (inside := _changing_picture(View(movie, channel))) is not None:
+    if inside is None and (inside := _changing_picture(View(movie, channel), progress)) is not None:
         notes.append("The surround of the picture never changes, and was left out of the estimate.")
     view = View(movie, channel, inside)
-    if (stuck := _stuck_pixels(view)).any():
-        inside = np.ones(movie.frame_shape, bool) if inside is None else inside.copy()
-        inside[tuple((np.argwhere(stuck) + view.start).T)] = False
-        notes.append(f"Lone pixels that stand out in every frame were left out of the estimate: {stuck.sum()}.")
+    frames = _sample(view, np.ones(3, int), progress)
+    for find, what in (_overlay, "Pixels of burned-in text or lines"), (_stuck_pixels, "Lone hot or dead pixels"):
+        progress(0, _MESSAGE)
+        if len(frames) > 1 and (still := find(frames)).any():
+            inside = np.ones(movie.frame_shape, bool) if inside is None else inside.copy()
+            inside[tuple((np.argwhere(still) + view.start).T)] = False
+            frames[:, still] = np.nan
+            notes.append(f"{what} were left out of the estimate: {still.sum():,}.")
     return inside, notes
 
 
-def _changing_picture(view: View) -> np.ndarray | None:
+def _sample(view: View, factors: np.ndarray, progress: Progress) -> np.ndarray:
+    """Some frames that are not blank."""
+
+    def read(indices: np.ndarray) -> np.ndarray:
+        frames = view.read(indices, factors)
+        return frames[np.fmax.reduce(frames, axis=(1, 2, 3)) > np.fmin.reduce(frames, axis=(1, 2, 3))]
+
+    return np.concatenate(run_tasks(read, batches(view.sample(_SAMPLE_FRAMES), view.size), progress, _MESSAGE))
+
+
+def _changing_picture(view: View, progress: Progress) -> np.ndarray | None:
     """The picture inside a surround that never changes, such as an ultrasound fan, whose edge would pin it in place.
 
     A still background that an object moves over is no surround: the object does not fill the same outline each time.
@@ -34,8 +53,7 @@ def _changing_picture(view: View) -> np.ndarray | None:
     if len(view) < 3 or min(view.shape[1:]) < 4 * LEAST_SIDE:
         return None
     factors = view.binning(256**2 if view.shape[0] == 1 else 96**3)
-    frames = np.concatenate([view.read(frame[None], factors) for frame in view.sample(_SAMPLE_FRAMES)])
-    frames = frames[np.nan_to_num(np.ptp(np.nan_to_num(frames), axis=(1, 2, 3))) > 0]
+    frames = _sample(view, factors, progress)
     if len(frames) < 3:
         return None
     steps = frames[1:] != frames[:-1]
@@ -57,21 +75,29 @@ def _changing_picture(view: View) -> np.ndarray | None:
     return np.pad(core, [(0, whole - part) for whole, part in zip(view.shape, core.shape, strict=True)])
 
 
-def _stuck_pixels(view: View) -> np.ndarray:
+def _overlay(frames: np.ndarray) -> np.ndarray:
+    """Thin strokes that keep their value, and stand out, while the picture around them changes."""
+    same = (frames[1:] == frames[0]).all(axis=0)
+    if len(frames) < 4 or not 0 < same.mean() < 0.2:
+        return np.zeros_like(same)
+    low, high = np.nanquantile(frames[0].ravel()[:: 1 + same.size // 20_001], [0.001, 0.75])
+    same &= (frames[0] > high) | (frames[0] == low) & (np.mean(frames[0] == low) < 1.5 * same.mean())
+    strokes = same & ~ndimage.grey_opening(same, (1, 7, 7))
+    strokes &= ndimage.uniform_filter(strokes * np.uint8(225), (1, 3, 3)) > 60  # Not a lone pixel.
+    return np.asarray(ndimage.maximum_filter(strokes, (1, 3, 3)))  # Their edges are blended with the picture.
+
+
+def _stuck_pixels(frames: np.ndarray) -> np.ndarray:
     """Lone pixels that are far too bright or dark in every frame. They never move, and would outshine the tissue."""
-    stuck = np.zeros(view.shape, bool)
-    frames = view.read(view.sample(_SAMPLE_FRAMES))
-    frames = frames[np.fmax.reduce(frames, axis=(1, 2, 3)) > np.fmin.reduce(frames, axis=(1, 2, 3))]
-    if len(frames) < 2:
-        return stuck
-    steps = np.abs(np.diff(frames[len(frames) // 2, :, :: 1 + view.shape[1] // 64]))
+    stuck: np.ndarray = np.zeros(frames.shape[1:], bool)
+    steps = np.abs(np.diff(frames[len(frames) // 2, :, :: 1 + stuck.shape[1] // 64]))
     if not (usual_step := np.median(steps[steps == steps]) if (steps == steps).any() else 0):
         return stuck  # On an empty ground, lone pixels are the content.
     for sign, least in (1, frames.min(axis=0)), (-1, -frames.max(axis=0)):
         around = np.pad(least, [(0, 0), (1, 1), (1, 1)], mode="reflect")
         sides = around[:, :-2, 1:-1], around[:, 2:, 1:-1], around[:, 1:-1, :-2], around[:, 1:-1, 2:]
         z, y, x = np.nonzero(least - reduce(np.maximum, sides) > _STUCK_STEPS * usual_step)
-        rows, columns = (np.pad(np.arange(side), 1, mode="reflect") for side in view.shape[1:])
+        rows, columns = (np.pad(np.arange(side), 1, mode="reflect") for side in stuck.shape[1:])
         ring = sign * frames[:, z, rows[y + np.c_[[0, 2, 1, 1]]], columns[x + np.c_[[1, 1, 0, 2]]]]
         excess = sign * frames[:, z, y, x] - ring.max(axis=1)
         # A small spot of tissue does not stand so far above an even ground.

@@ -3,13 +3,35 @@
 import math
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from regsure.errors import InputError
+
 MOST_BYTES_IN_MEMORY = 2**28
+
+
+@contextmanager
+def _needing_room() -> Iterator[None]:
+    """A job would blame its output folder for any OSError."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the temporary folder {tempfile.tempdir or ''}: {error.strerror or error}. Make room "
+            "there, or name another in the environment variable TMPDIR."
+        ) from error
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with _needing_room(), tempfile.TemporaryDirectory(prefix="regsure-") as folder:
+        yield Path(folder)
 
 
 class Store:
@@ -19,7 +41,8 @@ class Store:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self._row_bytes = math.prod(shape) * self.dtype.itemsize
         # Not a memory map, whose pages would count as this process's memory.
-        self._file = tempfile.TemporaryFile() if count * self._row_bytes > MOST_BYTES_IN_MEMORY else None  # noqa: SIM115
+        with _needing_room():
+            self._file = tempfile.TemporaryFile() if count * self._row_bytes > MOST_BYTES_IN_MEMORY else None  # noqa: SIM115
         self._rows = np.empty((0 if self._file else count, *shape), dtype)
         self._lock = threading.Lock()
 
@@ -29,14 +52,15 @@ class Store:
     def __exit__(self, *error: Any) -> None:
         self._rows = self._rows[:0].copy()
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # Rows that a full disk did not take are no longer wanted.
+                self._file.close()
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         """A copy of these rows."""
         if self._file is None:
             return self._rows[indices]
         rows = np.empty((len(indices), *self.shape), self.dtype)
-        with self._lock:
+        with self._lock, _needing_room():
             for index, row in zip(indices.tolist(), rows, strict=True):
                 self._file.seek(index * self._row_bytes)
                 self._file.readinto(row.data)
@@ -46,7 +70,7 @@ class Store:
         if self._file is None:
             self._rows[indices] = rows
             return
-        with self._lock:
+        with self._lock, _needing_room():
             for index, row in zip(indices.tolist(), np.ascontiguousarray(rows, self.dtype), strict=True):
                 self._file.seek(index * self._row_bytes)
                 self._file.write(row.data)

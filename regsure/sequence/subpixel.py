@@ -8,11 +8,11 @@ import numpy as np
 from regsure.compiled import compiled
 from regsure.progress import Progress, portion
 from regsure.sequence.averages import average
+from regsure.sequence.fourier import Fourier, taper
 from regsure.sequence.quality import slope_likeness
 from regsure.sequence.search import Placement, corrected_centres, overlapping_pairs
-from regsure.sequence.spectra import Fourier, taper
 from regsure.sequence.store import Store
-from regsure.sequence.tasks import batches, over_groups, run_tasks
+from regsure.sequence.tasks import batches, over_groups, run_tasks, spread
 from regsure.sequence.view import View
 from regsure.sequence.warp import shifted
 
@@ -93,7 +93,7 @@ class _Level:
     def _design_weights(self, frames: np.ndarray, progress: Progress) -> np.ndarray:
         """For each frequency: the part of an average that is signal, over the power of a frame's deviations."""
         count = min(len(frames), max(4, min(_FRAMES_FOR_NOISE, 2**22 // math.prod(self.shape))))
-        sample = frames[np.linspace(0, len(frames) - 1, count).round().astype(int)]
+        sample = spread(frames, count)
         images = np.concatenate(run_tasks(self._aligned, batches(sample, self.view.size), progress, _MESSAGE))
         mean = average(lambda rows: images[rows], np.arange(count), self.shape, self.view.size, None)
         window = taper(self.shape, self.view.moving_axes, 0.25)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from regsure.progress import Progress
+from regsure.progress import Progress, portion
 from regsure.sequence.canvas import Canvas
 from regsure.sequence.content import read_mask
 from regsure.sequence.motion import translations
@@ -15,7 +15,7 @@ from regsure.sequence.result import Alignment
 from regsure.sequence.still_pixels import usable_pixels
 from regsure.sequence.tasks import run_tasks
 from regsure.sequence.view import View
-from regsure.sequence.warp import binned, seen_through
+from regsure.sequence.warp import binned, binned_grid, seen_through
 
 _MOST_FRAMES = 300
 _MOST_VALUES = 256**2
@@ -56,15 +56,17 @@ def summarise(
     SSIM counts the pixels that an estimate would, and the same ones before and after.
     """
     view = View(movie, alignment.channel if (alignment.channel or 0) < movie.shape[1] else None)
-    usable = usable_pixels(movie, view.channel, None if mask is None else read_mask(mask, movie))[0]
+    usable = usable_pixels(
+        movie, view.channel, None if mask is None else read_mask(mask, movie), portion(progress, 0, 0)
+    )[0]
     motion, factors, poor = alignment.motion, view.binning(_MOST_VALUES), alignment.poor
     frames = view.sample(_MOST_FRAMES, 2**27)
     reference = alignment.anchor if reference is None else reference
-    placed = motion.from_voxels @ _binned_grid(factors[::-1])
+    placed = motion.from_voxels @ binned_grid(factors[::-1])
     steps = np.maximum(factors[::-1], np.ceil(np.divide(canvas.size, _MOST_PICTURE_SIDE))) * (1, 1, 0) + (0, 0, 1)
     plane_shape = (1, *np.maximum(canvas.size // steps, 1).astype(int)[1::-1].tolist())
     corner = np.add(canvas.start, (0.0, 0.0, canvas.size[2] // 2))
-    plane = motion.from_voxels @ translations(corner) @ _binned_grid(steps)
+    plane = motion.from_voxels @ translations(corner) @ binned_grid(steps)
     hidden = np.zeros((), np.float32)
     if usable is not None:
         hidden = binned(np.where(usable, 0, np.nan).astype(np.float32)[None], factors)[0]
@@ -126,8 +128,3 @@ def ssim(first: np.ndarray, second: np.ndarray, span: float) -> float:
         (2 * cross + 0.01**2) * (2 * (products - cross) + 0.03**2) / ((power + 0.01**2) * (squares - power + 0.03**2))
     )
     return float(local[cover > 0.999].mean()) if (cover > 0.999).any() else np.nan
-
-
-def _binned_grid(factors: np.ndarray) -> np.ndarray:
-    """From the indices of voxels binned by (x, y, z) `factors` to those of the whole ones."""
-    return translations((factors - 1) / 2) @ np.diag([*factors, 1.0])

@@ -27,6 +27,11 @@ def batches(items: np.ndarray, values_each: int) -> list[np.ndarray]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
+def spread(items: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` of the items, evenly spaced from the first to the last."""
+    return items[np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
+
+
 def run_tasks(
     task: Callable[[Item], Outcome], items: Sequence[Item], progress: Progress | None, message: str
 ) -> list[Outcome]:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from regsure.sequence.motion import translations
 from regsure.sequence.movie import Movie
-from regsure.sequence.warp import binned
+from regsure.sequence.tasks import spread
+from regsure.sequence.warp import binned, binned_grid
 
 LEAST_LAYERS = 4  # No motion is sought along a thinner axis.
 
@@ -21,8 +23,10 @@ class View:
         self.start = np.array([side.start for side in self._box])
         self.shape = tuple(side.stop - side.start for side in self._box)
         self.spacing = movie.spacing[::-1]
+        self.centre = ((self.start + (np.array(self.shape) - 1) / 2) * self.spacing)[::-1]  # As an (x, y, z) point.
         self.notes: list[str] = []  # What was chosen for the user.
         self._level, self._scale = 0.0, 1.0
+        self._pattern: tuple[np.ndarray, np.ndarray] | None = None
         if movie.dtype.itemsize > 2:
             self._fit_into_float32()
 
@@ -39,8 +43,12 @@ class View:
 
     def sample(self, count: int, most_values: int = 2**24) -> np.ndarray:
         """The indices of up to `count` frames, spread over the sequence; fewer if frames are large."""
-        count = min(count, len(self), max(4, most_values // self.size))
-        return np.linspace(0, len(self) - 1, count).round().astype(int)
+        return spread(np.arange(len(self)), min(count, max(4, most_values // self.size)))
+
+    def placement(self, factors: np.ndarray, margin: np.ndarray | int = 0) -> np.ndarray:
+        """From the voxels of a binned frame, with a margin around it, to the frame's (x, y, z) points."""
+        corner = translations((self.start - margin)[::-1])
+        return np.diag([*self.spacing[::-1], 1.0]) @ corner @ binned_grid(factors[::-1])
 
     def read(self, indices: np.ndarray, factors: Sequence[int] | np.ndarray = (1, 1, 1)) -> np.ndarray:
         """(n, z, y, x) frames, binned by `factors`."""
@@ -52,7 +60,16 @@ class View:
             frames[np.isinf(frames)] = np.nan
         if self._hidden is not None:
             frames[:, self._hidden] = np.nan
+        if self._pattern is not None:
+            pattern, probe = self._pattern
+            for frame in frames:  # A frame holds more or less of it with the light, and a blank one holds none.
+                frame -= np.nansum(_slopes(frame) * probe) * pattern
         return binned(frames, factors)
+
+    def leave_out(self, pattern: np.ndarray, mean: np.ndarray) -> None:
+        """From now on, read the frames without `pattern`, which is a part of their `mean`."""
+        slopes = np.nan_to_num(_slopes(pattern))
+        self._pattern = pattern, slopes / np.float32(max(np.nansum(slopes * _slopes(mean), dtype=float), 1e-30))
 
     def binning(self, most_values: int, least_side: int = 16) -> np.ndarray:
         """The factors that leave at most `most_values` voxels, as near to cubes as can be."""
@@ -74,6 +91,10 @@ class View:
         if (values := values[np.isfinite(values)].astype(float)).size:
             self._level = float(np.median(values))
             self._scale = 1 / max(float(np.abs(values - self._level).max()) or 1.0, 1e-30)
+
+
+def _slopes(image: np.ndarray) -> np.ndarray:
+    return np.stack([image[:, 1:, 1:] - image[:, :-1, 1:], image[:, 1:, 1:] - image[:, 1:, :-1]])
 
 
 def _box_around(mask: np.ndarray) -> tuple[slice, ...]:

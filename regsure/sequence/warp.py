@@ -8,7 +8,7 @@ from numpy import uint64
 
 from regsure.compiled import compiled, inlined
 from regsure.engine.bspline import BSpline, along_axes, node_weights
-from regsure.sequence.motion import Pose, linear_part
+from regsure.sequence.motion import Pose, linear_part, translations
 
 _NO_FIELD = np.zeros((0, 0, 0, 0), np.float32)
 
@@ -55,6 +55,11 @@ def binned(frames: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.ndarra
     seen = ~np.isnan(frames)
     with np.errstate(invalid="ignore"):
         return _box_sums(np.where(seen, frames, 0), factors) / _box_sums(seen.astype(np.float32), factors)
+
+
+def binned_grid(factors: np.ndarray) -> np.ndarray:
+    """From the indices of voxels binned by (x, y, z) `factors` to those of the whole ones."""
+    return translations((factors - 1) / 2) @ np.diag([*factors, 1.0])
 
 
 def _box_sums(frames: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.ndarray:

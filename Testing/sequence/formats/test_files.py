@@ -7,36 +7,25 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 import tifffile
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
-from scipy.spatial.transform import Rotation
 
 import regsure
-from regsure.jobs.sequence import SequenceJob
 from regsure.sequence.sources import open_movie
 from Testing.support import command
 from Testing.support.image_files import PATIENT, write_dicom
-from Testing.support.movies import film, jitter, misses, tissue
-
-SHIFTS, SHIFTS_3D = jitter(6), jitter(6, 2, 3)
-FRAMES = film(SHIFTS).astype(np.uint16)
-VOLUMES = film(SHIFTS_3D, (10, 24, 28), tissue((40, 48, 48))).astype(np.uint16)
-COLOUR = np.clip(FRAMES[..., None] * (1, 0.8, 0.5), 0, 255).astype(np.uint8)
-# (t, c, z, y, x). Only the second channel shows the tissue, and the other is brighter.
-HYPERSTACK = np.stack([np.random.default_rng(0).integers(0, 4000, VOLUMES.shape, np.uint16), VOLUMES], axis=1)
-OBLIQUE = Rotation.from_rotvec([0.5, 0.1, 0.2]).as_matrix()
-
-
-def run(source, **options):
-    """The alignment of a file, and the aligned file."""
-    job, folder = SequenceJob(input=source, **options), source.parent / "out"
-    folder.mkdir(exist_ok=True)
-    aligned = job.compute()
-    return aligned, job.write_frames(aligned, folder)
-
-
-def arranged(array, axes):
-    return np.transpose(array, ["TCZYX".index(axis) for axis in axes])
+from Testing.support.movie_files import (
+    COLOUR,
+    FRAMES,
+    HYPERSTACK,
+    PLAIN,
+    SHIFTS,
+    SHIFTS_3D,
+    VOLUMES,
+    arranged,
+    placed,
+    run,
+    write_slicer_nrrd,
+)
+from Testing.support.movies import misses
 
 
 def without_frame_2(frames):
@@ -99,33 +88,6 @@ def test_an_imagej_hyperstack_keeps_its_metadata(tmp_path, byteorder):
     np.testing.assert_array_equal(kept["LUTs"], facts["LUTs"])
 
 
-def _page_by_page(path, **options):
-    with tifffile.TiffWriter(path) as writer:
-        for frame in FRAMES:
-            writer.write(frame, **options)
-
-
-PLAIN = {
-    "shaped": (FRAMES, lambda path: tifffile.imwrite(path, FRAMES)),
-    "no metadata": (FRAMES, lambda path: tifffile.imwrite(path, FRAMES, metadata=None, byteorder=">")),
-    "bigtiff tiles": (
-        FRAMES,
-        lambda path: tifffile.imwrite(path, FRAMES, bigtiff=True, tile=(16, 16), compression="lzw"),
-    ),
-    "page by page": (FRAMES, _page_by_page),
-    "pages with text": (FRAMES, lambda path: _page_by_page(path, description="frameNumbers = 1", metadata=None)),
-    "imagej slices": (FRAMES, lambda path: tifffile.imwrite(path, FRAMES, imagej=True, metadata={"axes": "ZYX"})),
-    "imagej one page": (FRAMES, lambda path: tifffile.imwrite(path, FRAMES, imagej=True, truncate=True)),
-    "rgb": (COLOUR, lambda path: tifffile.imwrite(path, COLOUR, photometric="rgb")),
-    "imagej rgb": (COLOUR, lambda path: tifffile.imwrite(path, COLOUR, imagej=True, metadata={"axes": "TYXS"})),
-    "ome rgb": (COLOUR, lambda path: tifffile.imwrite(path, COLOUR, ome=True, metadata={"axes": "TYXS"})),
-    "three frames as rgb": (
-        FRAMES[:3],
-        lambda path: tifffile.imwrite(path, FRAMES[:3], photometric="rgb", planarconfig="separate"),
-    ),
-}
-
-
 @pytest.mark.parametrize("kind", PLAIN)
 def test_tiffs_as_programs_save_them(tmp_path, kind):
     frames, save = PLAIN[kind]
@@ -150,18 +112,10 @@ def test_npy(tmp_path, order):
     np.testing.assert_array_equal(np.load(written), aligned.apply(COLOUR))
 
 
-def _placed(volume):
-    image = sitk.GetImageFromArray(volume)
-    image.SetSpacing((0.5, 0.6, 2))
-    image.SetOrigin((10, -20, 30))
-    image.SetDirection(OBLIQUE.ravel())
-    return image
-
-
 def _assert_world_transforms_give(written_frames, aligned, frames):
     for index, frame in enumerate(written_frames):
         expected = sitk.Resample(
-            sitk.Cast(_placed(frames[index]), sitk.sitkFloat32), frame, aligned.world_transform(index)
+            sitk.Cast(placed(frames[index]), sitk.sitkFloat32), frame, aligned.world_transform(index)
         )
         assert np.mean(np.abs(sitk.GetArrayFromImage(expected) - sitk.GetArrayFromImage(frame)) > 0.51) < 0.002
 
@@ -169,7 +123,7 @@ def _assert_world_transforms_give(written_frames, aligned, frames):
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha"])
 @pytest.mark.parametrize("frames", [VOLUMES, FRAMES[:, None]], ids=["volumes", "slices"])
 def test_4d_images_stay_where_they_are_in_the_world(tmp_path, suffix, frames):
-    sitk.WriteImage(sitk.JoinSeries([_placed(frame) for frame in frames], 0, 2.5), tmp_path / f"a{suffix}")
+    sitk.WriteImage(sitk.JoinSeries([placed(frame) for frame in frames], 0, 2.5), tmp_path / f"a{suffix}")
     aligned, written = run(tmp_path / f"a{suffix}", canvas="all", model="rigid")
     result = sitk.ReadImage(written)
     assert (written.name, result.GetPixelID()) == (f"aligned{suffix}", sitk.sitkUInt16)
@@ -178,41 +132,25 @@ def test_4d_images_stay_where_they_are_in_the_world(tmp_path, suffix, frames):
 
 
 def test_a_volume_whose_third_axis_is_time(tmp_path):
-    sitk.WriteImage(_placed(FRAMES), tmp_path / "a.nii.gz")
+    sitk.WriteImage(placed(FRAMES), tmp_path / "a.nii.gz")
     aligned, written = run(tmp_path / "a.nii.gz")
     assert misses(aligned, SHIFTS).max() < 0.08
     np.testing.assert_array_equal(sitk.GetArrayFromImage(sitk.ReadImage(written)), aligned.apply(FRAMES))
 
 
-def _slicer_nrrd(path, frames, list_first):
-    """As Slicer writes it: up to 5.8 with the list axis first, and last since."""
-    vectors = " ".join("({},{},{})".format(*column) for column in (OBLIQUE * (0.5, 0.6, 2)).T)
-    colour, axis = frames.ndim == 5, 0 if list_first else 3
-    sizes, kinds = " ".join(map(str, frames.shape[3:0:-1])), "domain domain domain"
-
-    def field(space, time, pixel):
-        return " ".join([pixel] * colour + ([time, space] if list_first else [space, time]))
-
-    blank = '"" "" ""'
-    lines = [
-        f"NRRD0005\ntype: {frames.dtype.name}\ndimension: {frames.ndim}\nspace: left-posterior-superior",
-        f"sizes: {field(sizes, str(len(frames)), '3')}\nspace directions: {field(vectors, 'none', 'none')}",
-        "kinds: " + field(kinds, "list", "RGB-color"),
-        "labels: " + field(blank, '"time"', '""') + "\nunits: " + field(blank, '"ms"', '""'),
-        "endian: little\nencoding: raw\nspace origin: (10,-20,30)\nstudy:=pilot",
-        f"axis {axis} index type:=numeric\naxis {axis} index values:="
-        + " ".join(str(7 * i) for i in range(len(frames))),
-        f"axis {axis} item 0003 note:=fourth\n\n",
-    ]
-    path.write_bytes("\n".join(lines).encode() + (np.moveaxis(frames, 0, -1) if list_first else frames).tobytes())
-
-
 @pytest.mark.parametrize(
     ("frames", "list_first"),
-    [(VOLUMES, True), (VOLUMES, False), (VOLUMES[:3], False), (FRAMES[:, None], False), (COLOUR[:, None], False)],
+    [
+        (VOLUMES, True),
+        (VOLUMES, False),
+        (VOLUMES[:3], False),
+        (VOLUMES[:2], True),
+        (FRAMES[:, None], False),
+        (COLOUR[:, None], False),
+    ],
 )
 def test_slicer_sequences(tmp_path, frames, list_first):
-    _slicer_nrrd(tmp_path / "a.seq.nrrd", frames, list_first)
+    write_slicer_nrrd(tmp_path / "a.seq.nrrd", frames, list_first)
     aligned, written = run(tmp_path / "a.seq.nrrd", canvas="all")
     assert misses(aligned, (SHIFTS_3D if frames.shape[1] > 1 else SHIFTS)[: len(frames)]).max() < 0.15
     with open_movie(written) as movie:
@@ -229,7 +167,7 @@ def test_slicer_sequences(tmp_path, frames, list_first):
 def test_slicer_opens_our_sequence_with_its_index_and_attributes(tmp_path, frames):
     import slicer
 
-    _slicer_nrrd(tmp_path / "a.seq.nrrd", without_frame_2(frames), False)
+    write_slicer_nrrd(tmp_path / "a.seq.nrrd", without_frame_2(frames), False)
     scene = slicer.vtkMRMLScene()
     node, storage = scene.AddNewNodeByClass("vtkMRMLSequenceNode"), slicer.vtkMRMLVolumeSequenceStorageNode()
     scene.AddNode(storage)
@@ -262,7 +200,7 @@ def test_a_multi_frame_dicom_cine_becomes_a_slicer_sequence_without_the_patient(
 @pytest.mark.parametrize(("frames", "shifts"), [(VOLUMES, SHIFTS_3D), (FRAMES[:, None], SHIFTS)], ids=["3D", "2D"])
 def test_a_dynamic_study_in_a_dicom_folder(tmp_path, frames, shifts):
     for index, frame in enumerate(frames):
-        write_dicom(_placed(frame), tmp_path / "study", prefix=f"{index * 5 % 6}_", TriggerTime=30 * index)
+        write_dicom(placed(frame), tmp_path / "study", prefix=f"{index * 5 % 6}_", TriggerTime=30 * index)
     aligned, written = run(tmp_path / "study")
     assert misses(aligned, shifts).max() < 0.15
     with open_movie(written) as movie:
@@ -270,7 +208,7 @@ def test_a_dynamic_study_in_a_dicom_folder(tmp_path, frames, shifts):
 
 
 def test_one_dicom_volume_is_no_sequence(tmp_path):
-    write_dicom(_placed(VOLUMES[0]), tmp_path / "ct")
+    write_dicom(placed(VOLUMES[0]), tmp_path / "ct")
     with pytest.raises(regsure.InputError, match="one volume"):
         run(tmp_path / "ct")
 
@@ -333,58 +271,6 @@ def test_mask_files(tmp_path, name):
 def test_a_mask_on_another_grid_counts_where_it_lies():
     mask = np.zeros(VOLUMES.shape[1:], np.uint8)
     mask[:, 2:20, :18] = 1
-    movie = sitk.JoinSeries([_placed(volume) for volume in VOLUMES])
+    movie = sitk.JoinSeries([placed(volume) for volume in VOLUMES])
     expected = regsure.align_sequence(movie, mask=mask).shifts
-    np.testing.assert_array_equal(regsure.align_sequence(movie, mask=_placed(mask)[::-1, 1:, :]).shifts, expected)
-
-
-DAMAGEABLE = {
-    "a.tif": PLAIN["shaped"][1],
-    "b.tif": PLAIN["no metadata"][1],
-    "c.tif": PLAIN["imagej slices"][1],
-    "d.tif": PLAIN["ome rgb"][1],
-    "e.tif": PLAIN["bigtiff tiles"][1],
-    "f.tif": PLAIN["pages with text"][1],
-    "g.npy": lambda path: np.save(path, FRAMES),
-    "h.seq.nrrd": lambda path: _slicer_nrrd(path, VOLUMES, False),
-    "i.nii": lambda path: sitk.WriteImage(sitk.GetImageFromArray(VOLUMES, isVector=False), path),
-}
-
-
-@pytest.mark.parametrize("part", [0, 0.001, 0.3, 0.5, 0.9])
-@pytest.mark.parametrize("name", DAMAGEABLE)
-def test_a_truncated_file_is_refused_and_nothing_is_written(tmp_path, name, part):
-    DAMAGEABLE[name](path := tmp_path / name)
-    path.write_bytes(path.read_bytes()[: int(part * path.stat().st_size)])
-    outcome = command.regsure("sequence", path, "-o", tmp_path / "out")
-    assert (outcome.exit_code, list(tmp_path.iterdir())) == (2, [path]), outcome.output
-
-
-@settings(max_examples=150)
-@given(
-    st.sampled_from(list(DAMAGEABLE)[:7]), st.lists(st.tuples(st.integers(-900, 400), st.integers(0, 255)), max_size=4)
-)
-@example("c.tif", [(229, 128)])  # A character beyond ASCII in ImageJ's description.
-def test_a_damaged_header_is_read_or_refused(tmp_path, name, changes):
-    DAMAGEABLE[name](path := tmp_path / name)
-    content = bytearray(path.read_bytes())
-    for place, value in changes:
-        content[place] = value
-    path.write_bytes(content)
-    try:
-        aligned, written = run(path)
-    except regsure.InputError:
-        return
-    with open_movie(written) as movie:
-        assert len(movie) == len(aligned)
-
-
-def test_a_header_that_claims_terabytes_is_refused(tmp_path):
-    with (tmp_path / "a.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<u2", "fortran_order": False, "shape": (9, 10**6, 10**6)})
-    tifffile.imwrite(
-        tmp_path / "a.tif", FRAMES[0], description="ImageJ=1.11a\nimages=900000\nframes=900000\n", metadata=None
-    )
-    for name, cause in ("a.npy", "limits"), ("a.tif", "complete"):
-        with pytest.raises(regsure.InputError, match=cause):
-            regsure.align_sequence(tmp_path / name)
+    np.testing.assert_array_equal(regsure.align_sequence(movie, mask=placed(mask)[::-1, 1:, :]).shifts, expected)

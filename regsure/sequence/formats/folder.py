@@ -2,27 +2,35 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
 from regsure.errors import InputError
+from regsure.imaging.text_headers import META_ENDINGS, NRRD_ENDINGS
 from regsure.progress import Progress, portion
 from regsure.sequence.movie import Movie, new_movie
 from regsure.sequence.tasks import run_tasks
 
-_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
+_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".nii", ".nii.gz", ".npy", *NRRD_ENDINGS, *META_ENDINGS)
 
 
 def frame_files(folder: Path) -> list[Path]:
     """A folder's images, in the order of the numbers in their names."""
     files = [path for path in folder.iterdir() if _suffix(path) and not path.name.startswith(".") and path.is_file()]
-    files.sort(key=lambda path: ([_sortable(part) for part in re.split(r"([0-9]+)", path.name)], path.name))
+    if len(arrays := [path for path in files if _suffix(path) == ".npy"]) < len(files):
+        files = sorted(set(files) - set(arrays))  # Analysis programs leave theirs beside the images.
+    # 0.25 comes before 0.5. But where 1.9 is followed by 1.10, the dot only separates two counts.
+    fractions = {digits for path in files for digits in re.findall(r"[0-9]\.([0-9]+)", path.name)}
+    number = r"([0-9]+)" if any(re.fullmatch("[0-9]+0", digits) for digits in fractions) else r"([0-9]+(?:\.[0-9]+)?)"
+    files.sort(key=lambda path: ([_sortable(part) for part in re.split(number, path.name)], path.name))
     patterns = Counter(re.sub(r"[0-9]+", "#", path.name.casefold()) for path in files)
     # A mean image or a mask among numbered frames must not become one of them.
-    if len(patterns) > 1 and max(patterns.values()) > 1:
+    if len(patterns) > 1 and (max(patterns.values()) > 1 or len({path.stem.casefold() for path in files}) < len(files)):
         listing = ", ".join(f"{count} like {pattern}" for pattern, count in patterns.most_common(4))
         raise InputError(f"{folder} holds images with different kinds of name ({listing}). Keep only the frames in it.")
     numbers = np.array([re.findall(r"[0-9]+", path.name) for path in files] if len(patterns) == 1 else [[]]).T
@@ -40,15 +48,17 @@ def files_movie(files: Sequence[Path], open_file: Callable[[Path], Movie]) -> Mo
     with open_file(files[0]) as first:
         pass
 
-    def opened(number: int) -> Movie:
-        part = open_file(files[number])
-        if (part.shape[1:], part.dtype) != (first.shape[1:], first.dtype) or (len(first) == 1 and len(part) > 1):
-            part.resources.close()
-            raise InputError(
-                f"{files[number]} holds {part.dtype} of shape {part.source_shape}, but {files[0].name} holds "
-                f"{first.dtype} of shape {first.source_shape}. All frames must be alike."
-            )
-        return part
+    @contextmanager
+    def opened(number: int) -> Iterator[Movie]:
+        with open_file(files[number]) as part:
+            if (part.shape[1:], part.dtype) != (first.shape[1:], first.dtype) or (len(first) == 1 and len(part) > 1):
+                raise InputError(
+                    f"{files[number]} holds {part.dtype} of shape {part.source_shape}, but {files[0].name} holds "
+                    f"{first.dtype} of shape {first.source_shape}. All frames must be alike."
+                )
+            if part.unit == first.unit != "px":  # Some programs calibrate the first file alone.
+                first.admit_frame_at(part.index_to_world, files[number])
+            yield part
 
     def length(number: int) -> int:
         with opened(number) as part:
@@ -73,9 +83,10 @@ def files_movie(files: Sequence[Path], open_file: Callable[[Path], Movie]) -> Mo
             with opened(number) as source:
                 part = replace(movie.part(begin, end, source), kept=kept[begin:end] - starts[number])
                 part.index_to_world = movie.index_to_world
-                assert source.write is not None
+                model = first if first.placed and not first.lies_at(source.index_to_world) else source
+                assert model.write is not None
                 report = portion(progress, begin / len(kept), end / len(kept)) if len(first) > 1 else None
-                source.write(part, folder / _renamed(files[number], source.suffix), report)
+                model.write(part, folder / _renamed(files[number], model.suffix), report)
 
         folder.mkdir()
         numbers = np.flatnonzero(np.diff(bounds)).tolist()
@@ -97,8 +108,8 @@ def _suffix(path: Path) -> str:
     return next((suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix)), "")
 
 
-def _sortable(part: str) -> tuple[int, str]:
-    return (int(part), "") if part.isascii() and part.isdigit() else (-1, part.casefold())
+def _sortable(part: str) -> tuple[Decimal, str]:
+    return (Decimal(part), "") if re.match("[0-9]", part) else (Decimal(-1), part.casefold())
 
 
 def _renamed(path: Path, suffix: str) -> str:

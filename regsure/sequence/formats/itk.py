@@ -1,5 +1,6 @@
 """Sequences that SimpleITK reads: NIfTI, NRRD, MetaImage and multi-frame DICOM. These are held in memory."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -7,14 +8,16 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
+from regsure.imaging.caveats import KEY_PREFIX, caveats
 from regsure.imaging.files import write_image
 from regsure.progress import Progress, portion
-from regsure.sequence.formats.slicer_nrrd import as_slicer_sequence, listed_times
-from regsure.sequence.movie import Movie, array_movie, checked_axes
+from regsure.sequence.formats.slicer_nrrd import as_slicer_sequence, listed_times, metadata, storable
+from regsure.sequence.movie import Movie, array_movie, checked_axes, in_reading_order, new_movie
 from regsure.tables import parse_number
 
 _SAME_FORMAT = {".nii.gz": ".nii.gz", ".nii": ".nii", ".nrrd": ".nrrd", ".nhdr": ".nrrd", ".mha": ".mha"}
-_SAME_FORMAT |= {".mhd": ".mha", ".hdr": ".nii", ".png": ".png", ".jpg": ".png", ".jpeg": ".png", ".bmp": ".png"}
+_SAME_FORMAT |= {".mhd": ".mha"} | dict.fromkeys((".hdr", ".img", ".hdr.gz", ".img.gz"), ".nii")
+_SAME_FORMAT |= dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), ".png")
 _MOST_COLOURS = 4
 
 
@@ -29,15 +32,19 @@ class _Pixels:
 def image_movie(image: sitk.Image, name: str = "", axes: str | None = None, *, in_folder: bool = False) -> Movie:
     """The frames of an image, from a file called `name`. In a folder, a 3D image is one frame."""
     array, dimension = np.asarray(_Pixels(image)), image.GetDimension()
-    facts = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
+    facts = metadata(image)
+    if array.shape[dimension:] == (1,):  # A list of one volume.
+        array = array[..., 0]
     listed = "list" in facts.values() or any(key.startswith("axis ") for key in facts) or ".seq." in name.lower()
     letters = checked_axes(axes, array.shape) if axes else _name_axes(image, facts, listed, in_folder)
-    movie = array_movie(array, letters, index_to_world=placement(image, letters), unit="mm", placed=True)
+    movie = array_movie(array, letters, index_to_world=_placement(image, letters), unit="mm", placed=True)
     if "T" in letters[:dimension] and not axes and dimension == 3 and "0028|0008" not in facts:
         movie.notes.append("The image has three axes, so the third was taken as time.")
     suffix = next((new for old, new in _SAME_FORMAT.items() if name.lower().endswith(old)), None)
     if suffix == ".png":
         movie.unit = "px"
+    else:
+        movie.notes += [f"The sequence {caveat}" for caveat in caveats(image)]
     if "0008|0016" in facts:
         movie.times, movie.time_unit = _dicom_times(facts, len(movie)), "ms"
         return as_slicer_sequence(movie, {})  # DICOM's fields name the patient, so none is carried over.
@@ -47,6 +54,24 @@ def image_movie(image: sitk.Image, name: str = "", axes: str | None = None, *, i
     if dimension == 4 and letters[0] == "T":
         movie.times = image.GetOrigin()[3] + np.arange(len(movie)) * image.GetSpacing()[3]
     movie.suffix, movie.write = suffix, partial(_write, image)
+    return movie
+
+
+def images_movie(images: Sequence[sitk.Image]) -> Movie:
+    """One frame from each image."""
+    first = image_movie(images[0], ".nrrd", in_folder=True)
+    frames = [np.asarray(_Pixels(image)) for image in images]
+    if len({frame.shape for frame in frames}) > 1 or "T" in first.axes:
+        raise InputError("The frames differ in shape, or are sequences themselves. Give frames of one size.")
+    axes, kind = "T" + first.axes, np.result_type(*{frame.dtype for frame in frames})
+
+    def read(indices: np.ndarray) -> np.ndarray:
+        return in_reading_order(np.stack([frames[index] for index in indices.tolist()]), axes)
+
+    facts = {"index_to_world": first.index_to_world, "unit": "mm", "placed": True}
+    movie = new_movie((len(frames), *frames[0].shape), axes, kind, read, **facts)
+    for number, image in enumerate(images):
+        movie.admit_frame_at(_placement(image, first.axes), f"Frame {number}")
     return movie
 
 
@@ -62,7 +87,7 @@ def _name_axes(image: sitk.Image, facts: dict[str, str], listed: bool, in_folder
     return {2: "YX", 3: "ZYX" if one_volume else "TYX", 4: "TZYX"}[dimension] + "C" * (components > 1)
 
 
-def placement(image: sitk.Image, letters: str) -> np.ndarray:
+def _placement(image: sitk.Image, letters: str) -> np.ndarray:
     """The first three axes' place in the world. Where the third is time, it counts as 1 long."""
     dimension = image.GetDimension()
     count = min(dimension, 3)
@@ -93,8 +118,8 @@ def _write(source: sitk.Image, movie: Movie, path: Path, progress: Progress | No
     image.SetOrigin(source.TransformIndexToPhysicalPoint(start))
     image.SetSpacing(source.GetSpacing())
     image.SetDirection(source.GetDirection())
-    for key in source.GetMetaDataKeys():
+    for key, value in metadata(source).items():
         # What ITK notes about the source's own layout would contradict the new file's.
-        if not key.startswith(("ITK_", "NRRD_", "scl_")) and "[UNKNOWN_PRINT" not in source.GetMetaData(key):
-            image.SetMetaData(key, source.GetMetaData(key).encode(errors="replace").decode())
+        if not key.startswith(("ITK_", "NRRD_", "scl_", KEY_PREFIX)) and "[UNKNOWN_PRINT" not in value:
+            image.SetMetaData(key, storable(value))
     write_image(image, path, compress=path.suffix == ".gz")

@@ -1,4 +1,4 @@
-"""The OME-XML of one image: its spacing and timing, and the same text for the aligned frames."""
+"""The OME-XML of one image: its timing, and the same text for the aligned frames."""
 
 import copy
 import math
@@ -8,9 +8,13 @@ import numpy as np
 
 from regsure.sequence.movie import Movie
 
-_MICRON = "\N{MICRO SIGN}m"
-_IN_MICRONS = {"m": 1e6, "cm": 1e4, "mm": 1e3, _MICRON: 1.0, "nm": 1e-3, "pm": 1e-6}
 _IN_SECONDS = {"h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
+
+
+def count_planes(text: str) -> int:
+    """Of all images, as the XML claims."""
+    images = ElementTree.fromstring(text).findall("{*}Image/{*}Pixels")
+    return sum(math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "TCZ") for pixels in images)
 
 
 class Image:
@@ -21,15 +25,6 @@ class Image:
             if place != number:
                 self._root.remove(image)
         self._pixels = self._root.findall("{*}Image/{*}Pixels")[0]
-
-    def spacing(self) -> tuple[np.ndarray, str]:
-        """Along x, y and z, and its unit. A missing one is taken from x."""
-        sizes = [
-            float(self._pixels.get(f"PhysicalSize{axis}", 0))
-            * _IN_MICRONS.get(self._pixels.get(f"PhysicalSize{axis}Unit", _MICRON), 0)
-            for axis in "XYZ"
-        ]
-        return (np.array([size or sizes[0] for size in sizes]), _MICRON) if sizes[0] > 0 else (np.ones(3), "px")
 
     def times(self, count: int) -> np.ndarray | None:
         """Of each frame, in seconds."""

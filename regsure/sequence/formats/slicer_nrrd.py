@@ -1,20 +1,27 @@
 """Slicer's volume sequences, .seq.nrrd. SimpleITK reads them, but cannot write their list axis and its labels."""
 
 import re
+import shutil
 import sys
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
+from regsure.errors import InputError
+from regsure.imaging.caveats import KEY_PREFIX
+from regsure.imaging.files import read_image
+from regsure.imaging.text_headers import read_fields
 from regsure.progress import Progress
 from regsure.sequence.formats.raw import write_raw
 from regsure.sequence.movie import Movie, new_movie
+from regsure.sequence.store import scratch_folder
 from regsure.tables import parse_number
 
-_LONGEST_LINE = 2**20
+_AXIS_FIELDS = re.compile(
+    rb"^(dimension|sizes|kinds|labels|units|center(ing)?s|space directions|thicknesses): .*\n", re.MULTILINE
+)
 _INDEX_KEY = re.compile(r"axis \d index (type|values)")
 _ITEM_KEY = re.compile(r"axis \d item (\d{1,9}) (.+)")
 
@@ -40,16 +47,54 @@ def _of_list(facts: dict[str, str], field: str) -> str:
     return facts.get(f"NRRD_{field}[3]") or facts.get(f"NRRD_{field}[pixel]", "")
 
 
-def note_list_axis(image: sitk.Image, path: Path) -> None:
-    """Give the image its list axis's label and unit from the file's header. SimpleITK 2.5 drops the unit."""
-    with path.open("rb") as file:
-        lines = takewhile(bytes.strip, iter(partial(file.readline, _LONGEST_LINE), b""))
-        fields = dict(line.decode(errors="replace").partition(": ")[::2] for line in lines)
+def read_nrrd(path: Path) -> sitk.Image:
+    """The image, with its list axis's label and unit. SimpleITK 2.5 drops the unit."""
+    fields, end = read_fields(path)
     kinds = fields.get("kinds", "").split()
+    colours = len(kinds) == 5 and kinds[4] == "list" and "datafile" not in fields
+    image = _read_colours(path, fields, end) if colours else read_image(path)
     for field in ("labels", "units") if "list" in kinds else ():
         values = re.findall(r'"([^"]*)"', fields.get(field, ""))
         if len(values) == len(kinds):
-            image.SetMetaData(f"NRRD_{field}[pixel]", values[kinds.index("list")])
+            image.SetMetaData(f"NRRD_{field}[pixel]", storable(values[kinds.index("list")]))
+    return image
+
+
+def _read_colours(path: Path, fields: dict[str, str], end: int) -> sitk.Image:
+    """SimpleITK 2.5 reads no list of colour volumes, so it gets a copy that calls them one tall volume."""
+    sizes = re.fullmatch(r"((?:\d{1,9} +){3})(\d{1,9}) +(\d{1,9})", fields.get("sizes", ""), re.ASCII)
+    if not sizes:
+        return read_image(path)
+    depth, count = int(sizes[2]), int(sizes[3])
+    tall = [
+        f"dimension: 4\nsizes: {sizes[1]}{depth * count}\nkinds: {fields['kinds'].removesuffix('list')}",
+        f"space directions: {fields.get('spacedirections', '').removesuffix('none')}\n\n",
+    ]
+    with path.open("rb") as source, scratch_folder() as folder:
+        header = _AXIS_FIELDS.sub(b"", source.read(end)).rstrip(b"\r\n")
+        with (copy := folder / path.name).open("wb") as file:
+            file.write(header + "\n".join(["", *tall]).encode(errors="surrogateescape"))
+            shutil.copyfileobj(source, file)
+        try:
+            volume = read_image(copy)
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), str(path))) from error
+    frames = [volume[:, :, start : start + depth] for start in range(0, depth * count, depth)]
+    for frame in frames:
+        frame.SetOrigin(volume.GetOrigin())
+    image = sitk.JoinSeries(frames)
+    for key, value in metadata(volume).items():
+        image.SetMetaData(key, storable(value))
+    return image
+
+
+def metadata(image: sitk.Image) -> dict[str, str]:
+    return {key: image.GetMetaData(key) for key in image.GetMetaDataKeys() if key == storable(key)}
+
+
+def storable(text: str) -> str:
+    """SimpleITK hands out text that was not UTF-8, but does not take it back."""
+    return text.encode(errors="replace").decode()
 
 
 def _write(facts: dict[str, str], movie: Movie, path: Path, progress: Progress | None) -> None:
@@ -88,7 +133,7 @@ def _carried(facts: dict[str, str], movie: Movie) -> dict[str, str]:
         if item := _ITEM_KEY.fullmatch(key):
             if int(item[1]) in places:
                 carried[f"axis 3 item {places[int(item[1])]:04d} {item[2]}"] = value
-        elif not key.startswith(("ITK_", "NRRD_")) and not _INDEX_KEY.fullmatch(key):
+        elif not key.startswith(("ITK_", "NRRD_", KEY_PREFIX)) and not _INDEX_KEY.fullmatch(key):
             carried[key] = value
     values = _index(facts, "values").split()
     if len(values) > kept[-1]:

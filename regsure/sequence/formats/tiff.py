@@ -1,11 +1,9 @@
 """TIFF, OME-TIFF and ImageJ hyperstacks. Frames stream from the disk and to it."""
 
-import logging
 import math
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,26 +12,36 @@ import numpy as np
 import tifffile
 
 from regsure.errors import InputError
+from regsure.imaging.tiff_files import calibration, chosen_series, refusing_damage
 from regsure.progress import Progress
 from regsure.sequence.formats import ome
 from regsure.sequence.formats.raw import raw_movie, write_raw
 from regsure.sequence.movie import Movie, checked_axes, in_reading_order, new_movie
+from regsure.tables import parse_number
 
 _IMAGEJ_AXES = "TZCYXS"
 _IMAGEJ_LAYOUT = {"ImageJ", "images", "channels", "slices", "frames", "order"}
 _MOST_CHANNELS = 4  # An unnamed axis that is longer is taken as depth.
+_MOST_PLANES = 20_000_000
 _CLASSIC_BYTES = 2**32 - 2**26  # Past this, a file needs BigTIFF's offsets.
 
 
 def open_tiff(path: Path, axes: str | None, series: str | None, *, in_folder: bool = False) -> Movie:
-    with ExitStack() as resources, _refusing_damage(path):
+    with ExitStack() as resources, refusing_damage(path):
         tiff = resources.enter_context(tifffile.TiffFile(path))
-        parts = _chosen_series(tiff, series, path)
+        # tifffile would make a list of them all before it found them missing.
+        if tiff.is_ome and (planes := ome.count_planes(tiff.ome_metadata)) > _MOST_PLANES:
+            raise InputError(f"{path} claims {planes:,} planes, past the limit of {_MOST_PLANES:,}. Split it.")
+        parts = chosen_series(tiff, series, path)
         own, shape, page = parts[0].axes, parts[0].shape, parts[0].keyframe
         if len(parts) > 1:  # A movie that was saved a piece at a time.
             own, shape = "I" + page.axes, (sum(part.size for part in parts) // page.size, *page.shape)
         letters, notes = (checked_axes(axes, shape), []) if axes else _name_axes(own, shape, path, in_folder)
-        if len(parts) == 1 and parts[0].dataoffset is not None:
+        # OME may keep a series in other files, and tifffile's offset does not say in which.
+        elsewhere = parts[0].kind == "ome" and any(one is not None and one.parent is not tiff for one in parts[0])
+        if elsewhere and in_folder:
+            raise InputError(f"{path} belongs to an OME-TIFF in several files. Give this file, not its folder.")
+        if len(parts) == 1 and parts[0].dataoffset is not None and not elsewhere:
             movie = raw_movie(path, parts[0].dataoffset, shape, letters, page.dtype.newbyteorder(tiff.byteorder))
         else:
             movie = _paged_movie(parts, shape, letters, path)
@@ -43,45 +51,6 @@ def open_tiff(path: Path, axes: str | None, series: str | None, *, in_folder: bo
         held = resources.pop_all()
     movie.resources = held
     return movie
-
-
-@contextmanager
-def _refusing_damage(path: Path) -> Iterator[None]:
-    """tifffile logs a broken chain of pages and goes on with those before it, which would lose frames unseen."""
-    complaints: list[str] = []
-    thread = threading.get_ident()
-
-    def note(record: logging.LogRecord) -> bool:
-        if record.thread == thread and re.search(
-            "corrupt|invalid (page )?offset|missing|circular", record.getMessage()
-        ):
-            complaints.append(record.getMessage())
-        return record.thread != thread
-
-    tifffile.logger().addFilter(note)
-    try:
-        yield
-        if complaints:
-            raise ValueError(re.sub(r"<.*?> ", "", complaints[0]))
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # A damaged file can fail anywhere in tifffile or its codecs.
-        raise InputError(f"Cannot read {path} as a TIFF ({error}). Check that the file is complete.") from error
-    finally:
-        tifffile.logger().removeFilter(note)
-
-
-def _chosen_series(tiff: Any, wanted: str | None, path: Path) -> list[Any]:
-    found = [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
-    names = [f"{number} ({series.name or series.axes}, {series.shape})" for number, series in enumerate(found[:20])]
-    if wanted is not None:
-        if chosen := [series for number, series in enumerate(found) if str(wanted) in (str(number), series.name)]:
-            return chosen[:1]
-        raise InputError(f"{path} has no series {wanted!r}. Choose one of: {'; '.join(names)}.")
-    layouts = {(series.keyframe.shape, series.dtype, series.ndim <= series.keyframe.ndim + 1) for series in found}
-    if len(found) == 1 or (len(layouts) == 1 and layouts.pop()[2] and found[0].kind != "ome"):
-        return found
-    raise InputError(f"{path} holds {len(found)} series. Choose one with 'series': {'; '.join(names)}.")
 
 
 def _name_axes(own: str, shape: tuple[int, ...], path: Path, in_folder: bool) -> tuple[str, list[str]]:
@@ -102,7 +71,8 @@ def _name_axes(own: str, shape: tuple[int, ...], path: Path, in_folder: bool) ->
     for place in (place for place, letter in enumerate(letters) if letter == "?"):
         letters[place] = "Z" if shape[place] > _MOST_CHANNELS and "Z" not in letters else "C"
         meaning = "depth" if letters[place] == "Z" else "channels"
-        notes.append(f"An unnamed axis of length {shape[place]} was taken as {meaning}. If it is not, set 'axes'.")
+        if shape[place] > 1:
+            notes.append(f"An unnamed axis of length {shape[place]} was taken as {meaning}. If it is not, set 'axes'.")
     return checked_axes("".join(letters), shape), notes
 
 
@@ -110,9 +80,20 @@ def _paged_movie(parts: list[Any], shape: tuple[int, ...], axes: str, path: Path
     page, lock = parts[0].keyframe, threading.RLock()
     split = len(shape) - page.ndim  # The axes before this count pages.
 
+    def read_page(entry: Any) -> np.ndarray:
+        with lock:
+            if entry.parent.filehandle.closed:
+                # tifffile would open another file of the series itself, and close it under the next thread.
+                entry.parent.filehandle.open()
+                try:
+                    return np.asarray(entry.asarray(lock=lock, maxworkers=1))
+                finally:
+                    entry.parent.filehandle.close()
+        return np.asarray(entry.asarray(lock=lock, maxworkers=1))
+
     def read_pages(numbers: np.ndarray) -> np.ndarray:
-        with _refusing_damage(path):
-            planes = [pages[number].asarray(lock=lock, maxworkers=1) for number in numbers.ravel().tolist()]
+        with refusing_damage(path):
+            planes = [read_page(pages[number]) for number in numbers.ravel().tolist()]
             return np.stack(planes).reshape(*numbers.shape, *shape[split:])
 
     def read(indices: np.ndarray) -> np.ndarray:
@@ -135,8 +116,8 @@ def _describe(tiff: Any, series: Any, movie: Movie, own: str) -> dict[str, Any]:
     """Give the movie the file's spacing and timing, and return what the writer needs to keep its metadata."""
     page = series.keyframe
     colours = "S" in own and page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
-    grey = page.photometric if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE else "minisblack"
-    tags: dict[str, Any] = {"photometric": "rgb" if colours else grey}
+    kept = page.photometric in (tifffile.PHOTOMETRIC.MINISWHITE, tifffile.PHOTOMETRIC.SEPARATED)
+    tags: dict[str, Any] = {"photometric": "rgb" if colours else page.photometric if kept else "minisblack"}
     if "S" in own:
         tags["planarconfig"] = "contig" if own[-1] == "S" else "separate"
     if page.colormap is not None and movie.dtype == np.uint8 and "S" not in own:
@@ -144,26 +125,22 @@ def _describe(tiff: Any, series: Any, movie: Movie, own: str) -> dict[str, Any]:
     resolution = np.array(page.resolution, float)
     if "XResolution" in page.tags and (resolution > 0).all():
         tags |= {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-    spacing, timed = np.ones(3), own[max(movie.axes.find("T"), 0)] == "T"
+    spacing, movie.unit = calibration(tiff, series)
+    movie.index_to_world, timed = np.diag([*spacing, 1.0]), own[max(movie.axes.find("T"), 0)] == "T"
     if series.kind == "ome":
         image = ome.Image(tiff.ome_metadata, tiff.series.index(series))
         tags["ome"] = image
-        spacing, movie.unit = image.spacing()
         movie.times = image.times(len(movie)) if timed else None
     elif series.kind == "imagej":
         tags["imagej"] = facts = {k: v for k, v in tiff.imagej_metadata.items() if k not in _IMAGEJ_LAYOUT}
-        if facts.get("unit", "pixel") not in ("pixel", "pixels") and "resolution" in tags:
-            spacing[:] = *(1 / resolution), abs(float(facts.get("spacing", 1))) or 1
-            movie.unit = re.sub(r"^(micron|um|\\u00B5m)s?$", "\N{MICRO SIGN}m", str(facts["unit"]))
-        if facts.get("finterval"):
-            movie.times = np.arange(len(movie)) * float(facts["finterval"])
+        if 0 < (interval := parse_number(str(facts.get("finterval"))) or 0) < math.inf:
+            movie.times = np.arange(len(movie)) * interval
             movie.time_unit = str(facts.get("tunit", "s"))
     elif series.kind == "shaped":
-        tags["metadata"] = {k: v for k, v in tiff.shaped_metadata[0].items() if k not in ("shape", "truncated")}
+        described = tiff.shaped_metadata[[one for one in tiff.series if one.kind == "shaped"].index(series)]
+        tags["metadata"] = {k: v for k, v in described.items() if k not in ("shape", "truncated")}
     else:
         tags["metadata"] = {"description": page.description} if page.description else {}
-    if np.isfinite(spacing).all() and (spacing > 0).all():
-        movie.index_to_world = np.diag([*spacing, 1.0])
     return tags
 
 

@@ -19,6 +19,7 @@ FAR = {"dimensions": 2, "spread": 20, "reach": 400}
 SCENARIOS = [
     ("rigid", "auto", {"pairs": 4}),
     ("rigid", "auto", {"pairs": 6}),
+    ("rigid", "auto", {"pairs": 10}),
     ("rigid", "rigid", {"pairs": 10}),
     ("rigid, thick slices", "auto", {"pairs": 10, "noise": THICK_SLICES}),
     ("rigid, heavy tails", "auto", {"pairs": 16, "tails": 3}),
@@ -31,9 +32,13 @@ SCENARIOS = [
     ("bent by 4", "thin-plate", {"pairs": 25, "dimensions": 2, "bend": 4, "reach": 60}),
     ("bent by 4", "thin-plate", {"pairs": 25, "bend": 4, "reach": 60}),
     ("bent by 4, targets far outside", "thin-plate", {"pairs": 25, "bend": 4, "reach": 150}),
+    ("bent by 0.5", "auto", {"pairs": 60, "bend": 0.5, "reach": 60}),
+    ("bent by 1", "auto", {"pairs": 16, "bend": 1, "reach": 60}),
+    ("bent by 2", "auto", {"pairs": 6, "bend": 2, "reach": 60}),
     ("bent by 2", "auto", {"pairs": 10, "bend": 2, "reach": 60}),
     ("bent by 2", "auto", {"pairs": 25, "bend": 2, "reach": 60}),
     ("bent by 2", "auto", {"pairs": 60, "bend": 2, "reach": 60}),
+    ("bent by 2", "rigid", {"pairs": 10, "bend": 2, "reach": 60}),
 ]
 
 
@@ -70,7 +75,7 @@ def main():
         cases = simulated(truth)
         ours, left_out = (coverage(cases, model, method=method) for method in ("analytic", "leave-one-out"))
         pairs = f"{truth['pairs']} in {truth.get('dimensions', 3)}D"
-        print(f"| {name} | {model} | {pairs} | {cell(ours)} | {ours[1]:.1f}% | {cell(left_out)} |", flush=True)
+        print(f"| {name} | {model} | {pairs} | {cell(ours)} | {cell(ours[1:])} | {cell(left_out)} |", flush=True)
     if len(sys.argv) > 1:
         cases = list(raters(Path(sys.argv[1]) / "open" / "afids"))
         ours, left_out = (cell(coverage(cases, method=method)) for method in ("analytic", "leave-one-out"))

@@ -23,7 +23,7 @@ def cases(count=200, **truth):
     ],
 )
 def test_both_kinds_hold_about_95_percent(model, truth):
-    observed, position, _ = coverage(cases(**truth), model)
+    observed, position, *_ = coverage(cases(**truth), model)
     assert 92 < observed < 99
     assert 91 < position < 99.5
 
@@ -34,16 +34,19 @@ def test_true_positions_are_covered_under_bending_too_slight_to_prove(pairs, dim
 
 
 def test_the_allowance_for_bending_stays_within_the_observed_region_and_goes_when_the_model_is_named():
+    ratios = []
     for case in cases(10, pairs=10):
         auto = fit_landmarks(case.fixed, case.moving)
         named = fit_landmarks(case.fixed, case.moving, auto.model).ellipsoids(case.targets, kind="position").radii
         position, observed = (auto.ellipsoids(case.targets, kind=kind).radii for kind in ("position", "observed"))
-        assert np.all((named < position) & (position <= observed))
+        assert np.all(position <= observed)
+        ratios.append(np.mean(named / position))
+    assert np.median(ratios) < 0.75
 
 
 @pytest.mark.parametrize("confidence", [0.5, 0.99])
 def test_other_confidences_hold(confidence):
-    observed, _, _ = coverage(cases(), confidence=confidence)
+    observed, *_ = coverage(cases(), confidence=confidence)
     assert abs(observed - 100 * confidence) < 10 * np.sqrt(confidence * (1 - confidence))
 
 

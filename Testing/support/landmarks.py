@@ -56,17 +56,19 @@ def make_case(
 
 
 def coverage(cases, model="auto", *, method="analytic", confidence=0.95, **options):
-    """The percentages of observed and of true positions inside their ellipsoids, and the former's median radius."""
+    """The percentages of observed and of true positions inside their ellipsoids, and the median radii of both."""
     from regsure import fit_landmarks
 
-    observed, true, radii = [], [], []
+    observed, true, radii, true_radii = [], [], [], []
     for case in cases:
         fit = fit_landmarks(case.fixed, case.moving, model, **options)
         regions = fit.ellipsoids(case.targets, confidence, method=method)
         observed += list(regions.contains(case.observed))
         radii += list(stats.gmean(regions.radii, axis=1))
-        true += list(fit.ellipsoids(case.targets, confidence, kind="position", method=method).contains(case.true))
-    return 100 * np.mean(observed), 100 * np.mean(true), np.median(radii)
+        regions = fit.ellipsoids(case.targets, confidence, kind="position", method=method)
+        true += list(regions.contains(case.true))
+        true_radii += list(stats.gmean(regions.radii, axis=1))
+    return 100 * np.mean(observed), 100 * np.mean(true), np.median(radii), np.median(true_radii)
 
 
 def moved(transform, points):

@@ -79,9 +79,10 @@ def assess(
     verdict = "failed" if fit.diagnosis.unrelated else "check" if warnings or error > tolerance else "reliable"
     reasons += warnings + fit.reasons
     if (kind, method) == ("position", "analytic") and fit.belief.noise.misfit > _NOTABLE_MISFIT:
+        remedy = f" If you know that nothing bends, the model '{fit.model}' gives smaller ones than 'auto'."
         reasons.append(
-            "Slight bending cannot be told from localisation error with these pairs, so the ellipsoids allow for it. "
-            f"If you know that nothing bends, the model '{fit.model}' gives smaller ones than 'auto'."
+            "Slight bending cannot be told from localisation error with these pairs, so the ellipsoids allow for it."
+            + remedy * (fit.asked == "auto")
         )
     if unplaced:
         reasons.append(f"Unplaced targets, which have no ellipsoid: {unplaced}.")

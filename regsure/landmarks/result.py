@@ -42,6 +42,7 @@ class LandmarkFit:
         """`fixed`, `moving` and `solution` are the used pairs as they were fitted: in 2D, if there are `planes`."""
         self.pairs, self.used, self.planes = pairs, pairs.used, planes
         self.model, self.unit, self.dimensions = solution.model, noise.unit, pairs.fixed.shape[1]
+        self.asked = solution.asked
         self._fixed, self._moving, self._solution, self._noise = fixed, moving, solution, noise
         self.point_map = solution.point_map
         self.belief: Belief = solution.belief

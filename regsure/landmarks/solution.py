@@ -34,6 +34,7 @@ class NoiseSetting:
 
 @dataclass
 class Solution:
+    asked: str  # The model as the user named it, or "auto".
     model: str
     point_map: PointMap
     belief: Belief
@@ -62,12 +63,13 @@ class _Solver:
         self.count, self.dimensions = fixed.shape
         self.shape = Shape(np.eye(self.dimensions)) if noise.given is None else Shape(noise.given, known=True)
         self.stated = self.shape.known  # Whether the error was given or assumed. The residuals may overrule it.
+        self.doubt = 1.0  # Of a linear model: 0 while the user has named it and the landmarks agree.
         self.reasons: list[str] = []
         self.warnings: list[str] = []
 
-    def solve(self, model: str) -> Solution:
+    def solve(self, asked: str) -> Solution:
         belief: Belief
-        if model == "thin-plate":
+        if (model := asked) == "thin-plate":
             self._assume_noise_if_needed("affine")
             modes = Modes(self.fixed, self.moving)
             self._require_invertible(modes.affine)
@@ -79,13 +81,12 @@ class _Solver:
             if point_map.folds():
                 self.warnings.append("The spline folds space over. Look for a wrong pair, or choose the affine model.")
         else:
-            vouched = model != "auto"
-            model, fit, linear = self._linear(model)
+            model, fit, linear = self._linear(asked)
             self._require_invertible(fit)
             point_map = PointMap(fit.matrix, fit.offset)
-            belief = self._allow_for_bending(model, linear, vouched)
+            belief = self._allow_for_bending(model, linear, asked != "auto")
         self._describe_noise(belief)
-        return Solution(model, point_map, belief, self.reasons, self.warnings)
+        return Solution(asked, model, point_map, belief, self.reasons, self.warnings)
 
     def _require_invertible(self, fit: LinearMap) -> None:
         if np.linalg.svd(fit.coefficients[:, 1:], compute_uv=False)[-1] < 10 * rounding_error(self.moving):
@@ -119,8 +120,10 @@ class _Solver:
         wide = "affine" if testable or narrow == "affine" else "similarity"
         belief = self._believe(fit, narrow, wide, _STRAIN_ODDS if asked == "auto" and testable else _VOUCHED_ODDS)
         strain_p = belief.strain_p if testable else 1.0
-        if asked != "auto" and (p := min(scale_p, strain_p)) < _DOUBT:  # The user's word counts less and less.
-            odds = float(np.interp(p, (_REJECT, _DOUBT), (_STRAIN_ODDS, _VOUCHED_ODDS)))
+        if asked != "auto":  # The user's word counts less and less.
+            self.doubt = float(np.interp(min(scale_p, strain_p), (_REJECT, _DOUBT), (1, 0)))
+        if asked != "auto" and self.doubt:
+            odds = _VOUCHED_ODDS + self.doubt * (_STRAIN_ODDS - _VOUCHED_ODDS)
             belief = linear_belief(fit, self.moving, narrow, wide, self.shape, odds)
 
         model = "affine" if asked == "auto" and strain_p < _PREFER_AFFINE else narrow
@@ -180,13 +183,8 @@ class _Solver:
         evidence = spline.log_likelihood_ratio if self.count >= self.dimensions + 5 else 0.0
         share = float(np.interp(evidence, (_BENDING_HINT[vouched], _BENDING_PROOF), (0, 1)))
         if share < 1:
-            if not vouched:
-                # Bending that is too slight to prove passes for noise, but unlike noise it does not average out.
-                given = self.noise.given
-                misfit = modes.bending_share(self.shape if given is None else Shape(given, known=True))
-                if self.shape.known:  # Then the noise holds none of it.
-                    misfit /= max(misfit, 1 - misfit)
-                linear = replace(linear, noise=replace(linear.noise, misfit=misfit))
+            doubt = float(np.interp(evidence, (_BENDING_HINT[False], _BENDING_HINT[True]), (self.doubt, 1)))
+            linear = replace(linear, noise=replace(linear.noise, misfit=doubt and doubt * self._misfit(modes)))
             return MixedBelief(linear, spline, share) if share else linear
         self.warnings.append(
             f"The landmarks bend in a way that the {model} model cannot follow, and the ellipsoids take in that "
@@ -194,9 +192,15 @@ class _Solver:
         )
         return self._spline(modes)
 
+    def _misfit(self, modes: Modes) -> float:
+        """Bending that is too slight to prove passes for noise, but unlike noise it does not average out."""
+        given = self.noise.given
+        share = modes.bending_share(self.shape if given is None else Shape(given, known=True))
+        return share / max(share, 1 - share) if self.shape.known else share  # A known noise holds none of it.
+
     def _describe_choice(self, asked: str, model: str, fit: LinearMap, scale_p: float, strain_p: float) -> None:
         if asked != "auto":
-            self.reasons.append(f"The {model} model was fitted, as asked.")
+            self.reasons.append(f"The {model} model was fitted, as asked, and is trusted as far as the pairs agree.")
             if (p := min(scale_p, strain_p)) < _REJECT:
                 self.warnings.append(
                     f"The landmarks reject the {model} model ({_chance(p)}), and the ellipsoids take in its misfit. "

@@ -1,4 +1,6 @@
-"""What Slicer adds to the API's time: python -m Testing.Benchmarks.slicer_overhead FIXED MOVING [pairs|sequences|points]
+"""What Slicer adds to the API's time.
+
+python -m Testing.Benchmarks.slicer_overhead FIXED MOVING [pairs|sequences|points]
 
 The large pair is the given one with ten times the voxels. The sequences and the points are simulated.
 """

@@ -200,7 +200,9 @@ class qMRMLSequenceBrowserPlayWidget(qMRMLWidget):
     def __init__(self, parent=None):
         super().__init__(parent)
         # First, previous, play, next, last, the rate and the loop: as wide as the original.
-        side_by_side(self, *(QToolButton(text=sign) for sign in "«<▶>»"), QSpinBox(suffix="fps"), QToolButton(text="↻"))
+        side_by_side(
+            self, *(QToolButton(text=sign) for sign in "«<▶>»"), QSpinBox(suffix="fps", value=10), QToolButton(text="↻")
+        )
 
     def setMRMLSequenceBrowserNode(self, browser):
         self.setEnabled(browser is not None)

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 import pytest
 import slicer
 
+from regsure import InputError
+from regsure.outputs import staged_folder
+from regsure.scene.scratch import scratch_folder
 from Testing.support.scene import scene_state
 
 
@@ -44,3 +47,12 @@ def test_the_message_names_the_folder_and_nothing_changes(host, tmp_path, module
     assert f"temporary folder {folder}" in panel.status.message.details.text
     assert "Application Settings" in panel.status.message.details.text
     assert scene_state() == state
+
+
+def test_a_job_that_fills_the_folder_gets_the_same_advice(host, tmp_path):
+    def fill():
+        with full(tmp_path), scratch_folder() as folder, staged_folder(folder / "result") as result:
+            (result / "frames").write_bytes(bytes(20_000))
+
+    with pytest.raises(InputError, match="Application Settings"):
+        fill()

@@ -71,6 +71,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         scene = slicer.mrmlScene
         for event in (scene.EndBatchProcessEvent, scene.NodeRemovedEvent):
             self.addObserver(scene, event, self.update)
+        self.addObserver(scene, scene.StartCloseEvent, self._forgetMessage, priority=100.0)  # Before a task's last one.
         # At these events each node selector rebuilds its list, and signals as if the user had chosen None.
         for event in (scene.EndImportEvent, scene.EndCloseEvent):
             self.addObserver(scene, event, self._beforeSelectors, priority=100.0)
@@ -107,6 +108,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _store(self, name: str, value: Any) -> None:
         with self.reporting():
             setattr(self.settings, name, value)
+
+    def _forgetMessage(self, caller: Any, event: Any) -> None:
+        self.status.message.clear()
 
     def _beforeSelectors(self, caller: Any, event: Any) -> None:
         self._binding.suspended = True

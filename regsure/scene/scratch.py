@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import slicer
+from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 
@@ -27,6 +28,14 @@ def _remove_abandoned(home: Path) -> None:
                 shutil.rmtree(folder)
 
 
+def _unusable(home: Path, cause: str) -> InputError:
+    message = _(
+        "Cannot use the temporary folder {home}: {cause}. "
+        "Make room there, or choose another under Edit, Application Settings, Modules."
+    )
+    return InputError(message.format(home=home, cause=cause))
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     home = Path(slicer.app.temporaryPath)
@@ -37,10 +46,11 @@ def scratch_folder() -> Iterator[Path]:
         in_use.add(folder)
         yield folder
     except OSError as error:
-        raise InputError(
-            f"Cannot use the temporary folder {home}: {error.strerror or error}. "
-            "Make room there, or choose another under Edit, Application Settings, Modules."
-        ) from error
+        raise _unusable(home, error.strerror or str(error)) from error
+    except InputError as error:
+        if str(error).startswith(f"Cannot write {folder}"):  # The worker takes it for a folder that the user chose.
+            raise _unusable(home, _("the results could not be written to it")) from error
+        raise
     finally:
         if folder is not None:
             in_use.discard(folder)

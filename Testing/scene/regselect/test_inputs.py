@@ -208,6 +208,8 @@ def test_unrelated_images_are_never_reliable(logic):
         (lambda: slicer.util.getNode("Fixed"), {}, "cannot move too"),
         (lambda: slicer.util.getNode("Moving"), {"model": "elastic"}, "Unknown model"),
         (lambda: slicer.util.getNode("Moving"), {"speed": 3}, "no option 'speed'"),
+        (lambda: slicer.util.getNode("Moving"), {"carry": ["Points"]}, "list of nodes"),
+        (lambda: slicer.util.getNode("Moving"), {"outputTransform": "Result"}, "transform node is needed"),
     ],
 )
 def test_bad_input_is_refused_and_changes_nothing(logic, moving, options, cause):
@@ -224,6 +226,8 @@ def test_an_output_never_replaces_an_input(logic):
     with pytest.raises(InputError, match="would replace an input"):
         logic.register(fixed, moving, outputVolume=fixed)
     parent = add_transform(rigid(), "Fixed's parent", fixed)
+    with pytest.raises(InputError, match="cannot move too"):
+        logic.register(fixed, moving, carry=[parent])
     stays = in_world(fixed, PAIR.fixed_landmarks)
     assert logic.register(fixed, moving, outputTransform=parent).transformNode is parent
     np.testing.assert_allclose(in_world(fixed, PAIR.fixed_landmarks), stays)

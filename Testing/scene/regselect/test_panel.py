@@ -216,7 +216,7 @@ def test_a_ranking_that_no_longer_holds_says_so_and_its_preview_still_ends(host,
     change(panel, nodes[0])
     panel.update()
     assert message in table.explanation.text
-    assert not (table.table.enabled or table.acceptButton.enabled or panel.ui.rankReportButton.enabled)
+    assert not any(widget.enabled for widget in (table.table, table.acceptButton, panel.ui.rankReportButton))
     host.click(panel, table.backButton)
     assert panel.settings.moving.GetParentTransformNode() is None
 

@@ -236,6 +236,22 @@ def test_a_parent_that_changes_with_the_frame_does_not_shake_the_result(logic):
     assert scene_state() == state
 
 
+def test_phases_with_names_keep_their_transforms_after_reopening(host, logic, tmp_path):
+    phases = ["native", "arterial", "venous", "late"]
+    sequence, frame = volumes.add_node("vtkMRMLSequenceNode", "Phases"), slicer.vtkMRMLScalarVolumeNode()
+    sequence.SetIndexType(sequence.TextIndex)
+    for phase, voxels in zip(phases, MOVIE.frames, strict=False):
+        volumes.fill_volume(frame, voxels[None], np.eye(4))
+        sequence.SetDataNodeAtValue(frame, phase)
+    moves = logic.align(sequence, anchor=0).transformSequenceNode
+    expected = slicer.util.arrayFromTransformMatrix(moves.GetNthDataNode(2))
+    host.save_and_reopen(tmp_path)
+    logic.showFrame(2)
+    stored = logic.stored
+    assert [stored.transforms.GetNthIndexValue(index) for index in range(4)] == phases
+    np.testing.assert_allclose(slicer.util.arrayFromTransformMatrix(stored.proxy(stored.transforms)), expected)
+
+
 def test_a_sequence_that_is_deleted_during_the_work_stops_it(logic):
     sequence = add_sequence(MOVIE.frames[:, None], np.eye(4), "Movie")
 

@@ -13,7 +13,7 @@ from regsure.errors import InputError
 from regsure.landmarks.checking import Check
 from regsure.landmarks.next_fiducial import Suggestion
 from regsure.landmarks.pairing import point_list
-from regsure.landmarks.points import PointList
+from regsure.landmarks.points import Pairs, PointList
 from regsure.landmarks.sample import make_sample
 from regsure.outputs import AnyPath
 from regsure.progress import Progress
@@ -46,6 +46,16 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
         if live.result is None:
             raise InputError(live.problem)
         return live.result
+
+    @property
+    def pairs(self) -> Pairs | None:
+        """The points as they are paired now, even if they allow no fit. None if they cannot be paired."""
+        if (result := follower().result) is not None:
+            return result.assessment.fit.pairs
+        try:
+            return Inputs.read(self.settings.request()).pairs()
+        except InputError:
+            return None
 
     def fit(
         self,

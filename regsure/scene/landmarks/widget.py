@@ -1,7 +1,6 @@
 """The LandmarkError panel."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,7 @@ from regsure.landmarks.points import Pairs
 from regsure.scene.landmarks import products, tables
 from regsure.scene.landmarks.live import follower
 from regsure.scene.landmarks.logic import LandmarkErrorLogic
-from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
+from regsure.scene.landmarks.scene_fit import SceneFit
 from regsure.scene.landmarks.watching import Watch
 from regsure.scene.panel import Panel, fill_table, model_labels
 from regsure.scene.status import verdict_title
@@ -112,10 +111,7 @@ class LandmarkErrorWidget(Panel):
 
     def _showTables(self, result: SceneFit | None) -> None:
         ui, settings = self.ui, self.settings
-        self._pairs = None if result is None else result.pairs
-        if result is None:
-            with suppress(InputError):  # The hint says why.
-                self._pairs = Inputs.read(settings.request()).pairs()
+        self._pairs = self.logic.pairs
         fill_table(ui.targetTable, *tables.target_table(result, settings.unit), stretch=0, fit=6)
         fill_table(
             ui.pairTable, *tables.pair_table(self._pairs, result, self._check(), settings.unit), stretch=0, fit=6

@@ -1,6 +1,6 @@
 """The steps of one registration, from nodes through the worker to nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,13 @@ class PairNodes:
     def check(self) -> None:
         volumes.require_volume(self.fixed)
         volumes.require_volume(self.moving)
-        if self.fixed is self.moving or self.fixed in self.carry:
+        if not isinstance(self.carry, Collection) or not all(
+            isinstance(node, slicer.vtkMRMLTransformableNode) for node in self.carry
+        ):
+            raise InputError(_("'carry' must be a list of nodes that can go under a transform."))
+        if self.outputTransform is not None:
+            transforms.require_transform(self.outputTransform)
+        if {self.fixed, *transforms.parents(self.fixed)} & set(self.carry) or self.fixed is self.moving:
             raise InputError(_("The fixed volume cannot move too. Choose another volume as the moving one."))
         if self.outputVolume is not None:
             if self.outputVolume in (self.fixed, self.moving, self.fixed_mask, self.moving_mask, *self.carry):

@@ -17,8 +17,8 @@ from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack, unpacked
 from regsure.scene.placement import set_parent
 from regsure.scene.scratch import scratch_folder
-from regsure.scene.sequence import plots, worker_side
-from regsure.scene.sequence.frames import Frames, browser_of, frames_of, go_to, voxels_of_frames
+from regsure.scene.sequence import browsing, plots, worker_side
+from regsure.scene.sequence.frames import Frames, browser_of, frames_of, voxels_of_frames
 from regsure.scene.sequence.stored import StoredAlignment, load
 from regsure.scene.task import Node, Steps, counting, part
 from regsure.scene.worker.client import worker
@@ -81,39 +81,6 @@ def _stack(sequence: Node) -> Steps[Node]:
     return stack
 
 
-def _anchor_parent(frames: Frames, anchor: int, made: list[Node]) -> Node:
-    """The transform node under which the anchor is seen. A node that is made for it is added to `made`.
-
-    A parent that changes from frame to frame, such as a tracked probe's, would shake the aligned frames again.
-    """
-    shown, browser = frames.shown, browser_of(frames.node)
-    if shown is None:
-        return None
-    if browser is None or not any(browser.IsProxyNodeID(parent.GetID()) for parent in transforms.parents(shown)):
-        return shown.GetParentTransformNode()
-    go_to(browser, frames.values[anchor])
-    made.append(volumes.add_node("vtkMRMLTransformNode", _("{name} anchor").format(name=frames.node.GetName())))
-    transforms.set_from_parent(made[-1], transforms.from_world(shown.GetParentTransformNode()))
-    return made[-1]
-
-
-def _add_browser(node: Node, made: list[Node]) -> Node:
-    made.append(volumes.add_node("vtkMRMLSequenceBrowserNode", _("{name} browser").format(name=node.GetName())))
-    return made[-1]
-
-
-def _show_in(browser: Node, frames: Frames, sequences: list[Node], parent: Node) -> None:
-    """Add sequences to the scene and to a browser, displayed like the frames that they came from."""
-    for sequence in sequences:
-        slicer.mrmlScene.AddNode(sequence)
-        browser.AddSynchronizedSequenceNode(sequence)
-    slicer.modules.sequences.logic().UpdateProxyNodesFromSequences(browser)
-    for proxy in map(browser.GetProxyNode, sequences):
-        set_parent(proxy, parent)
-        if proxy.IsA("vtkMRMLVolumeNode") and frames.shown is not None:
-            volumes.display_like(proxy, frames.shown)
-
-
 def _store(archive: str, name: str) -> StoredAlignment:
     stored = StoredAlignment(volumes.add_node("vtkMRMLScriptedModuleNode", "MSTSequence result"))
     stored.archive = archive
@@ -133,12 +100,15 @@ def align_node(node: Node, options: dict[str, Any], mask: Node) -> Steps[StoredA
     archive, aligned, moves, stack = yield from part(_compute(frames, options, mask), 0, 1, needs=(node, mask))
 
     stored, browser, made = _store(archive, node.GetName()), browser_of(node), [aligned, moves]
-    parent = _anchor_parent(frames, stored.result.anchor, made)
+    anchor = stored.result.anchor
+    parent = browsing.anchor_parent(frames, anchor, made)
     if browser is None:
-        browser = _add_browser(node, made)
+        browser = browsing.add_browser(node, made)
         if not frames.is_stack:
             browser.AddSynchronizedSequenceNode(node)
-    _show_in(browser, frames, [moves, aligned], parent)  # The first leads a new browser, and has every frame.
+    # The transforms come first: they lead a new browser, and have every frame.
+    browsing.show_in(browser, frames, anchor, [moves, aligned], parent)
+    browsing.keep_index_when_saved(moves, made)
     if stack is not None:
         made.append(slicer.mrmlScene.AddNode(stack))
         set_parent(stack, parent)
@@ -165,11 +135,9 @@ def apply(stored: StoredAlignment, node: Node) -> Steps[Node]:
         options = {name: stored.options.get(name) for name in ("canvas", "drop_poor")}
         steps = _resample(frames, options | {"transforms": folder / TRANSFORMS})
         _archive, aligned = yield from part(steps, 0, 1, needs=(node, stored.node))
-    browser, made = browser_of(node) or stored.browser, [aligned]
-    if browser is None or not slicer.vtkSlicerSequencesLogic.IsNodeCompatibleForBrowsing(
-        browser.GetMasterSequenceNode(), aligned
-    ):
-        browser = _add_browser(node, made)
-    _show_in(browser, frames, [aligned], _anchor_parent(frames, stored.result.anchor, made))
+    browser, anchor, made = browser_of(node) or stored.browser, stored.result.anchor, [aligned]
+    if browser is None or not browsing.can_show(browser, aligned, frames.values[anchor]):
+        browser = browsing.add_browser(node, made)
+    browsing.show_in(browser, frames, anchor, [aligned], browsing.anchor_parent(frames, anchor, made))
     stored.made = [*stored.made, *made]
     return aligned

@@ -1,5 +1,6 @@
 """What users bring, through the API and the command line."""
 
+import threading
 import tracemalloc
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import ndimage
 import regsure
 from regsure.jobs.job import run_job
 from regsure.jobs.sequence import SequenceJob
-from regsure.sequence import store
+from regsure.sequence import store, tasks
 from regsure.sequence.fourier import Fourier
 from regsure.sequence.options import METHODS, MODELS
 from regsure.sequence.result import Alignment
@@ -240,3 +241,40 @@ def test_cancelling_at_any_moment_leaves_nothing(tmp_path, model, method):
             with pytest.raises(regsure.Cancelled):
                 run_job(job, tmp_path / "out", cancel)
             assert sorted(path.name for path in tmp_path.iterdir()) == ["in.npy", "whole"]
+
+
+@pytest.mark.parametrize("model", ["translation", "deformable"])
+@pytest.mark.parametrize("shape", [(48, 64), (16, 28, 32)])
+def test_large_frames_are_worked_on_in_slabs_which_change_nothing(monkeypatch, model, shape):
+    frames = film(jitter(4, 2, len(shape)), shape, tissue((40, 48, 48)) if len(shape) == 3 else None)
+    whole = regsure.align_sequence(frames, model)
+    expected = whole.apply(frames, "all")
+    monkeypatch.setattr(tasks, "_SLAB_VALUES", 1000)
+    np.testing.assert_array_equal(regsure.align_sequence(frames, model).shifts, whole.shifts)
+    np.testing.assert_allclose(whole.apply(frames, "all"), expected, atol=1e-3)
+
+
+def test_cancel_is_asked_for_inside_a_large_frame(monkeypatch):
+    aligned, calls = regsure.align_sequence(FRAMES[:1]), []
+    monkeypatch.setattr(tasks, "_SLAB_VALUES", 64)
+    monkeypatch.setattr(tasks, "_QUIET_SECONDS", -1)
+    aligned.apply(FRAMES[:1], progress=lambda fraction, message: calls.append(fraction))
+    assert len(calls) >= 48
+
+
+def test_cancel_reaches_another_thread_after_the_callers_own_tasks_are_done(monkeypatch):
+    monkeypatch.setenv("REGSURE_THREADS", "2")
+    both_working, caller = threading.Barrier(2), threading.current_thread()
+
+    def cancel(fraction, message):
+        if fraction == 1:
+            raise regsure.Cancelled
+
+    def task(number):
+        both_working.wait()
+        while threading.current_thread() is not caller:
+            pulse.check()
+
+    pulse = tasks.Pulse(cancel)
+    with pytest.raises(regsure.Cancelled):
+        tasks.run_tasks(task, range(2), pulse, "")

@@ -108,6 +108,7 @@ class SequenceJob(Job):
     def _write_frames(self, alignment: "Alignment", movie: "Movie", folder: Path, progress: Progress | None) -> Path:
         from regsure.sequence.apply import aligned_movie
 
+        progress = movie.watch(progress)
         aligned = aligned_movie(
             alignment, movie, self.canvas, interpolation=self.interpolation, drop_poor=self.drop_poor
         )
@@ -122,7 +123,7 @@ class SequenceJob(Job):
         from regsure.sequence.summary import summarise
 
         canvas = alignment.canvas(self.canvas)
-        summary = summarise(alignment, movie, canvas, portion(progress, 0, 0.6), mask=self.mask)
+        summary = summarise(alignment, movie, canvas, movie.watch(portion(progress, 0, 0.6)), mask=self.mask)
         portion(progress)(0.6, "Writing the report")
         alignment.save(folder / TRANSFORMS)
         write_motion_table(folder / "motion.csv", alignment, movie)

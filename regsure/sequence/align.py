@@ -68,6 +68,7 @@ def align_sequence(
 
 def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, progress: Progress) -> Alignment:
     _check(request, movie)
+    progress = movie.watch(progress)
     view = choose_view(movie, channel, mask, portion(progress, 0, 0))
     if request.method != "robust":
         from regsure.sequence.published import published_estimate as estimate_by  # It loads the engine.

@@ -1,6 +1,6 @@
 """Fitting many frames to one reference image with the shared engine, whose samples are drawn once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -41,16 +41,8 @@ class Fit:
 class Fitter:
     """What all fits in one sequence share. A window is a frame with a margin, for an average of shifted frames."""
 
-    def __init__(
-        self,
-        view: View,
-        model: str,
-        margin: np.ndarray,
-        node_spacing: float | None,
-        textured: float,
-        check: Callable[[], None],
-    ) -> None:
-        self.view, self.model, self.textured, self.check = view, model, textured, check
+    def __init__(self, view: View, model: str, margin: np.ndarray, node_spacing: float | None, textured: float) -> None:
+        self.view, self.model, self.textured = view, model, textured
         self.dimension = len(view.moving_axes)
         self.levels = [view.binning(_FINEST_VALUES[self.dimension])]
         while (values := np.prod(view.shape // self.levels[0])) > _COARSEST_VALUES[self.dimension]:
@@ -69,7 +61,6 @@ class Fitter:
 
     def read(self, frame: int) -> np.ndarray:
         """A frame at the finest level."""
-        self.check()
         return self.view.read(np.array([frame]), self.levels[-1])[0]
 
     def pyramid(self, image: np.ndarray, margin: np.ndarray | int = 0) -> list[Volume]:
@@ -138,7 +129,7 @@ class Reference:
         for level, voxel in enumerate(self._voxels):
             last = level == len(self._voxels) - 1
             schedule = Schedule(
-                voxel * (0.3 if level else 1), voxel * (0.002 if last else 0.03), 30, check=self._fitter.check
+                voxel * (0.3 if level else 1), voxel * (0.002 if last else 0.03), 30, check=self._fitter.view.check
             )
             poses = optimize_poses(self._on(pyramid, level), matrices, model, self._fitter.dimension, schedule)
             matrices = poses.matrices
@@ -165,7 +156,7 @@ class Reference:
             if similarity > _CLOSE and level % 2 and level < len(pyramid) - 1:
                 continue
             coefficients, similarity = spline_fit.improve(
-                self._on(pyramid, level, matrix), coefficients, rest, self._fitter.check
+                self._on(pyramid, level, matrix), coefficients, rest, self._fitter.view.check
             )
         return Fit(replace(first, linear=matrix).with_coefficients(coefficients), similarity)
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from regsure.errors import InputError
 from regsure.progress import Progress, portion
 from regsure.sequence.options import MOST_FRAME_VALUES, MOST_FRAMES
-from regsure.sequence.tasks import batches, run_tasks
+from regsure.sequence.tasks import Pulse, batches, run_tasks
 from regsure.threads import thread_count
 
 AXES = "TCZYX"  # Time, channel and space: the order in which frames are read, whatever the source's.
@@ -40,6 +40,9 @@ class Movie:
     kept: np.ndarray | None = None  # After alignment: which of the source's frames these are,
     start: tuple[int, ...] = (0, 0, 0)  # and the (x, y, z) index in the source's grid of their first voxel.
     resources: ExitStack = field(default_factory=ExitStack)
+    pulse: Pulse = field(
+        default_factory=lambda: Pulse(portion(None))
+    )  # Work on a large frame asks it whether to go on.
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -57,6 +60,11 @@ class Movie:
     @property
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.index_to_world[:3, :3], axis=0)
+
+    def watch(self, progress: Progress | None) -> Progress:
+        """The callback to use in place of `progress`, so that it can also cancel work inside a frame."""
+        self.pulse = Pulse(portion(progress))
+        return self.pulse
 
     def lies_at(self, index_to_world: np.ndarray) -> bool:
         return np.allclose(index_to_world, self.index_to_world, rtol=1e-4, atol=1e-2 * self.spacing.min())

@@ -16,7 +16,7 @@ from regsure.sequence.motion import Pose, linear_part
 from regsure.sequence.robust import Survey
 from regsure.sequence.spectra import Spectra
 from regsure.sequence.store import Store
-from regsure.sequence.tasks import Pulse, batches, run_tasks
+from regsure.sequence.tasks import batches, run_tasks
 from regsure.sequence.warp import seen_through, shifted
 
 _LEAST_OVERLAP = 0.25
@@ -34,14 +34,12 @@ class _Route:
 
 def published_estimate(spectra: Spectra, found: Survey, request: Request, progress: Progress) -> Estimate:
     """Align by the method that `request` names. The survey lends its edges and its quality scores, and no more."""
-    count, pulse = len(spectra.view), Pulse(progress)
-    fitter = Fitter(
-        spectra.view, request.model, np.zeros(3), request.node_spacing, found.textured_share(spectra), pulse.check
-    )
+    count = len(spectra.view)
+    fitter = Fitter(spectra.view, request.model, np.zeros(3), request.node_spacing, found.textured_share(spectra))
     with Store(count, spectra.shape, np.float32) as thumbnails:
         method = _Published(spectra, found, request, fitter, thumbnails)
         ways = {"template": method.to_template, "sequential": method.in_sequence, "one-stage": method.in_one_stage}
-        route = ways.get(request.method, method.in_two_stages)(pulse)
+        route = ways.get(request.method, method.in_two_stages)(progress)
     placement = found.placement
     groups = np.zeros(count, int) if route.groups is None else route.groups
     anchors = route.local_anchors or [route.anchor]
@@ -151,7 +149,7 @@ class _Published:
         placed = self.spectra.view.placement(self.spectra.factors)
 
         def error(fixed: int, moving: int) -> float:
-            self.fitter.check()
+            self.fitter.view.check()
             pose = matrices[moving] @ np.linalg.inv(matrices[fixed])
             first, second = self.thumbnails[np.array([fixed, moving])]
             return float(_mean_squares((first - seen_through(pose, second, placed, first.shape, placed))[None])[0])
@@ -174,7 +172,7 @@ class _Published:
 
         poses: list[Pose] = [np.eye(4)] * len(self.frames)
         for frame, step in zip(children, run_tasks(fit, children, progress, _MESSAGE), strict=True):
-            fitter.check()
+            fitter.view.check()
             above = poses[tree.parents[frame]]
             poses[frame] = (
                 fitter.joined(step, above) if model == "deformable" else linear_part(step) @ linear_part(above)

@@ -91,6 +91,7 @@ class Alignment:
         from regsure.sequence.sources import open_movie
 
         with open_movie(frames, axes=axes, frame_shape=self.motion.shape) as movie:
+            progress = movie.watch(progress)
             aligned = aligned_movie(self, movie, canvas, interpolation=interpolation, drop_poor=drop_poor, fill=fill)
             return aligned.to_array(progress)
 

@@ -13,7 +13,6 @@ from regsure.sequence.quality import textured_share
 from regsure.sequence.search import Placement, search_averages
 from regsure.sequence.spectra import Spectra
 from regsure.sequence.subpixel import refine_shifts
-from regsure.sequence.tasks import Pulse
 from regsure.sequence.warp import shifted
 
 
@@ -61,10 +60,9 @@ def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress:
 
         reach = np.quantile(np.abs(placement.offsets[placement.good | found.links.trusted]), 0.95, axis=0)
         margin = np.minimum(reach, np.divide(view.shape, 4)) * (request.model == "deformable")
-        pulse = Pulse(progress)
-        fitter = Fitter(view, request.model, margin, request.node_spacing, found.textured_share(spectra), pulse.check)
+        fitter = Fitter(view, request.model, margin, request.node_spacing, found.textured_share(spectra))
         refinement = Refinement(fitter, spectra, found.links, placement)
-        poses, doubts = refinement.run(members, anchors, anchor, pulse), refinement.doubts
+        poses, doubts = refinement.run(members, anchors, anchor, progress), refinement.doubts
     loose = placement.good & (placement.quality < 0.5 * found.links.support)
     if loose.sum() > 0.02 * len(view):
         richer = " A richer model may follow them." * (request.model != "deformable")

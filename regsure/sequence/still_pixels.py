@@ -12,6 +12,7 @@ from regsure.sequence.tasks import batches, run_tasks
 from regsure.sequence.view import View
 
 _SAMPLE_FRAMES = 12
+_MOST_VALUES = 2**24  # Larger frames are binned so coarsely that single pixels do not count.
 _MESSAGE = "Looking at the frames"
 _STUCK_STEPS = 10  # How far a stuck pixel stands out, in usual steps from one pixel to the next.
 
@@ -24,6 +25,8 @@ def usable_pixels(
     if inside is None and (inside := _changing_picture(View(movie, channel), progress)) is not None:
         notes.append("The surround of the picture never changes, and was left out of the estimate.")
     view = View(movie, channel, inside)
+    if view.size > _MOST_VALUES:
+        return inside, notes
     frames = _sample(view, np.ones(3, int), progress)
     for find, what in (_overlay, "Pixels of burned-in text or lines"), (_stuck_pixels, "Lone hot or dead pixels"):
         progress(0, _MESSAGE)

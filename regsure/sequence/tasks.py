@@ -1,5 +1,6 @@
 """Sharing frames out among the threads, with progress."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _BATCH_VALUES = 2**18  # About what a core's cache holds.
+_SLAB_VALUES = 2**21
 _SMALL_GROUP_VALUES = 2**23
 _QUIET_SECONDS = 0.1
 
@@ -25,6 +27,14 @@ def batches(items: np.ndarray, values_each: int) -> list[np.ndarray]:
     """`items` cut into runs that are large enough to be worth a task, and the same for any thread count."""
     size = max(1, _BATCH_VALUES // values_each)
     return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def slabs(shape: Sequence[int], multiples: Sequence[int] | np.ndarray = (1, 1)) -> list[tuple[slice, slice]]:
+    """The (z, y) ranges that cut a large frame into parts of a few milliseconds' work, at `multiples` of a voxel."""
+    axis = 0 if shape[0] > 1 else 1
+    step = max(1, _SLAB_VALUES // math.prod(shape[axis + 1 :]) // multiples[axis]) * int(multiples[axis])
+    parts = [slice(start, min(start + step, shape[axis])) for start in range(0, shape[axis], step)]
+    return [(slice(0, 1), part) if axis else (part, slice(0, shape[1])) for part in parts]
 
 
 def spread(items: np.ndarray, count: int) -> np.ndarray:
@@ -36,12 +46,23 @@ def run_tasks(
     task: Callable[[Item], Outcome], items: Sequence[Item], progress: Progress | None, message: str
 ) -> list[Outcome]:
     """`map_threads` with progress, which is reported from the caller's thread alone."""
-    caller = threading.current_thread()
+    caller, begun, ended, all_ended = threading.current_thread(), [], [], threading.Event()
 
     def run(position: int) -> Outcome:
-        if progress is not None and threading.current_thread() is caller:
-            progress(position / len(items), message)
-        return task(items[position])
+        report = progress if threading.current_thread() is caller else None
+        begun.append(position)
+        try:
+            if report:
+                report(position / len(items), message)
+            outcome = task(items[position])
+        finally:
+            ended.append(position)
+            if len(ended) == len(items):
+                all_ended.set()
+        # While the other threads finish, the caller may still want to cancel.
+        while report and len(begun) == len(items) and not all_ended.wait(_QUIET_SECONDS):
+            report(1, message)
+        return outcome
 
     # Our threads already fill the cores, and those of the matrix library would only get in their way.
     with _matrix_libraries().limit(limits=1):
@@ -71,7 +92,7 @@ class Pulse:
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._caller = progress, threading.current_thread()
-        self._last, self._asked = (0.0, ""), time.monotonic()
+        self._last, self._asked = (0.0, "Reading the frames"), time.monotonic()
         self._stopped = False
 
     def __call__(self, fraction: float, message: str) -> None:

@@ -7,10 +7,11 @@ import numpy as np
 
 from regsure.sequence.motion import translations
 from regsure.sequence.movie import Movie
-from regsure.sequence.tasks import spread
+from regsure.sequence.tasks import batches, slabs, spread
 from regsure.sequence.warp import binned, binned_grid
 
 LEAST_LAYERS = 4  # No motion is sought along a thinner axis.
+_PROBED_SLABS = 4
 
 
 class View:
@@ -26,7 +27,8 @@ class View:
         self.centre = ((self.start + (np.array(self.shape) - 1) / 2) * self.spacing)[::-1]  # As an (x, y, z) point.
         self.notes: list[str] = []  # What was chosen for the user.
         self._level, self._scale = 0.0, 1.0
-        self._pattern: tuple[np.ndarray, np.ndarray] | None = None
+        self._pattern: np.ndarray | None = None
+        self._probes: list[tuple[tuple[slice, slice], np.ndarray]] = []  # Slopes that measure the pattern in a frame.
         if movie.dtype.itemsize > 2:
             self._fit_into_float32()
 
@@ -50,26 +52,46 @@ class View:
         corner = translations((self.start - margin)[::-1])
         return np.diag([*self.spacing[::-1], 1.0]) @ corner @ binned_grid(factors[::-1])
 
+    def check(self) -> None:
+        """Raises if the work was cancelled."""
+        self._movie.pulse.check()
+
     def read(self, indices: np.ndarray, factors: Sequence[int] | np.ndarray = (1, 1, 1)) -> np.ndarray:
         """(n, z, y, x) frames, binned by `factors`."""
-        frames = self._raw(indices)
+        return _joined([self._read_batch(some, factors) for some in batches(indices, self.size)], 0)
+
+    def _read_batch(self, indices: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.ndarray:
+        frames = self._movie.read(indices)[(..., *self._box)]
+        # A frame holds more or less of a pattern with the light, and a blank one holds none.
+        shares = sum(
+            np.nansum(_slopes(self._as_floats(frames, part)) * probe, axis=(0, 2, 3, 4)) for part, probe in self._probes
+        )
+        pieces = []
+        for part in slabs(self.shape, factors):
+            images = self._as_floats(frames, part)
+            if self._pattern is not None:
+                images -= np.multiply.outer(shares, self._pattern[part])
+            pieces.append(binned(images, factors))
+        return _joined(pieces, 1 if self.shape[0] > 1 else 2)
+
+    def _as_floats(self, frames: np.ndarray, part: tuple[slice, slice]) -> np.ndarray:
+        self.check()
+        images = self._one_channel(frames[(slice(None), slice(None), *part)])
         if self._movie.dtype.itemsize > 2:
-            frames = (frames - self._level) * self._scale
-        frames = frames.astype(np.float32, order="C", copy=False)
+            images = (images - self._level) * self._scale
+        images = images.astype(np.float32, order="C", copy=False)
         if self._movie.dtype.kind == "f":
-            frames[np.isinf(frames)] = np.nan
+            images[np.isinf(images)] = np.nan
         if self._hidden is not None:
-            frames[:, self._hidden] = np.nan
-        if self._pattern is not None:
-            pattern, probe = self._pattern
-            for frame in frames:  # A frame holds more or less of it with the light, and a blank one holds none.
-                frame -= np.nansum(_slopes(frame) * probe) * pattern
-        return binned(frames, factors)
+            images[:, self._hidden[part]] = np.nan
+        return images
 
     def leave_out(self, pattern: np.ndarray, mean: np.ndarray) -> None:
         """From now on, read the frames without `pattern`, which is a part of their `mean`."""
-        slopes = np.nan_to_num(_slopes(pattern))
-        self._pattern = pattern, slopes / np.float32(max(np.nansum(slopes * _slopes(mean), dtype=float), 1e-30))
+        parts = spread(np.array(slabs(self.shape)), _PROBED_SLABS)
+        probes = [(tuple(part), np.nan_to_num(_slopes(pattern[None, *part]))) for part in parts]
+        usual = sum(float(np.nansum(probe * _slopes(mean[None, *part]))) for part, probe in probes)
+        self._pattern, self._probes = pattern, [(part, probe / max(usual, 1e-30)) for part, probe in probes]
 
     def binning(self, most_values: int, least_side: int = 16) -> np.ndarray:
         """The factors that leave at most `most_values` voxels, as near to cubes as can be."""
@@ -79,22 +101,28 @@ class View:
             factors += free & (widths <= 1.01 * widths[free].min())
         return factors
 
-    def _raw(self, indices: np.ndarray) -> np.ndarray:
-        frames = self._movie.read(indices)[(..., *self._box)]
+    def _one_channel(self, frames: np.ndarray) -> np.ndarray:
         if self.channel is None:
             return frames.mean(axis=1, dtype=np.result_type(frames.dtype, np.float32))
         return frames[:, self.channel]
 
     def _fit_into_float32(self) -> None:
         """Wide types may hold values whose squares overflow, or whose differences vanish, in float32."""
-        values = np.concatenate([self._raw(index[None]).ravel()[:: 1 + self.size // 4001] for index in self.sample(8)])
+        places = np.unravel_index(np.arange(0, self.size, 1 + self.size // 4001), self.shape) + self.start[:, None]
+        values = np.concatenate(
+            [self._one_channel(self._movie.read(index[None])[..., *places]) for index in self.sample(8)]
+        )
         if (values := values[np.isfinite(values)].astype(float)).size:
             self._level = float(np.median(values))
             self._scale = 1 / max(float(np.abs(values - self._level).max()) or 1.0, 1e-30)
 
 
-def _slopes(image: np.ndarray) -> np.ndarray:
-    return np.stack([image[:, 1:, 1:] - image[:, :-1, 1:], image[:, 1:, 1:] - image[:, 1:, :-1]])
+def _joined(parts: list[np.ndarray], axis: int) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+
+
+def _slopes(images: np.ndarray) -> np.ndarray:
+    return np.stack([images[..., 1:, 1:] - images[..., :-1, 1:], images[..., 1:, 1:] - images[..., 1:, :-1]])
 
 
 def _box_around(mask: np.ndarray) -> tuple[slice, ...]:

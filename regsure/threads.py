@@ -38,11 +38,16 @@ def _pool(size: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="regsure")
 
 
+def _free_threads(wanted: int) -> int:
+    """Inside a task there is only its own thread."""
+    return 1 if wanted < 2 or getattr(_state, "busy", False) else min(wanted, thread_count())
+
+
 def map_threads(task: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """`task` of each item, in order. The caller works too; a call from inside a task runs serially."""
     queue = list(enumerate(items))[::-1]
-    count = thread_count()
-    if min(count, len(queue)) < 2 or getattr(_state, "busy", False):
+    count = _free_threads(len(queue))
+    if count == 1:
         return [task(item) for _, item in reversed(queue)]
     outcomes: list[Any] = [None] * len(queue)
 
@@ -59,7 +64,7 @@ def map_threads(task: Callable[[Item], Outcome], items: Iterable[Item]) -> list[
             queue.clear()  # After an error, the other threads stop too.
             _state.busy = False
 
-    helpers = [_pool(count - 1, os.getpid()).submit(drain) for _ in range(min(count, len(queue)) - 1)]
+    helpers = [_pool(thread_count() - 1, os.getpid()).submit(drain) for _ in range(count - 1)]
     try:
         drain()
     finally:
@@ -72,7 +77,7 @@ def map_threads(task: Callable[[Item], Outcome], items: Iterable[Item]) -> list[
 
 def split_rows(kernel: Callable[..., None], count: int, *arguments: object, grain: int = 1) -> None:
     """Run `kernel(start, stop, *arguments)` over `range(count)`, giving each thread at least `grain` rows."""
-    pieces = max(1, min(thread_count(), count // grain))
+    pieces = _free_threads(count // grain)
     if pieces == 1:
         kernel(0, count, *arguments)
     else:

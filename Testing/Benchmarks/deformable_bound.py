@@ -6,7 +6,6 @@ Each pair is bent from two linear poses: the best rigid fit to the truth, and th
 40 mm, as if the linear stage had failed.
 """
 
-import csv
 import sys
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from regsure.samples import make_pair
 from regsure.samples.motion import direction, linear_motion, move
 from regsure.selection.bending import bend_pair
 from regsure.selection.pair import prepare_pair
+from regsure.selection.training.manifest import read_known_pairs
 
 TOLERANCE_MM = 3.0
 CONTRASTS = [("T1", "T1"), ("T1", "T2"), ("CT", "CT"), ("CT", "T2"), ("CT", "PET"), ("US", "CT")]
@@ -77,18 +77,9 @@ def _with_noise(image, padding, rng):
 
 
 def real(data):
-    with (data / "pairs.csv").open(newline="") as table:
-        for row in csv.DictReader(table):
-            if row["family"] in ("breathing", "us-mr"):
-                truth = np.loadtxt(data / row["truth"], delimiter=",", skiprows=1)
-                yield (
-                    f"real {row['family']}",
-                    row["name"],
-                    data / row["fixed"],
-                    data / row["moving"],
-                    truth[:, :3],
-                    truth[:, 3:],
-                )
+    for pair in read_known_pairs(data / "pairs.csv"):
+        if pair.family in ("breathing", "us-mr"):
+            yield f"real {pair.family}", pair.name, pair.fixed, pair.moving, pair.fixed_points, pair.moving_points
 
 
 def starts(sources, targets, rng):
@@ -113,7 +104,7 @@ def main(data, seed=0):
                 pair, matrix, strategy=None, effort="standard", forests=forests.copy, seed=seed, progress=None
             )
             error = np.linalg.norm(move(result.candidates[0].transform, sources) - targets, axis=1).mean()
-            rows.append((family, error, result.error_mm or np.inf))
+            rows.append((family, error, result.judgement.error_mm or np.inf))
             print(f"{family:15} {name:18} {start:7} error {error:6.2f}  bound {rows[-1][2]:6.2f}", flush=True)
     print("| Pairs | Runs | Within 3 mm | Those trusted | Given a bound | Bound holds | Beyond 6 mm | Those trusted |")
     for family in [*dict.fromkeys(row[0] for row in rows), "all"]:

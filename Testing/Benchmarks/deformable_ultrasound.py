@@ -3,7 +3,6 @@
 python -m Testing.Benchmarks.deformable_ultrasound DATA_FOLDER [STRATEGY...]
 """
 
-import csv
 import sys
 from pathlib import Path
 
@@ -13,18 +12,16 @@ import SimpleITK as sitk
 import regsure
 from regsure.samples import make_pair
 from regsure.samples.motion import move
+from regsure.selection.training.manifest import read_known_pairs
 
 STRATEGIES = ("edges+blocks", "ssc+newton", "local_nmi+newton", "lc2+newton")
 SUBJECTS = range(900, 903)  # Seeds that no shipped forest was trained on.
 
 
 def brains(data):
-    with (data / "pairs.csv").open(newline="") as table:
-        for row in csv.DictReader(table):
-            if row["family"] == "us-mr":
-                truth = np.loadtxt(data / row["truth"], delimiter=",", skiprows=1)
-                images = [sitk.ReadImage(data / row[side]) for side in ("fixed", "moving")]
-                yield *images, truth[:, :3], truth[:, 3:]
+    for pair in read_known_pairs(data / "pairs.csv"):
+        if pair.family == "us-mr":
+            yield sitk.ReadImage(pair.fixed), sitk.ReadImage(pair.moving), pair.fixed_points, pair.moving_points
 
 
 def hearts(contrast):

@@ -24,16 +24,23 @@ def enlarged(image, size):
     return sitk.Resample(image, size, sitk.Transform(), sitk.sitkLinear, origin, spacing, (), 0, sitk.sitkInt16)
 
 
+def measured(images, model):
+    tracemalloc.start()
+    regsure.register(*images, model, history=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    began = time.perf_counter()
+    result = regsure.register(*images, model, history=False)
+    return result.transform, time.perf_counter() - began, peak / 1e9
+
+
 if __name__ == "__main__":
-    print("| CT | MR | Error, mm | Time, s | Memory above the inputs, GB |")
+    print("| CT | MR |", "Rigid, then deformable: error, mm | Time, s | Memory above the inputs, GB |")
     for sizes in SIZES:
         pair = make_pair("head", ("CT", "T1"), dimension=len(sizes[0]), spacing=len(sizes[0]) - 1.5, degrees=20, seed=3)
         images = [enlarged(image, size) for image, size in zip((pair.fixed, pair.moving), sizes, strict=True)]
-        tracemalloc.start()
-        regsure.register(*images, history=False)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        began = time.perf_counter()
-        error = pair.error(regsure.register(*images, history=False).transform)
-        names = " | ".join("x".join(map(str, size)) for size in sizes)
-        print(f"| {names} | {error:.2f} | {time.perf_counter() - began:.2f} | {peak / 1e9:.2f} |", flush=True)
+        cells = ["x".join(map(str, size)) for size in sizes]
+        for model in "rigid", "deformable":
+            transform, seconds, gigabytes = measured(images, model)
+            cells += [f"{figure:.2f}" for figure in (pair.error(transform), seconds, gigabytes)]
+        print("|", " | ".join(cells), "|", flush=True)

@@ -3,7 +3,6 @@
 python -m Testing.Benchmarks.ranking DATA_FOLDER [accuracy|speed]
 """
 
-import csv
 import sys
 import time
 from collections import defaultdict
@@ -21,15 +20,14 @@ from regsure.engine.measures import MEASURES, Sampling
 from regsure.engine.optimizers import Schedule
 from regsure.imaging.volume import apply_matrix
 from regsure.selection.pair import prepare_pair
+from regsure.selection.training.manifest import read_known_pairs
 
 COUNT = 186
 
 
 def real_pairs(data):
-    with (data / "pairs.csv").open(newline="") as table:
-        for row in csv.DictReader(table):
-            truth = np.loadtxt(data / row["truth"], delimiter=",", skiprows=1)
-            yield row["family"], *(data / row[side] for side in ("fixed", "moving")), truth[:, :3], truth[:, 3:]
+    for pair in read_known_pairs(data / "pairs.csv"):
+        yield pair.family, pair.fixed, pair.moving, pair.fixed_points, pair.moving_points
 
 
 def offsets(sources, targets, rng):

@@ -46,12 +46,12 @@ def film(source, shape, count, motion):
         )
 
 
-def cortex(data, rng, count, size, drift, bend):
-    """Two-photon cortex with drift, sway, bleaching, shot noise and runs of poor frames."""
+def cortex(data, rng, count, size, drift, bend, photons=12, spared=slice(0)):
+    """Two-photon cortex with drift, sway, bleaching, shot noise and runs of poor frames, but for the `spared`."""
     texture = ndimage.gaussian_filter(
         tifffile.imread(data / "evaluation/microscopy/cortex_mean.tif").astype(np.float32), 0.7
     )
-    texture *= 12 / texture.mean()
+    texture *= photons / texture.mean()
     shifts = (
         (np.array(texture.shape[::-1]) - size) / 2
         + sway(count, 9, rng)
@@ -68,6 +68,7 @@ def cortex(data, rng, count, size, drift, bend):
         poor[start : start + rng.integers(1, 5)] = True
     start = rng.integers(count // 4, count // 2)
     poor[start : start + 9] = True
+    poor[spared] = False
     frames = np.empty((count, size, size), np.uint16)
     for index, frame in enumerate(film(lambda _: texture, (size, size), count, motion)):
         frames[index] = 20 * rng.poisson((spoil(frame, rng) if poor[index] else frame) * (1 - 0.5 * index / count))
@@ -110,6 +111,17 @@ CASES = {
     "two-photon": lambda data, rng: shaken(data, rng, "two_photon", 4),
     "fmri": fmri,
 }
+
+
+def mapping_of(alignment):
+    """As the peers give it: from a frame's index and points of the reference to those of the frame."""
+
+    def mapping(index, points):
+        transform = alignment.transform(index)
+        return np.array([transform.TransformPoint(point) for point in points.tolist()])
+
+    mapping.poor_frames = alignment.poor_frames
+    return mapping
 
 
 def residual_motion(case, mapping):

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-import tifffile
-from scipy import ndimage
 
 import regsure
 from regsure.sequence.sources import open_movie
 from regsure.sequence.summary import summarise
+from Testing.Benchmarks.sequence_cases import cortex, mapping_of, residual_motion
 
 METHODS = ("template", "sequential", "one-stage", "two-stage", "robust")
 SIDE, COUNT = 192, 240
@@ -24,7 +23,7 @@ SIMULATED = {
     "poor frames": (30, 0, 12, True),
     "dim": (30, 0, 0.4, False),
     "long drift, poor frames": (400, 0, 12, True),
-    "deformed, poor frames": (30, 1.5, 12, True),
+    "deformed, poor frames": (30, 2.5, 12, True),
 }
 REAL = [
     ("evaluation/microscopy/hippocampus.tif", "translation"),
@@ -38,51 +37,19 @@ REAL = [
 ]
 
 
-def simulate(scene, drift, bend, photons, spoilt, random):
-    """The frames, which of them are poor, and the function from a frame's (y, x) points to the scene's."""
-    time = np.arange(COUNT)[:, None]
-    centres = np.array(scene.shape) / 2 + (time / COUNT - 0.5) * (0.25 * drift, drift)
-    centres += 5 * np.sin(time / 3.5 + (0, 1)) + random.normal(0, 1, (COUNT, 2))
-    waves, strengths = random.normal(0, 0.015, (3, 2)), random.normal(0, bend / 1.2, (COUNT, 3, 2))
-
-    def to_scene(index, points):
-        return points - SIDE / 2 + centres[index] + np.sin(points @ waves.T + (0, 2, 4)) @ strengths[index]
-
-    poor = spoilt & ((random.random(COUNT) < 0.07) | ((time[:, 0] >= 80) & (time[:, 0] < 90)))
-    poor[[0, COUNT // 2]] = False  # The baselines' anchor, and the reference for SSIM.
-    grid, frames = np.indices((SIDE, SIDE)).reshape(2, -1).T, []
-    for index in range(COUNT):
-        frame = ndimage.map_coordinates(scene, to_scene(index, grid).T, order=1, mode="nearest").reshape(SIDE, SIDE)
-        if poor[index]:
-            frame = ndimage.gaussian_filter(frame, 10) if index % 2 else np.full_like(frame, 0.3)
-        frames.append(random.poisson(frame * photons * (1 - 0.4 * index / COUNT)))
-    return np.array(frames, np.uint16), poor, to_scene
-
-
-def scatter(aligned, poor, to_scene):
-    """The RMS distance between the pieces of tissue that the same points of the anchor lead to."""
-    points = list(itertools.product(np.linspace(0.25 * SIDE, 0.75 * SIDE, 4), repeat=2))
-    tissue = []
-    for index in np.flatnonzero(~poor).tolist():
-        transform = aligned.transform(index)
-        tissue.append(to_scene(index, np.array([transform.TransformPoint(point)[::-1] for point in points])))
-    return np.sqrt(np.mean(np.sum((tissue - np.median(tissue, axis=0)) ** 2, axis=-1)))
-
-
 def similarity(aligned, source, reference):
     with open_movie(source) as movie:
         return summarise(aligned, movie, aligned.canvas("anchor"), reference=reference).mean_ssim
 
 
 def simulated(data):
-    scene = tifffile.imread(data / "evaluation/microscopy/cortex_mean.tif").astype(np.float32)
-    scene = ndimage.gaussian_filter(scene / scene.mean(), 0.7)
-    for name, settings in SIMULATED.items():
-        frames, poor, to_scene = simulate(scene, *settings, np.random.default_rng(0))
+    for name, (drift, bend, photons, spoilt) in SIMULATED.items():
+        spared = [0, COUNT // 2] if spoilt else slice(None)  # The baselines' anchor, and the reference for SSIM.
+        case = cortex(data, np.random.default_rng(0), COUNT, SIDE, drift * np.array([1, 0.25]), bend, photons, spared)
         for method in METHODS:
-            aligned = regsure.align_sequence(frames, "deformable" if settings[1] else "translation", method=method)
-            before, after = similarity(aligned, frames, COUNT // 2)
-            error = scatter(aligned, poor, to_scene)
+            aligned = regsure.align_sequence(case.frames, case.model, method=method)
+            before, after = similarity(aligned, case.frames, COUNT // 2)
+            error = residual_motion(case, mapping_of(aligned))
             print(f"{name:24} {method:11} error {error:6.2f} px, SSIM {before:.3f} to {after:.3f}, {aligned.verdict}")
 
 

@@ -15,7 +15,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 from regsure import align_sequence
 from Testing.Benchmarks import pair_peers
-from Testing.Benchmarks.sequence_cases import CASES, residual_motion
+from Testing.Benchmarks.sequence_cases import CASES, mapping_of, residual_motion
 
 
 def suite2p(frames, spacing, model):
@@ -51,13 +51,7 @@ def elastix(frames, spacing, model):
 def regsure(frames, spacing, model):
     result = align_sequence(frames, model=model, spacing=spacing)
     result.apply(frames, canvas="anchor")
-
-    def mapping(index, points):
-        transform = result.transform(index)
-        return np.array([transform.TransformPoint(point) for point in points.tolist()])
-
-    mapping.poor_frames = result.poor_frames
-    return mapping
+    return mapping_of(result)
 
 
 def main(data, seed=1, *names):

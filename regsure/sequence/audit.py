@@ -14,6 +14,7 @@ from regsure.sequence.tasks import run_tasks, spread
 from regsure.sequence.view import LEAST_LAYERS
 from regsure.sequence.warp import seen_through
 
+_MESSAGE = "Checking the result"
 _FRAMES = 10
 _LEAST_TILE = 14  # Binned voxels along a side.
 _LEAST_TILES = 3
@@ -35,6 +36,7 @@ def audit(spectra: Spectra, estimate: Estimate, model: str, progress: Progress) 
     if len(good) < 2:
         return doubts
     images = _aligned_pairs(spectra, estimate, good, progress)
+    progress(1, _MESSAGE)
     left = _motion_left(spectra, images)
     if left > max(_SLACK, _SLACK_OF_SIDE * max(view.shape)):
         richer = "Try a richer model, or" if model != "deformable" else "Try a smaller node spacing, or"
@@ -42,6 +44,7 @@ def audit(spectra: Spectra, estimate: Estimate, model: str, progress: Progress) 
             f"In some frames, much of the field is still about {left:.0f} pixels out of place. {richer} draw a mask "
             "around what should stand still."
         )
+    progress(1, _MESSAGE)
     if _has_rival(spectra.fourier, spread(images.swapaxes(0, 1), 4).swapaxes(0, 1)):
         doubts.append(
             "The frames match as well at other shifts, as along a straight vessel or on a regular grid. They look "
@@ -52,7 +55,7 @@ def audit(spectra: Spectra, estimate: Estimate, model: str, progress: Progress) 
 
 def _aligned_pairs(spectra: Spectra, estimate: Estimate, good: np.ndarray, progress: Progress) -> np.ndarray:
     """(2, pairs, z, y, x): some binned frames, each with the anchor or its group's, and some with the next frame."""
-    view, places = spectra.view, spread(np.arange(len(good)), _FRAMES)
+    view, places = spectra.view, spectra.some_of(np.arange(len(good)), _FRAMES)
     placed, poses = view.placement(spectra.factors), estimate.poses
     centre = np.append(view.centre, 1)
 
@@ -66,7 +69,7 @@ def _aligned_pairs(spectra: Spectra, estimate: Estimate, good: np.ndarray, progr
     pairs = {(frame, partner(frame)) for frame in good[places].tolist()}
     pairs |= {(int(good[place]), int(good[place - 1])) for place in places[1::3]}
     frames = sorted({frame for pair in pairs for frame in pair})
-    read = run_tasks(lambda frame: view.read(np.array([frame]), spectra.factors)[0], frames, progress, "Checking")
+    read = run_tasks(lambda frame: view.read(np.array([frame]), spectra.factors)[0], frames, progress, _MESSAGE)
 
     def seen(frame: int, beside: int) -> np.ndarray:
         window = translations(middle(beside)) @ placed
@@ -90,8 +93,8 @@ def _motion_left(spectra: Spectra, images: np.ndarray) -> float:
     matches = fourier.match(*np.split(fourier.normalised(own)[0], 2))
     lengths = np.linalg.norm(matches.shifts * spectra.factors, axis=1).reshape(images.shape[1], -1)
     rows = zip(lengths, matches.certain.reshape(lengths.shape), strict=True)
-    usual = sorted(float(np.sort(row[sure])[sure.sum() // 2]) for row, sure in rows if sure.sum() >= _LEAST_TILES)
-    return usual[-2 if len(lengths) > 3 else -1] if len(usual) > (len(lengths) > 3) else 0.0
+    usual = sorted(np.sort(row[sure])[sure.sum() // 2] if sure.sum() >= _LEAST_TILES else 0 for row, sure in rows)
+    return float(usual[-2 if len(usual) > 3 else -1])
 
 
 def _has_rival(fourier: Fourier, images: np.ndarray) -> bool:

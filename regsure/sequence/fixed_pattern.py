@@ -14,7 +14,6 @@ from regsure.sequence.layers import LayerFit, Layers
 from regsure.sequence.poses import mapped
 from regsure.sequence.search import Placement
 from regsure.sequence.spectra import Spectra
-from regsure.sequence.tasks import spread
 from regsure.sequence.view import View
 
 _FRAMES, _LEAST_FRAMES = 24, 4
@@ -44,7 +43,10 @@ class Unfollowed:
             self.layers = Layers(view, self.layers.frames, factors, progress)
             self.fit = self.layers.settled(self.fit.shifts)
         self.layers.leave_out_pattern(self.fit)
-        view.notes.append("A pattern that stays put while the tissue moves was left out of the estimate.")
+        view.notes.append(
+            "A pattern that stays put while the tissue moves was left out of the estimate. It remains in the aligned "
+            "frames and now moves there, so SSIM may fall."
+        )
 
     def doubts(self, estimate: Estimate) -> list[str]:
         """About the final alignment."""
@@ -53,10 +55,8 @@ class Unfollowed:
                 "Something moves in a part of the field, and the frames were aligned on what stays put around it. If "
                 "that is a pattern of the sensor, draw a mask close around the tissue."
             ]
-        if (
-            _missed(self.layers, self.fit, *_achieved(self.layers.view, estimate, self.layers.frames)).max()
-            > 2 * _DRAGGED
-        ):
+        achieved = _achieved(self.layers.view, estimate, self.layers.frames)
+        if _missed(self.layers, self.fit, *achieved).max() > 2 * _DRAGGED:
             return ["A pattern that stays put still holds the frames back. Draw a mask, or subtract a dark frame."]
         if self.pinned and self.cover < _SURE_COVER:
             return [
@@ -73,9 +73,10 @@ class Unfollowed:
 def find_unfollowed(
     spectra: Spectra, placement: Placement, estimate: Estimate, progress: Progress
 ) -> Unfollowed | None:
+    """Look for a moving layer, where the frames match as they are or the fit moved them less than the survey did."""
     view, good = spectra.view, np.flatnonzero(estimate.good & (spectra.detail > 0))
     while len(good) >= _LEAST_FRAMES:
-        frames = spread(good, _FRAMES)
+        frames = spectra.some_of(good, _FRAMES)
         surveyed = placement.positions[frames] - np.median(placement.positions[frames], axis=0)
         shifts, uneven = _achieved(view, estimate, frames)
         held_back = (shifts.std(axis=0) < (1 - _DRAGGED / 2) * surveyed.std(axis=0) - 0.1).any()

@@ -74,6 +74,7 @@ class Alignment:
         canvas: str = "auto",
         *,
         axes: str | None = None,
+        series: str | None = None,
         interpolation: str = "linear",
         drop_poor: bool = False,
         fill: float | None = None,
@@ -83,14 +84,14 @@ class Alignment:
 
         canvas: "anchor" (the input's shape), "common" (what every good frame covers), "all" (what any covers),
             or "auto", which is "anchor" unless a good frame would lose half of itself, and then "all".
-        axes: as for `align_sequence`. One channel axis, after time or last, is recognised without it.
+        axes, series: as for `align_sequence`. One channel axis, after time or last, is recognised without `axes`.
         interpolation: "linear", or "nearest" for label maps.
         fill: the value outside a frame. By default 0, or air for CT.
         """
         from regsure.sequence.apply import aligned_movie
         from regsure.sequence.sources import open_movie
 
-        with open_movie(frames, axes=axes, frame_shape=self.motion.shape) as movie:
+        with open_movie(frames, axes=axes, series=series, frame_shape=self.motion.shape) as movie:
             progress = movie.watch(progress)
             aligned = aligned_movie(self, movie, canvas, interpolation=interpolation, drop_poor=drop_poor, fill=fill)
             return aligned.to_array(progress)

@@ -67,8 +67,8 @@ def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress:
     if loose.sum() > 0.02 * len(view):
         richer = " A richer model may follow them." * (request.model != "deformable")
         doubts.append(
-            f"{loose.sum():,} frames match their neighbours far better than their group's average, so the tissue "
-            f"changes in a way that the {request.model} model does not undo.{richer}"
+            f"Some frames ({loose.sum():,}) match their neighbours far better than their group's average, so the "
+            f"tissue changes in a way that the {request.model} model does not undo.{richer}"
         )
     parents = found.links.tree.hung_from(anchor, found.links.pairs).parents
     return Estimate(poses, anchor, anchors, placement.groups, parents, placement.quality, placement.good, doubts)

@@ -7,11 +7,12 @@ import numpy as np
 from regsure.progress import Progress
 from regsure.sequence.fourier import Fourier, Matches, centred
 from regsure.sequence.store import Store
-from regsure.sequence.tasks import batches, run_tasks
+from regsure.sequence.tasks import batches, run_tasks, spread
 from regsure.sequence.view import View
 
 _THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes.
 _FRAMES_FOR_FILTER = 32
+_SAMPLE_VALUES = 2**21
 _LONG_SEQUENCE = 200
 _CLEAR_PROMINENCE = 7
 
@@ -37,6 +38,10 @@ class Spectra:
             if np.quantile(binned.match_some_neighbours(_FRAMES_FOR_FILTER).prominence, 0.25) > _CLEAR_PROMINENCE:
                 return binned
         return cls(view)
+
+    def some_of(self, frames: np.ndarray, count: int) -> np.ndarray:
+        """Up to `count` of the frames, spread evenly; fewer if their spectra are large."""
+        return spread(frames, min(count, max(4, _SAMPLE_VALUES // self.size)))
 
     def match_some_neighbours(self, count: int) -> Matches:
         firsts = np.minimum(self.view.sample(count), len(self.view) - 2)

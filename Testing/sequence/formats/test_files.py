@@ -66,6 +66,7 @@ def test_several_positions_are_listed_for_a_choice(tmp_path):
         run(tmp_path / "a.ome.tif")
     aligned, written = run(tmp_path / "a.ome.tif", series="right")
     np.testing.assert_array_equal(tifffile.imread(written), aligned.apply(FRAMES[::-1]))
+    np.testing.assert_array_equal(tifffile.imread(written), aligned.apply(tmp_path / "a.ome.tif", series="right"))
     assert misses(aligned, SHIFTS[::-1]).max() < 0.08
 
 

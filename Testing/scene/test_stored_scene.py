@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import slicer
 
+from regsure import fit_landmarks
 from regsure.report.record import read_record
 from regsure.samples import make_pair
 from Testing.SlicerHost.host import ROOT
-from Testing.support.scene import world_error
+from Testing.support.scene import FLIP, world_error
 
 
 def reopened(host, module):
@@ -53,6 +54,12 @@ def test_a_landmark_fit(host):
     panel = reopened(host, "LandmarkError")
     result = panel.logic.result
     assert (result.model, result.statuses.index("left out"), result.aligned) == ("rigid", 2, True)
-    assert (panel.ui.confidencePercent.value, result.error) == (90, pytest.approx(2.82386, rel=1e-4))
+    # The scene stores the points and the options, and the fit is made from them again.
+    fixed, moving, targets = (slicer.util.arrayFromMarkupsControlPoints(slicer.util.getNode(n)) * FLIP for n in "FMT")
+    np.testing.assert_allclose(moving[0], (149.98830397, -129.97734297, -73.64743294))
+    expected = fit_landmarks(fixed, moving, "rigid", leave_out=[2])
+    radii = expected.ellipsoids(targets, confidence=0.9, kind="position").radii
+    assert panel.ui.confidencePercent.value == 90
+    np.testing.assert_allclose(result.assessment.ellipsoids.radii, radii, rtol=1e-4)
     assert result.modelNode is slicer.util.getNode("Error ellipsoids surfaces")
     assert result.transformNode is panel.settings.moving.GetParentTransformNode() is slicer.util.getNode("M to F")

@@ -7,11 +7,13 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
+
+Outcome = TypeVar("Outcome")
 
 
 def postpone_garbage_collection() -> None:
@@ -21,6 +23,18 @@ def postpone_garbage_collection() -> None:
     resume.start()
     gc.disable()
     atexit.register(gc.freeze)
+
+
+def call_on_roomy_stack(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    """Call a function, with room for all the frames below it.
+
+    CPython keeps frames in 16 kB blocks, and maps and unmaps one for every call across a block's end. At an unlucky
+    depth, that adds a fifth to a command's time. A frame too large for a block gets one of twice its size.
+    """
+    return function(*arguments)
+
+
+call_on_roomy_stack.__code__ = call_on_roomy_stack.__code__.replace(co_stacksize=2**16)
 
 
 def _exit_with_parent() -> None:
@@ -33,7 +47,7 @@ def _start_child(prepare: Callable[..., None], *arguments: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends its children.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     postpone_garbage_collection()
-    prepare(*arguments)
+    call_on_roomy_stack(prepare, *arguments)
 
 
 class Child(ProcessPoolExecutor):
@@ -41,6 +55,9 @@ class Child(ProcessPoolExecutor):
 
     def __init__(self, prepare: Callable[..., None], *arguments: Any) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"), partial(_start_child, prepare, *arguments))
+
+    def submit(self, function: Callable[..., Outcome], /, *arguments: Any, **options: Any) -> Future[Outcome]:
+        return super().submit(call_on_roomy_stack, partial(function, *arguments, **options))
 
     def kill(self) -> None:
         # Executors have no public way to do this before Python 3.14.

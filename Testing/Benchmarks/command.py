@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+import SimpleITK as sitk
+
 import regsure
 from regsure.imaging.files import read_image, write_image
 from regsure.selection.database import finish_logging
@@ -28,9 +30,16 @@ def seconds(task, repeats=3):
     return median(times)
 
 
+def enlarged(path, scratch):
+    """The image with more than ten times the voxels."""
+    write_image(sitk.Expand(read_image(path), (2, 2, 3)), scratch / path.name, compress=True)
+    return scratch / path.name
+
+
 def measure(paths, scratch):
-    def command():
-        subprocess.run([sys.executable, "-m", "regsure", "register", *paths, "-q", "-o", scratch / "out"], check=True)
+    def command(name="register", *more):
+        words = "-m", "regsure", name, *paths, *more, "-q", "-o", scratch / name
+        subprocess.run([sys.executable, *words], check=True)
 
     images = [read_image(path) for path in paths]
     aligned = regsure.register(*images).resample(images[1])
@@ -39,6 +48,9 @@ def measure(paths, scratch):
     files = seconds(lambda: ([read_image(path) for path in paths], write_image(aligned, scratch / "image.nrrd")))
     whole = seconds(command)
     print(f"API {api:.2f} s, files {files:.2f} s, command {whole:.2f} s: it adds {whole - api - files:.2f} s")
+    transforms = sorted(scratch.glob("register/candidates/*"))
+    api, whole = seconds(lambda: regsure.rank(*images, transforms)), seconds(lambda: command("rank", *transforms))
+    print(f"  Ranking {len(transforms)} transforms of {images[0].GetSize()}: API {api:.2f} s, command {whole:.2f} s")
     return command
 
 
@@ -49,7 +61,9 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["REGSURE_HISTORY"] = f"{scratch}/runs.sqlite"
-        commands = [measure([options.data / name for name in pair], Path(scratch)) for pair in PAIRS]
+        pairs = [[options.data / name for name in pair] for pair in PAIRS]
+        pairs.append([enlarged(path, Path(scratch)) for path in pairs[-1]])
+        commands = [measure(pair, Path(scratch)) for pair in pairs]
         if options.cold:
             os.environ["NUMBA_CACHE_DIR"] = f"{scratch}/kernels"
             print(f"First run: {seconds(commands[0], 1):.0f} s")

@@ -12,7 +12,7 @@ import regsure
 from regsure.cli.job_command import job_command
 from regsure.errors import Cancelled, InputError
 from regsure.jobs.job import JOB_NAMES, job_class
-from regsure.processes import postpone_garbage_collection
+from regsure.processes import call_on_roomy_stack, postpone_garbage_collection
 
 BAD_INPUT, INTERRUPTED = 2, 130
 # Commands that are not one job. Each is the `command` of its own module.
@@ -66,4 +66,4 @@ def launch() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # As SLURM ends a job: clean up as after Ctrl-C.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that cannot be printed is no reason to fail.
-    sys.exit(main(own_process=True))
+    sys.exit(call_on_roomy_stack(lambda: main(own_process=True)))

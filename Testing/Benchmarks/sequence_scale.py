@@ -38,7 +38,7 @@ def write_movie(path, scene, count, side):
 
 
 def run_command(path, shifts, model="translation", **environment):
-    """Its time, peak memory and error, in words."""
+    """Its seconds, peak gigabytes (at least those of this process) and error."""
     output, start = path.parent / "aligned", time.perf_counter()
     command = [sys.executable, "-m", "regsure", "sequence", path, "--model", model, "--quiet", "-o", output]
     _, status, usage = os.wait4(subprocess.Popen(command, env=os.environ | environment).pid, 0)
@@ -47,12 +47,13 @@ def run_command(path, shifts, model="translation", **environment):
     error = np.sqrt(np.sum(np.var(Alignment.load(output / "transforms.npz").shifts - shifts, axis=0)))
     peak = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
     shutil.rmtree(output)
-    return f"{seconds:5.1f} s, peak memory {peak:.2f} GB" + f", error {error:.3f} px" * (model == "translation")
+    return seconds, peak, error
 
 
 def long(scene, path):
     for count in 10, 1000, 10_000:
-        print(f"{count:6} frames: {run_command(path, write_movie(path, scene, count, 512))}", flush=True)
+        seconds, peak, error = run_command(path, write_movie(path, scene, count, 512))
+        print(f"{count:6} frames: {seconds:5.1f} s, peak memory {peak:.2f} GB, error {error:.3f} px", flush=True)
 
 
 def models(scene, path):
@@ -63,10 +64,12 @@ def models(scene, path):
             start = time.perf_counter()
             regsure.align_sequence(path, model).apply(path)
             line = f"{count:4} x {side}² {model:11} API {time.perf_counter() - start:5.2f} s"
-            print(f"{line}, command {run_command(path, shifts, model)}", flush=True)
+            print(f"{line}, command {run_command(path, shifts, model)[0]:4.1f} s", flush=True)
     shifts = write_movie(path, scene, 200, 256)
     for model in "translation", "deformable":
-        print(f"First run, {model}: {run_command(path, shifts, model, NUMBA_CACHE_DIR=str(path.parent / model))}")
+        print(
+            f"First run, {model}: {run_command(path, shifts, model, NUMBA_CACHE_DIR=str(path.parent / model))[0]:.1f} s"
+        )
 
 
 def cancel(scene, path):

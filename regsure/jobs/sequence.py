@@ -47,6 +47,9 @@ class SequenceJob(Job):
     axes: str | None = option(None, "A letter of TCZYX for each axis, slowest first, if the file does not tell.")
     series: str | None = option(None, "Which series of a file or DICOM folder that holds several.")
 
+    def slow_modules(self) -> list[str]:
+        return ["regsure.report.sequence_plots"]
+
     def open(self, frame_shape: tuple[int, ...] | None = None) -> "Movie":
         from regsure.sequence.sources import open_movie
 

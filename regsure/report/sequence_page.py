@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from regsure.processes import call_in_helper
 from regsure.progress import Progress
-from regsure.report.page import figure_uri, write_page, write_thumbnail
+from regsure.report.page import write_page, write_thumbnail
 from regsure.report.record import Record
-from regsure.report.sequence_plots import motion_figure, tree_figure
 from regsure.sequence.result import Alignment
 from regsure.sequence.summary import Summary
 from regsure.sequence.verdict import runs_of
@@ -19,9 +19,7 @@ _UNSEEN, _MARK = (225, 229, 235), (255, 196, 0)
 def write_sequence_page(
     folder: Path, record: Record, alignment: Alignment, summary: Summary, progress: Progress
 ) -> None:
-    tree = figure_uri(tree_figure(alignment))
-    progress(0.4, "Writing the report")
-    motion = figure_uri(motion_figure(alignment, summary))
+    plots = call_in_helper("regsure.report.sequence_plots", "plot_uris", alignment, summary.frames, summary.ssim)
     progress(0.8, "Writing the report")
     means = _shaded(summary.means)
     write_thumbnail(folder, means[1])
@@ -33,8 +31,7 @@ def write_sequence_page(
         folder,
         "sequence.html",
         record,
-        tree=tree,
-        motion=motion,
+        **plots,
         means=means,
         mean_ratio=means.shape[2] / (means.shape[1] * summary.aspect),
         kymographs=_shaded(summary.kymographs),

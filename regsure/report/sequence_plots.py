@@ -7,9 +7,9 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from regsure.report.page import figure_uri
 from regsure.report.sequence_record import motion_columns
 from regsure.sequence.result import Alignment
-from regsure.sequence.summary import Summary
 from regsure.sequence.verdict import runs_of
 
 _POOR, _INK, _GREY = "#c5221f", "#1c2430", "#98a2b0"
@@ -19,7 +19,12 @@ _MANY = 2000  # Frames, past which marks are drawn as a picture and lines by the
 _WIDTH = 10.4
 
 
-def tree_figure(alignment: Alignment) -> Figure:
+def plot_uris(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -> dict[str, str]:
+    """Both plots, for a page. `ssim` is that of the `frames`, before and after."""
+    return {"tree": figure_uri(_tree_figure(alignment)), "motion": figure_uri(_motion_figure(alignment, frames, ssim))}
+
+
+def _tree_figure(alignment: Alignment) -> Figure:
     """Time runs across, and each frame lies as high as it is like the others, so poor frames hang below."""
     count, poor, quality = len(alignment), alignment.poor, alignment.quality
     figure = Figure((_WIDTH, 3.2), dpi=130)
@@ -50,7 +55,7 @@ def tree_figure(alignment: Alignment) -> Figure:
     return figure
 
 
-def motion_figure(alignment: Alignment, summary: Summary) -> Figure:
+def _motion_figure(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -> Figure:
     kinds, count = motion_columns(alignment), len(alignment)
     height = 0.6 + 1.9 * (len(kinds) + 1)
     figure = Figure((_WIDTH, height), dpi=130)
@@ -59,8 +64,8 @@ def motion_figure(alignment: Alignment, summary: Summary) -> Figure:
     for axes, parts in zip(panels, kinds.values(), strict=False):
         for colour, (name, values) in zip(_LINES, parts.items(), strict=False):
             axes.plot(*_outline(values), color=colour, linewidth=1 if count < 400 else 0.6, label=name)
-    for colour, name, values in zip((_GREY, _LINES[0]), ("before", "after"), summary.ssim, strict=True):
-        panels[-1].plot(summary.frames, values, ".-", color=colour, linewidth=0.8, markersize=3, label=name)
+    for colour, name, values in zip((_GREY, _LINES[0]), ("before", "after"), ssim, strict=True):
+        panels[-1].plot(frames, values, ".-", color=colour, linewidth=0.8, markersize=3, label=name)
     spans = [[(a - 0.5, 0), (b + 0.5, 0), (b + 0.5, 1), (a - 0.5, 1)] for a, b in runs_of(alignment.poor)[:_MANY]]
     for axes, label in zip(panels, [*kinds, "SSIM with the anchor"], strict=True):
         if spans:

@@ -1,19 +1,21 @@
 """The figures of an aligned sequence, for report.json and motion.csv."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from regsure.sequence.canvas import Canvas, kept_fractions
-from regsure.sequence.movie import Movie
 from regsure.sequence.result import Alignment
-from regsure.sequence.summary import Summary
 from regsure.tables import write_table
+
+if TYPE_CHECKING:  # The process that draws the plots need not load the kernels.
+    from regsure.sequence.movie import Movie
+    from regsure.sequence.summary import Summary
 
 
 def sequence_values(
-    alignment: Alignment, movie: Movie, canvas: Canvas, summary: Summary, drop_poor: bool
+    alignment: Alignment, movie: "Movie", canvas: Canvas, summary: "Summary", drop_poor: bool
 ) -> dict[str, Any]:
     motion, good, reasons = alignment.motion, ~alignment.poor, list(alignment.reasons)
     if canvas.name == "all" and canvas.shape != motion.shape:
@@ -58,7 +60,7 @@ def motion_columns(alignment: Alignment) -> dict[str, dict[str, np.ndarray]]:
     return kinds
 
 
-def write_motion_table(path: Path, alignment: Alignment, movie: Movie) -> None:
+def write_motion_table(path: Path, alignment: Alignment, movie: "Movie") -> None:
     columns: dict[str, np.ndarray] = {"frame": np.arange(len(alignment))}
     if movie.times is not None:
         columns[f"time ({movie.time_unit})" if movie.time_unit else "time"] = movie.times.round(9)

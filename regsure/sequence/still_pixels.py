@@ -81,7 +81,7 @@ def _changing_picture(view: View, progress: Progress) -> np.ndarray | None:
 def _overlay(frames: np.ndarray) -> np.ndarray:
     """Thin strokes that keep their value, and stand out, while the picture around them changes."""
     same = (frames[1:] == frames[0]).all(axis=0)
-    if len(frames) < 4 or not 0 < same.mean() < 0.2:
+    if len(frames) < 4 or len(same) > 1 or not 0 < same.mean() < 0.2:  # Nobody writes into a volume.
         return np.zeros_like(same)
     low, high = np.nanquantile(frames[0].ravel()[:: 1 + same.size // 20_001], [0.001, 0.75])
     same &= (frames[0] > high) | (frames[0] == low) & (np.mean(frames[0] == low) < 1.5 * same.mean())

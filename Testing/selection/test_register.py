@@ -142,6 +142,12 @@ def test_what_a_small_mask_shows_is_sought_where_the_whole_images_put_it(dimensi
     np.testing.assert_allclose(found, pair.transform.TransformPoint(point), atol=1)
 
 
+def test_an_ultrasound_is_known_after_it_has_been_resampled():
+    pair = make_pair("head", ("T1", "US"), spacing=2.0)
+    slight = sitk.Euler3DTransform((0, 0, 0), 0.1, 0.1, 0.1)
+    assert regsure.register(pair.fixed, sitk.Resample(pair.moving, slight), effort="fast").modalities == ("MR", "US")
+
+
 def test_a_label_map_is_not_taken_for_ultrasound():
     labels = make_scan("heart", "T1", spacing=2.0).labels
     assert regsure.register(labels, labels).modalities == ("other", "other")

@@ -54,6 +54,8 @@ def gap_table(
         outcomes["standard effort"] = standard
     outcomes["oracle"] = errors[pairs, oracle], seconds[pairs, oracle]
     gap = costs[:, single].mean() - costs[pairs, oracle].mean()
+    # A gap of time alone is so small that any share of it is noise.
+    can_gain = np.sum(errors[pairs, oracle] <= 1) > np.sum(errors[:, single] <= 1)
     return [
         {
             "choice": name,
@@ -61,7 +63,7 @@ def gap_table(
             "median_error": float(np.median(own_errors)),
             "seconds": float(np.median(own_seconds)),
             "cost": (cost := float(penalised_seconds(own_errors, own_seconds).mean())),
-            "gap_closed": float((costs[:, single].mean() - cost) / gap) if gap > 0 else None,
+            "gap_closed": float((costs[:, single].mean() - cost) / gap) if can_gain else None,
         }
         for name, (own_errors, own_seconds) in outcomes.items()
     ]

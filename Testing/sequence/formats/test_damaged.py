@@ -47,6 +47,7 @@ def test_a_truncated_file_is_refused_and_nothing_is_written(tmp_path, name, part
 @given(
     st.sampled_from(list(DAMAGEABLE)[:7]), st.lists(st.tuples(st.integers(-900, 400), st.integers(0, 255)), max_size=4)
 )
+@example("a.tif", [(162, 0)])  # A resolution unit that does not exist.
 @example("c.tif", [(229, 128)])  # A character beyond ASCII in ImageJ's description.
 def test_a_damaged_header_is_read_or_refused(tmp_path, name, changes):
     DAMAGEABLE[name](path := tmp_path / name)

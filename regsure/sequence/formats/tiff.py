@@ -123,7 +123,7 @@ def _describe(tiff: Any, series: Any, movie: Movie, own: str) -> dict[str, Any]:
     if page.colormap is not None and movie.dtype == np.uint8 and "S" not in own:
         tags |= {"colormap": page.colormap, "photometric": None}
     resolution = np.array(page.resolution, float)
-    if "XResolution" in page.tags and (resolution > 0).all():
+    if "XResolution" in page.tags and (resolution > 0).all() and page.resolutionunit in list(tifffile.RESUNIT):
         tags |= {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
     spacing, movie.unit = calibration(tiff, series)
     movie.index_to_world, timed = np.diag([*spacing, 1.0]), own[max(movie.axes.find("T"), 0)] == "T"

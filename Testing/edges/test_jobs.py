@@ -79,7 +79,7 @@ def test_large_images_get_a_coarser_spacing_and_a_spacing_too_fine_for_them_all_
     cases = read_cases(read_rows(hearts / "table.csv")[:2], None, portion(None))
     monkeypatch.setattr(learning, "USUAL_VOXELS", cases[0].image.voxels.size / 4)
     assert learning.train_forest(cases, effort="fast").spacing_mm == pytest.approx(5, rel=0.1)
-    monkeypatch.setattr(learning, "MAX_TRAINING_VOXELS", 4 * cases[0].image.voxels.size)
+    monkeypatch.setattr(learning, "_MOST_VOXELS", 4 * cases[0].image.voxels.size)
     with pytest.raises(api.InputError, match="Choose a coarser spacing"):
         learning.train_forest(cases, spacing_mm=1.25)
 

@@ -24,7 +24,7 @@ from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
 from regsure.threads import Mapper
 
-MAX_TRAINING_VOXELS = 2**29
+_MOST_VOXELS = 2**30  # Of all the images at the forest's spacing.
 _MOST_CLASSES = 3
 _THICK_SLICES = 3  # Slices this many pixels thick are better taken one by one.
 _GRADIENT_SIGMAS = (1.0, 2.0, 4.0)
@@ -71,9 +71,9 @@ def train_forest(
     for case in cases:
         portion(progress)(0.0, "Preparing the images")
         volume = at_spacing(upright(case.image, dimension), spacing_mm, dimension)
-        if (voxels := voxels + volume.voxels.size) > MAX_TRAINING_VOXELS:
+        if (voxels := voxels + volume.voxels.size) > _MOST_VOXELS:
             raise InputError(
-                f"At {spacing_mm:.3g} mm the images would hold more than the limit of {MAX_TRAINING_VOXELS:,} voxels. "
+                f"At {spacing_mm:.3g} mm the images would hold more than the limit of {_MOST_VOXELS:,} voxels. "
                 "Choose a coarser spacing."
             )
         regions = _renumbered(labels_on(case.labels, volume), numbers)

@@ -13,7 +13,7 @@ from regsure.errors import InputError
 from regsure.outputs import AnyPath, staged_file
 
 MAX_MODEL_BYTES = 2**30
-_DAMAGE = (OSError, EOFError, KeyError, IndexError, TypeError, ValueError, MemoryError, RuntimeError, SyntaxError)
+_DAMAGE = (OSError, EOFError, KeyError, IndexError, TypeError, ValueError, RuntimeError, SyntaxError)
 
 
 def write_model(path: AnyPath, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
@@ -37,6 +37,8 @@ def open_model(path: AnyPath, kind: str, version: int) -> Iterator[Mapping[str, 
         raise
     except FileNotFoundError as error:
         raise InputError(f"There is no model file {path}. Check the path.") from error
+    except MemoryError as error:
+        raise InputError(f"There is not enough memory for {path}, or it is damaged. Free some memory.") from error
     except (*_DAMAGE, zipfile.BadZipFile, zlib.error, TokenError) as error:
         raise InputError(
             f"{path} is damaged, or is no {kind} ({error}). Choose the .npz file that training wrote."

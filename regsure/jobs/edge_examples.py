@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.edges.learning import MAX_TRAINING_VOXELS, Labelled
+from regsure.edges.learning import Labelled
 from regsure.errors import InputError
 from regsure.imaging.files import count_values, read_image
 from regsure.imaging.resampling import Grid, looks_like_labels
@@ -13,6 +13,7 @@ from regsure.imaging.volume import Volume
 from regsure.progress import Progress
 from regsure.selection.pair import checked_image, prepared_volume
 
+MAX_TRAINING_VOXELS = 2**29
 _MOST_VALUES_A_VOXEL = 4  # Colours, or the bytes of a file whose header was not read.
 
 

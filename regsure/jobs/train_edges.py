@@ -114,7 +114,8 @@ class TrainEdgesJob(Job):
                 mapper=each,
             )
         replace(forest, modality=self.modality or "").save(folder / FOREST_FILE)
-        unseen, validation = [case for case in cases if case.subject in kept_out], Validation()
+        unseen = [case for case in cases if case.subject in kept_out]
+        validation = Validation(len(unseen))
         for index, case in enumerate(unseen):
             progress(0.9 + 0.1 * index / len(unseen), "Validating")
             validation.add(case.name, try_forest(forest, case, organ))

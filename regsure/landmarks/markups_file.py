@@ -91,7 +91,8 @@ def _write(path: AnyPath, points: list[dict[str, Any]], unit: str) -> None:
     points = [{"id": str(number), "positionStatus": "defined"} | point for number, point in enumerate(points, 1)]
     units = {"um": "um", "nm": ["nm", "UCUM", "nanometer"]}.get(unit, "mm")
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": units, "controlPoints": points}
-    write_text(path, json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=1))
+    indent = 1 if len(points) <= 1000 else None  # Indenting is several times slower, and only people gain from it.
+    write_text(path, json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=indent))
 
 
 def parse_markups(text: str) -> PointList:

@@ -61,17 +61,18 @@ def _at_best(tally: "Tally") -> dict[str, float]:
 class Validation:
     """What is kept of the trials on unseen images."""
 
+    count: int  # Of the trials to come. The pictures are spread over them, as a subject's images tend to be adjacent.
     names: list[str] = field(default_factory=list)
     tallies: list[tuple["Tally", ...]] = field(default_factory=list)  # The forest's, then the gradient's at each blur.
-    pictures: list[np.ndarray] = field(default_factory=list)
+    pictures: list[tuple[str, np.ndarray]] = field(default_factory=list)
 
     def add(self, name: str, trial: "Trial") -> None:
         self.names.append(name)
         self.tallies.append((trial.forest, *trial.gradients))
-        if len(self.pictures) < _MOST_PICTURES:
+        if len(self.pictures) * self.count < _MOST_PICTURES * len(self.names):
             z = int(trial.truth.sum(axis=(1, 2)).argmax())
             layers = (2 * trial.edges.voxels[z], _EDGE_COLOUR), (0.8 * trial.truth[z], _TRUTH_COLOUR)
-            self.pictures.append(_picture(trial.image, unit_range(trial.image.voxels[z], False), *layers))
+            self.pictures.append((name, _picture(trial.image, unit_range(trial.image.voxels[z], False), *layers)))
 
     def totals(self) -> tuple["Tally", "Tally"]:
         """Of the forest, and of the gradient magnitude at its best blur."""
@@ -117,10 +118,4 @@ def _curves(validation: Validation) -> "Figure":
 
 def write_training_page(folder: Path, record: Record, validation: Validation) -> None:
     curves = _curves(validation) if validation.tallies else None
-    write_page(
-        folder,
-        "train_edges.html",
-        record,
-        curves=curves,
-        pictures=zip(validation.names, validation.pictures, strict=False),
-    )
+    write_page(folder, "train_edges.html", record, curves=curves, pictures=validation.pictures)

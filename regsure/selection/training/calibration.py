@@ -61,8 +61,9 @@ def _bound_weights(trials: Sequence[Trial]) -> np.ndarray:
     tolerances, real = np.array([(trial.tolerance_mm, trial.real) for trial in trials]).T
     terms = np.array([bound_terms(trial.evidence) for trial in trials]) / tolerances[:, None]
     errors = np.maximum(np.array([trial.error_mm for trial in trials]) / tolerances - _TRUTH_ALLOWANCE * real, 0)
-    # Real and simulated pairs count alike as groups, and a bound matters most where it is near the tolerance.
-    weights = 1 / np.where(real, real.sum(), len(real) - real.sum()) / np.maximum(errors, 1)
+    # Real, simulated and misfit pairs count alike as groups, and a bound matters most where it is near the tolerance.
+    groups = np.array([2 if trial.flaw == "misfit" else trial.real for trial in trials])
+    weights = 1 / np.bincount(groups)[groups] / np.maximum(errors, 1)
     costs = np.r_[np.zeros(terms.shape[1]), _QUANTILE * weights, (1 - _QUANTILE) * weights]
     unit = np.eye(len(trials))
     return linprog(costs, A_eq=np.hstack([terms, unit, -unit]), b_eq=errors).x[: terms.shape[1]]
@@ -75,7 +76,8 @@ def _lost_weights(trials: Sequence[Trial]) -> np.ndarray:
 
 
 def fit_calibration(trials: Sequence[Trial]) -> Calibration:
-    groups = [[trial for trial in trials if trial.effort == effort] for effort in EFFORTS]
+    # Pairs with little overlap only test it. Fitting to them as well doubts more good results, and catches no more.
+    groups = [[trial for trial in trials if trial.effort == effort and trial.flaw != "partial"] for effort in EFFORTS]
     return Calibration(
         np.array([_bound_weights([trial for trial in group if not trial.lost]) for group in groups]),
         np.array([_lost_weights(group) for group in groups]),

@@ -55,4 +55,5 @@ def test_a_kernel_runs_where_it_cannot_be_cached(tmp_path, trouble):
             environment=folders | {"PYTHONPATH": f"{tmp_path}:{PROJECT}"},
         )
     assert outcome.exit_code == 0
-    assert "42" in outcome.output and outcome.output.count("cannot be saved") == 1
+    assert "42" in outcome.output
+    assert outcome.output.count("cannot be saved") == 1

@@ -13,8 +13,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.edges.forest import load_forest
-from regsure.engine.linear import to_matrix
 from regsure.engine.point_fit import nearest_rotation
+from regsure.imaging.matrices import to_matrix
 from regsure.imaging.volume import Volume
 from regsure.samples import make_pair
 from regsure.samples.motion import direction, linear_motion, move

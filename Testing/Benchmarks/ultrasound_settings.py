@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-from regsure.engine.linear import to_transform
+from regsure.imaging.matrices import to_transform
 from regsure.selection import arena
 from regsure.selection.pair import prepare_pair
 from regsure.selection.race import weighted_mean

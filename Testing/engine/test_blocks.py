@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from regsure.engine.blocks import match_blocks, trimmed_fit
-from regsure.engine.linear import to_transform
+from regsure.imaging.matrices import to_transform
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.samples import make_pair

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import regsure
-from regsure.engine.linear import to_transform
+from regsure.imaging.matrices import to_transform
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.samples import make_pair, make_scan
 from regsure.selection.options import STRATEGIES

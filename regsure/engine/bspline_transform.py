@@ -6,6 +6,7 @@ import SimpleITK as sitk
 from regsure.engine.bspline import BSpline
 from regsure.engine.bspline_folding import sealed
 from regsure.errors import InputError
+from regsure.imaging.matrices import to_matrix, to_transform
 
 
 def spline_to_transform(spline: BSpline) -> sitk.CompositeTransform:
@@ -17,8 +18,7 @@ def spline_to_transform(spline: BSpline) -> sitk.CompositeTransform:
     lattice = [spline.counts[:d], spline.to_world[:d, 3], spline.spacing[:d], directions.ravel()]
     bend.SetFixedParameters(np.concatenate(lattice).tolist())
     bend.SetParameters(np.moveaxis(spline.coefficients, -1, 0)[:d].ravel().tolist())
-    linear = sitk.AffineTransform(spline.linear[:d, :d].ravel().tolist(), spline.linear[:d, 3].tolist())
-    return sitk.CompositeTransform([linear, bend])
+    return sitk.CompositeTransform([to_transform(spline.linear, d), bend])
 
 
 def transform_to_spline(transform: sitk.Transform) -> BSpline:
@@ -31,10 +31,9 @@ def transform_to_spline(transform: sitk.Transform) -> BSpline:
     affine, bend = parts
     d = whole.GetDimension()
     counts, origin, spacing, directions = np.split(np.array(bend.GetFixedParameters()), [d, 2 * d, 3 * d])
-    to_world, linear = np.eye(4), np.eye(4)
+    to_world = np.eye(4)
     to_world[:d, :d], to_world[:d, 3] = directions.reshape(d, d) * spacing, origin
-    linear[:d, :d], linear[:d, 3] = np.reshape(affine.GetMatrix(), (d, d)), affine.TransformPoint([0.0] * d)
     components = np.reshape(bend.GetParameters(), (d, -1, int(counts[1]), int(counts[0])))
     coefficients = np.zeros((*components.shape[1:], 3))
     coefficients[..., :d] = np.moveaxis(components, 0, -1)
-    return BSpline(coefficients, to_world, linear)
+    return BSpline(coefficients, to_world, to_matrix(affine))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import SimpleITK as sitk
 
 from regsure.engine.optimizers import OPTIMIZERS, Schedule
 from regsure.engine.scoring import Measure
@@ -103,20 +102,6 @@ def optimize_poses(
 
     found = OPTIMIZERS[optimizer](objective, np.zeros((len(starts), len(motion.basis))), schedule)
     return score_poses(measure, starts @ motion.matrices(found))
-
-
-def to_transform(matrix: np.ndarray, dimension: int) -> sitk.AffineTransform:
-    d = dimension
-    return sitk.AffineTransform(matrix[:d, :d].ravel().tolist(), matrix[:d, 3].tolist())
-
-
-def to_matrix(transform: sitk.Transform) -> np.ndarray:
-    """The 4x4 matrix of a linear transform of any class."""
-    d = transform.GetDimension()
-    origin, *ends = np.array([transform.TransformPoint(point) for point in np.eye(d + 1, d, -1).tolist()])
-    matrix = np.eye(4)
-    matrix[:d, :d], matrix[:d, 3] = np.transpose(ends - origin), origin
-    return matrix
 
 
 def distances(first: np.ndarray, second: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from regsure.errors import InputError
+from regsure.imaging.matrices import to_matrix, to_transform
 from regsure.imaging.transform_files import read_transform
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node
@@ -131,10 +132,7 @@ def to_vtk(transform: sitk.Transform) -> VtkTransform:
     if transform.GetDimension() != 3:
         raise InputError("Slicer needs a 3D transform. Register the images as single-slice volumes.")
     if transform.IsLinear():
-        matrix = np.eye(4)
-        matrix[:3, 3] = transform.TransformPoint((0.0, 0.0, 0.0))
-        matrix[:3, :3] = np.transpose([transform.TransformVector(axis, (0.0, 0.0, 0.0)) for axis in np.eye(3).tolist()])
-        return from_matrix(FLIP @ matrix @ FLIP)
+        return from_matrix(FLIP @ to_matrix(transform) @ FLIP)
     if isinstance(transform, sitk.CompositeTransform):  # ITK applies the last one first.
         count = transform.GetNumberOfTransforms()
         return in_turn(*(to_vtk(transform.GetNthTransform(index)) for index in reversed(range(count))))
@@ -167,8 +165,7 @@ def to_sitk(transform: VtkTransform, region: np.ndarray) -> sitk.Transform:
     """The same mapping in LPS. One that ITK cannot express is sampled in the box around the RAS points `region`."""
     matrix = as_matrix(transform)
     if matrix is not None:
-        matrix = FLIP @ matrix @ FLIP
-        return sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist())
+        return to_transform(FLIP @ matrix @ FLIP, 3)
     if all(part.IsA("vtkLinearTransform") or _is_plain_spline(part) for part in _parts(transform)):
         node, writer = slicer.vtkMRMLTransformNode(), slicer.vtkMRMLTransformStorageNode()
         node.SetAndObserveTransformFromParent(in_turn(transform))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.engine.linear import to_matrix, to_transform
 from regsure.errors import InputError
 from regsure.imaging.appearance import Appearance, appearance
 from regsure.imaging.caveats import pair_caveats
 from regsure.imaging.files import ImageSource, read_image
 from regsure.imaging.masks import blank_padding, keep_inside
+from regsure.imaging.matrices import to_matrix, to_transform
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.resampling import Grid
 from regsure.imaging.time_points import still_image

@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.engine.bspline_transform import transform_to_spline
-from regsure.engine.linear import to_matrix, to_transform
+from regsure.imaging.matrices import to_matrix, to_transform
 from regsure.imaging.volume import Volume
 
 

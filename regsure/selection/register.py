@@ -10,10 +10,10 @@ from numbers import Integral, Real
 import SimpleITK as sitk
 
 from regsure.edges.forest import Forest
-from regsure.engine.linear import to_transform
 from regsure.engine.search import CLEAR_LEAD
 from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource
+from regsure.imaging.matrices import to_transform
 from regsure.imaging.transform_files import TransformSource
 from regsure.outputs import AnyPath
 from regsure.progress import Progress, portion

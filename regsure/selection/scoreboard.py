@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.engine.linear import to_matrix
 from regsure.engine.measures import MEASURES, Sampling, toned
 from regsure.engine.overlap import around
 from regsure.errors import InputError
+from regsure.imaging.matrices import to_matrix
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import apply_matrix
 from regsure.selection.metrics import METRICS, Metric, level_scores, value_scores

@@ -7,6 +7,7 @@ import SimpleITK as sitk
 
 from regsure.engine.bspline import BSpline, along_axes, node_weights
 from regsure.engine.bspline_transform import spline_to_transform
+from regsure.imaging.matrices import to_transform
 
 _LAYERS_FOR_A_SLICE = 4  # The fewest that a cubic B-spline needs along an axis.
 
@@ -92,22 +93,18 @@ class Motion:
     def transform(self, index: int) -> sitk.Transform:
         """Frame `index`'s mapping, in the frames' own dimension."""
         spline = self.spline(index)
-        return _affine(self.matrices[index], self.dimension) if spline is None else spline_to_transform(spline)
+        return to_transform(self.matrices[index], self.dimension) if spline is None else spline_to_transform(spline)
 
     def placed_transform(self, index: int, index_to_world: np.ndarray) -> sitk.Transform:
         """Frame `index`'s mapping in 3D, for frames whose voxels lie at `index_to_world`."""
         placement = index_to_world @ np.linalg.inv(self.from_voxels)
         matrix = placement @ self.matrices[index] @ np.linalg.inv(placement)
         if (spline := self.spline(index)) is None:
-            return _affine(matrix, 3)
+            return to_transform(matrix, 3)
         if self.dimension == 2:
             spline = _thickened(spline)
         coefficients = spline.coefficients @ placement[:3, :3].T
         return spline_to_transform(BSpline(coefficients, placement @ spline.to_world, matrix))
-
-
-def _affine(matrix: np.ndarray, dimension: int) -> sitk.AffineTransform:
-    return sitk.AffineTransform(matrix[:dimension, :dimension].ravel().tolist(), matrix[:dimension, 3].tolist())
 
 
 def _thickened(spline: BSpline) -> BSpline:

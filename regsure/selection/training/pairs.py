@@ -8,9 +8,9 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from regsure.engine.linear import to_transform
 from regsure.errors import InputError
 from regsure.imaging.appearance import appearance
+from regsure.imaging.matrices import to_transform
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume, apply_matrix
 from regsure.samples import make_pair, make_scan

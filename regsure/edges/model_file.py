@@ -39,7 +39,7 @@ def open_model(path: AnyPath, kind: str, version: int) -> Iterator[Mapping[str, 
         raise InputError(f"There is no model file {path}. Check the path.") from error
     except MemoryError as error:
         raise InputError(f"There is not enough memory for {path}, or it is damaged. Free some memory.") from error
-    except (*_DAMAGE, zipfile.BadZipFile, zlib.error, TokenError) as error:
+    except (*_DAMAGE, SystemError, zipfile.BadZipFile, zlib.error, TokenError) as error:
         raise InputError(
             f"{path} is damaged, or is no {kind} ({error}). Choose the .npz file that training wrote."
         ) from error

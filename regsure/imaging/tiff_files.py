@@ -14,6 +14,7 @@ import numpy as np
 import tifffile
 
 from regsure.errors import InputError
+from regsure.imaging.limits import require_size
 
 MICRON, PIXEL = "\N{MICRO SIGN}m", "px"
 MILLIMETRES = {"pm": 1e-9, "Å": 1e-7, "nm": 1e-6, MICRON: 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
@@ -66,6 +67,8 @@ def calibration(tiff: Any, series: Any) -> tuple[np.ndarray, str]:
 def chosen_series(tiff: Any, wanted: str | None, path: Path) -> list[Any]:
     """The series with this number or name; else the only one, or all if they are the pieces of one stack."""
     found = [series for series in tiff.series if not series.keyframe.is_reduced] or tiff.series
+    for page in (series.keyframe for series in found if series.keyframe.is_tiled):
+        require_size(f"A tile of {path}", (page.tilewidth, page.tilelength, page.tiledepth), page.samplesperpixel)
     names = [f"{number} ({series.name or series.axes}, {series.shape})" for number, series in enumerate(found[:20])]
     if wanted is not None:
         if chosen := [series for number, series in enumerate(found) if str(wanted) in (str(number), series.name)]:

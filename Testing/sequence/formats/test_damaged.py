@@ -49,6 +49,7 @@ def test_a_truncated_file_is_refused_and_nothing_is_written(tmp_path, name, part
 )
 @example("a.tif", [(162, 0)])  # A resolution unit that does not exist.
 @example("c.tif", [(229, 128)])  # A character beyond ASCII in ImageJ's description.
+@example("e.tif", [(279, 48)])  # A tile that would take terabytes.
 def test_a_damaged_header_is_read_or_refused(tmp_path, name, changes):
     DAMAGEABLE[name](path := tmp_path / name)
     content = bytearray(path.read_bytes())

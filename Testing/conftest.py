@@ -2,7 +2,10 @@
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
+# Hypothesis also draws the constants of whichever modules are imported, which differ with the order of the tests.
+providers._get_local_constants = lambda: providers._local_constants
 settings.register_profile(
     "regsure",
     derandomize=True,

@@ -114,6 +114,7 @@ def test_a_header_with_a_wrong_word_is_read_or_refused(tmp_path, name, place, wo
         ("a.seq.nrrd", b"study:=", b"Gr\xf6\xdfe:=", 3),
         ("b.seq.nrrd", b"study:=pilot", b"\xb5:=\xb5m", 3),
         ("a.seq.nrrd", b"sizes: 28 24 10 3", b"sizes: 28 24 10 1", 1),
+        ("c.ome.tif", b"SamplesPerPixel", b"\xff              ", 6),
         ("d.tif", b"finterval=0.5", b"finterval=nan", 6),
         ("e.npy", b"48, 64", b"48, -1", 0),
     ],

@@ -61,4 +61,4 @@ class Image:
         for element in root.iter():
             element.tag = element.tag.removeprefix(namespace)
         root.set("xmlns", namespace.strip("{}"))
-        return b'<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, encoding="us-ascii")
+        return b'<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, encoding="utf-8")

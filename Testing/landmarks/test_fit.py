@@ -205,6 +205,14 @@ def test_a_short_list_along_a_line_is_warned_of_and_one_pair_beside_it_is_enough
     assert fit.ellipsoids(CASE.targets, kind="position").contains(CASE.true).all()
 
 
+def test_four_pairs_along_a_line_are_nearly_always_warned_of():
+    random, warned = np.random.default_rng(0), 0
+    for _ in range(100):
+        line = np.outer(random.uniform(-60, 60, 4), (1, 0, 0))
+        warned += "collinear" in " ".join(fit_landmarks(*line + random.normal(0, 0.5, (2, 4, 3))).warnings)
+    assert warned >= 95
+
+
 def test_the_spline_follows_a_bend_and_names_a_pair_that_is_off():
     case = make_case(14, 60, 2, bend=6, targets=50, reach=55)
     errors = [fit_landmarks(case.fixed, case.moving, m).point_map(case.targets) - case.true for m in MODELS[3:]]

@@ -7,12 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from regsure import InputError, fit_landmarks
+from regsure import InputError
 from regsure.landmarks.markups_file import Description, write_points
 from regsure.landmarks.point_files import read_points
 from regsure.landmarks.points import PointList
 from Testing.support import landmark_files as files
-from Testing.support.landmarks import make_case
 
 NAN = [np.nan] * 2
 POINTS = np.array([[1.5, -2.25, 30.0], [-41.0, 5.5, 6.125], [7.0, 80.5, -9.0]])
@@ -174,11 +173,12 @@ def test_written_points_come_back(tmp_path, positions, labels):
 
 def test_ellipsoids_that_the_first_release_wrote_open():
     path = Path(__file__).parents[1] / "stored/landmarks/ellipsoids-0.1.0.mrk.json"
-    case = make_case(3, 9, targets=2)
-    expected = fit_landmarks(case.fixed, case.moving, "rigid").ellipsoids(case.targets, kind="position")
-    assert np.allclose(read_points(path).positions, expected.centers)
+    assert np.allclose(
+        read_points(path).positions, [(224.71565, -152.51187, -25.87499), (157.57426, -177.862, 43.32063)]
+    )
     stored = json.loads(path.read_text())["markups"][0]["controlPoints"]
-    assert np.allclose([Description.parse(point["description"]).radii for point in stored], expected.radii)
+    radii = [Description.parse(point["description"]).radii for point in stored]
+    assert np.allclose(radii, [(1.382947, 1.154959, 0.6060677), (1.120801, 1.046057, 0.5940688)])
 
 
 def test_the_first_description_format_stays_readable_and_a_newer_one_is_refused():

@@ -70,4 +70,5 @@ def _only_noise_beyond(span: int, fixed: Array, moving: Array, model: str) -> bo
         return False
     across, left = np.sum((np.array([centred, residuals_of(fixed, moving, model)]) @ axes[span:].T) ** 2, axis=2)
     # The median is deaf to a wrong pair, and the mean hears the one pair that was added away from the others.
-    return bool(np.median(left) > _MOSTLY_NOISE * np.mean(across))
+    share = _MOSTLY_NOISE / (10 if len(fixed) < 5 else 1)  # A fit to so few pairs absorbs much of their error.
+    return bool(np.median(left) > share * np.mean(across))

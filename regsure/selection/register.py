@@ -28,7 +28,7 @@ from regsure.selection.ranking import rank_candidates
 from regsure.selection.result import Candidate, Registration
 from regsure.selection.selector import Selector, load_selector, shipped_selector
 from regsure.selection.strategies import Strategy
-from regsure.selection.verdict import judge, judge_bent
+from regsure.selection.verdict import Calibration, Judgement, judge, judge_bent
 
 _ROUGH_LEAD = 0.1
 
@@ -39,6 +39,9 @@ class LinearResult:
     features: dict[str, float]
     outcome: Outcome
     evidence: Evidence
+
+    def judged(self, calibration: Calibration) -> Judgement:
+        return judge(self.evidence, calibration, raced=len(self.outcome.runs) > 1)
 
     def candidates(self) -> list[Candidate]:
         """Between the pair's pyramids, the chosen one first."""
@@ -158,15 +161,16 @@ def register(
     masks_alone, end = initial is None and not (fixed_mask is None and moving_mask is None), 0.25 if bends else 0.9
     middle = (0.1 + end) / 2 if masks_alone else end
     linear = align(pair, progress=portion(progress, 0.1, middle))
+    calibration = chooser.calibration or shipped_selector().calibration
+    assert calibration is not None
+    judgement, usual_tolerance = linear.judged(calibration), default_tolerance(pair)
     # What a small mask shows may fit in many places. Then the images as a whole say where to look.
-    if masks_alone and linear.arena.hypotheses.lead < CLEAR_LEAD:
+    if masks_alone and linear.arena.hypotheses.lead < CLEAR_LEAD and judgement.verdict(usual_tolerance) != "reliable":
         rough = _clear_pose(prepare(), linear_model, int(seed), lambda: report(middle, "Searching without the masks"))
         if rough is not None:
             pair = prepare(initial=rough, fixed_mask=fixed_mask, moving_mask=moving_mask)
             linear = align(pair, progress=portion(progress, middle, end))
-    calibration = chooser.calibration or shipped_selector().calibration
-    assert calibration is not None
-    judgement = judge(linear.evidence, calibration, raced=len(linear.outcome.runs) > 1)
+            judgement = linear.judged(calibration)
     candidates, choice, deformation = linear.candidates(), linear.outcome.choice, None
     if bends:
         from regsure.selection.bending import bend_pair  # Its libraries would slow the start of every command.
@@ -186,7 +190,7 @@ def register(
     )
     for candidate in candidates:
         candidate.transform = pair.whole_transform(candidate.transform)
-    tolerance = default_tolerance(pair) if tolerance_mm is None else float(tolerance_mm)
+    tolerance = usual_tolerance if tolerance_mm is None else float(tolerance_mm)
     result = Registration(
         transform=candidates[0].transform,
         verdict=judgement.verdict(tolerance),

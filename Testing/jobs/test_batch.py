@@ -126,6 +126,18 @@ def test_workers_end_with_the_command(tmp_path, cohort, stop):
     assert read_summary(tmp_path)[0]["verdict"] == "pending"
 
 
+def test_a_stop_during_the_first_summary_leaves_no_scratch_folder(tmp_path, cohort, monkeypatch):
+    def interrupted(*arguments, **options):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("regsure.outputs.shutil.rmtree", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_batch(cohort[0], tmp_path, workers=1)
+    assert not list(tmp_path.glob(".regsure-staging*"))
+    assert read_summary(tmp_path)[0]["verdict"] == "pending"
+
+
 def test_cluster_gives_the_local_results_though_a_worker_is_killed(tmp_path, cohort, scheduler):
     with distributed.Client(scheduler, set_as_default=False) as client, ThreadPoolExecutor() as background:
         workers = client.run(os.getpid)

@@ -125,8 +125,9 @@ def run_batch(
             write_summary(scratch, Path(manifest).absolute(), rows)
 
     with ExitStack() as at_the_end, open_pool(scheduler, workers, len(pending)) as pool:
-        summarise()  # An earlier summary must not outlive the results that it describes.
         if pending:
             at_the_end.callback(summarise)  # Also after Ctrl-C, once the workers are gone.
+        summarise()  # An earlier summary must not outlive the results that it describes.
+        if pending:
             _run(pool, entries, rows, output, report)
     return rows

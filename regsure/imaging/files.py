@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import SimpleITK as sitk
 
-from regsure.errors import InputError
+from regsure.errors import InputError, refusing_unreadable
 from regsure.imaging.caveats import add_caveat, note_no_calibration
 from regsure.imaging.dicom import read_series
 from regsure.imaging.itk_errors import itk_errors
@@ -120,18 +120,15 @@ def read_image(source: ImageSource, *, series: str | None = None) -> sitk.Image:
         )
     path = Path(source)
     try:
-        if path.is_dir():
-            return read_series(path, series)
-        if not path.is_file():
-            raise InputError(f"There is no file or folder {path}. Check the path.")
-        if not path.stat().st_size:
-            raise InputError(f"{path} is empty. Copy or export it again.")
-        image = _read_file(path, series)
-        return image if series is None or count_time_points(image) == 1 else time_point(image, series, path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {error.filename or path}: {error.strerror or error}. Check the path and its permissions."
-        ) from error
+        with refusing_unreadable(path):
+            if path.is_dir():
+                return read_series(path, series)
+            if not path.is_file():
+                raise InputError(f"There is no file or folder {path}. Check the path.")
+            if not path.stat().st_size:
+                raise InputError(f"{path} is empty. Copy or export it again.")
+            image = _read_file(path, series)
+            return image if series is None or count_time_points(image) == 1 else time_point(image, series, path)
     except MemoryError as error:
         raise InputError(f"There is not enough memory for {path}. Crop or downsample it.") from error
 

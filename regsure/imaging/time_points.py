@@ -4,6 +4,7 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import KEY_PREFIX
+from regsure.imaging.dicom_headers import MODALITY_TAG
 
 CINE_KEY = f"{KEY_PREFIX}cine"  # The third axis is time.
 
@@ -22,7 +23,7 @@ def time_point(image: sitk.Image, number: object, what: object) -> sitk.Image:
     if image.GetDimension() == 3:
         part.SetOrigin(image.GetOrigin())
     for key in set(image.GetMetaDataKeys()) - {CINE_KEY}:
-        if key.startswith(KEY_PREFIX) or key == "0008|0060":
+        if key.startswith(KEY_PREFIX) or key == MODALITY_TAG:
             part.SetMetaData(key, image.GetMetaData(key))
     return part
 

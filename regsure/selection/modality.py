@@ -4,9 +4,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.imaging.appearance import Appearance
+from regsure.imaging.dicom_headers import MODALITY_TAG
 from regsure.imaging.volume import Volume
 
-_DICOM_MODALITY = "0008|0060"
 _DICOM_NAMES = {"CT": "CT", "MR": "MR", "PT": "PET", "NM": "PET", "US": "US"}
 _WIDEST_SWEEP_MM = 120
 _HIGHEST_SUV = 60
@@ -21,7 +21,7 @@ def _could_be_a_sweep(volume: Volume, looks: Appearance) -> bool:
 
 def detect_modality(image: sitk.Image, volume: Volume, looks: Appearance) -> str:
     """One of `options.MODALITIES`: the DICOM modality where the image carries it, and else by its appearance."""
-    if image.HasMetaDataKey(_DICOM_MODALITY) and (name := _DICOM_NAMES.get(image.GetMetaData(_DICOM_MODALITY).strip())):
+    if image.HasMetaDataKey(MODALITY_TAG) and (name := _DICOM_NAMES.get(image.GetMetaData(MODALITY_TAG).strip())):
         return name
     if looks.low < -60 and looks.low < -0.05 * looks.high and -1100 < looks.median < 500:
         return "CT"

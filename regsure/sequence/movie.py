@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from regsure.errors import InputError
+from regsure.errors import InputError, refusing_unreadable
 from regsure.progress import Progress, portion
 from regsure.sequence.options import MOST_FRAME_VALUES, MOST_FRAMES
 from regsure.sequence.tasks import Pulse, batches, run_tasks
@@ -148,18 +148,6 @@ def checked_axes(axes: str, shape: Sequence[int]) -> str:
     return letters
 
 
-@contextmanager
-def refusing_unreadable() -> Iterator[None]:
-    """A job would blame its output folder for any OSError."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {error.filename or 'the frames'}: {error.strerror or error}. Check the path and its "
-            "permissions."
-        ) from error
-
-
 def new_movie(
     shape: Sequence[int], axes: str, dtype: DTypeLike, read: Callable[[np.ndarray], np.ndarray], **facts: Any
 ) -> Movie:
@@ -176,7 +164,7 @@ def new_movie(
         )
 
     def read_frames(indices: np.ndarray) -> np.ndarray:
-        with refusing_unreadable():
+        with refusing_unreadable("the frames"):
             return read(indices).reshape(-1, *sizes[1:]).astype(kind, copy=False)
 
     return Movie(sizes, kind, read_frames, axes, tuple(shape), **facts)

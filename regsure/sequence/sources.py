@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.errors import InputError
+from regsure.errors import InputError, refusing_unreadable
 from regsure.imaging.files import is_dicom, read_image
 from regsure.imaging.text_headers import NRRD_ENDINGS
 from regsure.sequence.formats.dicom_series import dicom_movie
@@ -17,7 +17,7 @@ from regsure.sequence.formats.folder import files_movie, frame_files
 from regsure.sequence.formats.itk import image_movie, images_movie
 from regsure.sequence.formats.raw import open_npy, write_npy
 from regsure.sequence.formats.slicer_nrrd import read_nrrd
-from regsure.sequence.movie import Movie, array_movie, checked_axes, reading_shape, refusing_unreadable
+from regsure.sequence.movie import Movie, array_movie, checked_axes, reading_shape
 
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 _MOST_COLOURS = 4
@@ -36,7 +36,7 @@ def open_movie(
 
     `spacing` replaces the source's own. `frame_shape`, if known, tells an array's channels from its slices.
     """
-    with refusing_unreadable():
+    with refusing_unreadable("the frames"):
         movie = _opened(source, axes, series, frame_shape)
     if spacing is not None:
         try:

@@ -96,7 +96,7 @@ import sys
 import SimpleITK as sitk
 from regsure import InputError
 from regsure.imaging.files import write_image
-from regsure.imaging.transform_files import write_transform
+from regsure.transforms.files import write_transform
 image = sitk.AdditiveGaussianNoise(sitk.Image([40] * 3, sitk.sitkFloat32))
 spline = sitk.BSplineTransformInitializer(image, [20] * 3)
 spline.SetParameters(sitk.GetArrayViewFromImage(image).ravel()[: spline.GetNumberOfParameters()].tolist())

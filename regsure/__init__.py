@@ -11,7 +11,7 @@ from regsure.errors import Cancelled, InputError
 __version__ = "0.2.0"
 
 _HOMES = {
-    "register": "regsure.selection.register",
+    "register": "regsure.pairs.register",
     "rank": "regsure.selection.ranking",
     "align_sequence": "regsure.sequence.align",
     "fit_landmarks": "regsure.landmarks.fit",

@@ -9,8 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from regsure.jobs.batching.manifest import read_manifest
 from regsure.jobs.job import run_job
-from regsure.jobs.manifest import read_manifest
 from regsure.selection.database import finish_logging
 from regsure.tables import write_table
 from Testing.support.cohorts import read_summary, whole_results

@@ -13,14 +13,14 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.edges.forest import load_forest
-from regsure.engine.point_fit import nearest_rotation
-from regsure.imaging.matrices import to_matrix
 from regsure.imaging.volume import Volume
+from regsure.pairs.deformable import bend_pair
+from regsure.pairs.prepare import prepare_pair
 from regsure.samples import make_pair
 from regsure.samples.motion import direction, linear_motion, move
-from regsure.selection.bending import bend_pair
-from regsure.selection.pair import prepare_pair
 from regsure.selection.training.manifest import read_known_pairs
+from regsure.transforms.itk import to_matrix
+from regsure.transforms.point_fit import nearest_rotation
 
 TOLERANCE_MM = 3.0
 CONTRASTS = [("T1", "T1"), ("T1", "T2"), ("CT", "CT"), ("CT", "T2"), ("CT", "PET"), ("US", "CT")]

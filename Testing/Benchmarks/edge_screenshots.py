@@ -16,7 +16,7 @@ from regsure.edges.prediction import edge_map
 from regsure.edges.working_grid import unit_range
 from regsure.imaging.masks import blank_padding
 from regsure.imaging.volume import Volume
-from regsure.report.ranking_plots import ranking_figures
+from regsure.report.pairs.ranking_plots import ranking_figures
 from regsure.samples import make_pair, make_scan
 
 FOLDER = Path(__file__).parents[2] / "Resources" / "Screenshots"

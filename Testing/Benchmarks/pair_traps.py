@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import regsure
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.geometry import apply_matrix
+from regsure.imaging.volume import Volume
 from Testing.Benchmarks.pair_cases import cases
 
 

@@ -15,13 +15,13 @@ from scipy.spatial.transform import Rotation
 from scipy.stats import spearmanr
 
 import regsure
-from regsure.engine.linear import optimize_poses
-from regsure.engine.measures import MEASURES, Sampling
+from regsure.engine.linear.motion import optimize_poses
+from regsure.engine.measures.table import MEASURES, Sampling
 from regsure.engine.optimizers import Schedule
-from regsure.imaging.matrices import to_transform
-from regsure.imaging.volume import apply_matrix
-from regsure.selection.pair import prepare_pair
+from regsure.imaging.geometry import apply_matrix
+from regsure.pairs.prepare import prepare_pair
 from regsure.selection.training.manifest import read_known_pairs
+from regsure.transforms.itk import to_transform
 
 COUNT = 186
 

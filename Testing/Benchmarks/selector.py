@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from regsure.pairs.judging import judge
 from regsure.selection.training.calibration import fit_calibration
 from regsure.selection.training.networks import held_out_selectors, subject_folds
 from regsure.selection.training.shipped import examples
 from regsure.selection.training.validation import gap_table
-from regsure.selection.verdict import judge
 
 
 def print_gaps(labels, trials):

@@ -13,12 +13,12 @@ from unittest import mock
 
 import numpy as np
 
-from regsure.imaging.matrices import to_transform
-from regsure.selection import arena
-from regsure.selection.pair import prepare_pair
-from regsure.selection.race import weighted_mean
+from regsure.pairs import search as arena
+from regsure.pairs.prepare import prepare_pair
+from regsure.pairs.race import weighted_mean
 from regsure.selection.strategies import Run, Strategy
 from regsure.selection.training.shipped import subject_of
+from regsure.transforms.itk import to_transform
 from Testing.Benchmarks.pair_cases import cases
 
 STRATEGIES = ["ssc+descent", "ngf+descent", "lc2+descent", "lncc+descent", "gradient+blocks"]

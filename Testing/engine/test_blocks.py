@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from regsure.engine.blocks import match_blocks, trimmed_fit
-from regsure.imaging.matrices import to_transform
+from regsure.engine.linear.blocks import match_blocks, trimmed_fit
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.volume import Volume
 from regsure.samples import make_pair
+from regsure.transforms.itk import to_transform
 
 
 def levels(fixed, moving, spacings):

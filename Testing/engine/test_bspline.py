@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regsure import InputError
-from regsure.engine.bspline import lattice_jacobians
-from regsure.engine.bspline_folding import LEAST_JACOBIAN, folded_cells, sealed
-from regsure.engine.bspline_motion import BSplineMotion, invert_points, map_points
-from regsure.engine.bspline_transform import spline_to_transform, transform_to_spline
+from regsure.engine.deformable.bspline_motion import BSplineMotion, map_points
 from regsure.threads import limit_threads
+from regsure.transforms.bspline_basis import in_lattice_units, lattice_jacobians
+from regsure.transforms.bspline_transform import transform_to_spline
+from regsure.transforms.folding import LEAST_JACOBIAN
 from Testing.support.splines import GRIDS, grid, random_points, random_spline, through
 
 every_grid = pytest.mark.parametrize("kind", GRIDS)
@@ -21,17 +21,17 @@ def voxel_centres(shape, to_world):
 
 def least_jacobian(spline):
     positions = [np.arange(1, count - 2, 0.23) if count > 1 else np.zeros(1) for count in spline.counts]
-    return lattice_jacobians(spline.in_lattice_units(), positions).min()
+    return lattice_jacobians(in_lattice_units(spline.coefficients, spline.to_lattice), positions).min()
 
 
 @every_grid
 def test_saved_transform_maps_like_the_spline_inside_and_outside(kind, tmp_path):
     spline = random_spline(kind, shift=12)
-    sitk.WriteTransform(spline_to_transform(spline), tmp_path / "t.h5")
+    sitk.WriteTransform(spline.sealed().to_itk(), tmp_path / "t.h5")
     saved = sitk.ReadTransform(tmp_path / "t.h5")
     inside, around = random_points(kind), random_points(kind, 500, margin=2)
     np.testing.assert_allclose(through(saved, inside), map_points(spline, inside), atol=1e-3)
-    np.testing.assert_allclose(through(saved, around), map_points(sealed(spline), around), atol=1e-3)
+    np.testing.assert_allclose(through(saved, around), map_points(spline.sealed(), around), atol=1e-3)
     np.testing.assert_allclose(through(saved, around), map_points(transform_to_spline(saved), around), atol=1e-3)
 
 
@@ -52,13 +52,14 @@ def test_refining_keeps_the_mapping(kind):
 def test_dense_displacements_and_jacobians_match_the_points(kind):
     spline, (shape, to_world) = random_spline(kind), grid(kind)
     points = voxel_centres(shape, to_world)
-    bent = points + spline.displacements_on(shape, to_world).reshape(3, -1).T
+    bent = points.copy()
+    bent[:, : spline.dimension] += spline.displacements_on(shape, to_world).reshape(spline.dimension, -1).T
     np.testing.assert_allclose(
         bent @ spline.linear[:3, :3].T + spline.linear[:3, 3], map_points(spline, points), atol=1e-3
     )
     columns = [(map_points(spline, points + step) - map_points(spline, points - step)) / 0.2 for step in np.eye(3) / 10]
     np.testing.assert_allclose(
-        spline.jacobians_on(shape, to_world).ravel(), np.linalg.det(np.stack(columns, -1)), atol=2e-3
+        spline.volume_changes_on(shape, to_world).ravel(), np.linalg.det(np.stack(columns, -1)), atol=2e-3
     )
 
 
@@ -105,22 +106,22 @@ def test_results_do_not_depend_on_the_thread_count():
 @settings(max_examples=12, deadline=None, derandomize=True)
 @given(st.sampled_from(GRIDS), st.floats(0, 14), st.floats(-25, 25), st.integers(0, 1000))
 def test_a_sealed_spline_never_folds_and_can_be_inverted(kind, amplitude, shift, seed):
-    spline = sealed(random_spline(kind, amplitude, seed, shift))
+    spline = random_spline(kind, amplitude, seed, shift).sealed()
     assert least_jacobian(spline) >= LEAST_JACOBIAN
-    assert sealed(spline) is spline
+    assert spline.sealed() is spline
     points = random_points(kind, margin=1)
-    np.testing.assert_allclose(invert_points(spline, map_points(spline, points)), points, atol=0.05)
+    np.testing.assert_allclose(spline.map_back(map_points(spline, points)), points, atol=0.05)
 
 
 @pytest.mark.parametrize("kind", ["2d", "3d-mirrored"])
 def test_folds_are_found_and_mended_locally(kind):
     spline = random_spline(kind, amplitude=0.5).refined(4)
-    assert not folded_cells(spline).any()
+    assert not spline.folds()
     coefficients = spline.coefficients.copy()
     coefficients[len(coefficients) // 2, 5, 5, 0] += 30
     folded = spline.with_coefficients(coefficients)
     assert least_jacobian(folded) < 0
-    assert folded_cells(folded).any()
+    assert folded.folds()
     points = random_points(kind)
-    moved = np.linalg.norm(map_points(sealed(folded), points) - map_points(folded, points), axis=1)
+    moved = np.linalg.norm(map_points(folded.sealed(), points) - map_points(folded, points), axis=1)
     assert np.median(moved) < 1e-3 < moved.max()

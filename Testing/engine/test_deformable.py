@@ -5,15 +5,16 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from regsure import Cancelled
-from regsure.engine.bspline_folding import LEAST_JACOBIAN
-from regsure.engine.bspline_motion import map_points
-from regsure.engine.deformable import register_deformable
-from regsure.engine.displacement_search import search_displacements
-from regsure.engine.measures import MEASURES
+from regsure.engine.deformable.bspline_motion import map_points
+from regsure.engine.deformable.displacement_search import search_displacements
+from regsure.engine.deformable.symmetric import register_deformable
+from regsure.engine.measures.table import MEASURES
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid, smooth
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.volume import Volume
 from regsure.samples import make_pair
 from regsure.threads import limit_threads
+from regsure.transforms.folding import LEAST_JACOBIAN
 
 IDENTITY = np.eye(4)
 

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regsure.engine.linear import LinearMotion, distances, optimize_poses
-from regsure.engine.measures import MEASURES, Sampling
+from regsure.engine.linear.motion import LinearMotion, distances, optimize_poses
+from regsure.engine.measures.table import MEASURES, Sampling
 from regsure.engine.optimizers import OPTIMIZERS, Schedule
 from regsure.errors import Cancelled
-from regsure.imaging.matrices import to_matrix, to_transform
 from regsure.imaging.pyramid import Pyramid
+from regsure.transforms.itk import to_matrix, to_transform
 from Testing.support.volumes import blobs, moved, pose
 
 MODELS = ["translation", "rigid", "affine"]

@@ -5,10 +5,10 @@ import pytest
 from scipy import ndimage
 from scipy.interpolate import BSpline
 
-from regsure.engine.descriptors import NEIGHBOUR_PAIRS, self_similarity
-from regsure.engine.measures import MEASURES, Sampling
+from regsure.engine.measures.descriptors import NEIGHBOUR_PAIRS, self_similarity
+from regsure.engine.measures.table import MEASURES, Sampling
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid
-from regsure.imaging.volume import apply_matrix
 from regsure.threads import limit_threads
 from Testing.support.volumes import blobs, pose
 

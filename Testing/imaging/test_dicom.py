@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from regsure import InputError
 from regsure.imaging.caveats import caveats
-from regsure.imaging.dicom import find_time_points
-from regsure.imaging.dicom_stacks import read_stack, read_stacks
 from regsure.imaging.files import read_image
+from regsure.imaging.formats.dicom_series import find_time_points
+from regsure.imaging.formats.dicom_stacks import read_stack, read_stacks
 from regsure.imaging.time_points import still_image
 from Testing.support.image_files import PATIENT, assert_same_image, noise_image, write_dicom, write_enhanced_dicom
 

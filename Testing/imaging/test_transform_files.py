@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regsure import InputError
-from regsure.imaging.transform_files import read_transform, write_transform
+from regsure.transforms.files import read_transform, write_transform
 from Testing.support.image_files import patch
 
 POINTS = np.random.default_rng(0).uniform(5, 35, (6, 3)).tolist()

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regsure.errors import InputError
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.masks import blank_padding, keep_inside
 from regsure.imaging.pyramid import Pyramid, shrink, smooth
 from regsure.imaging.resampling import Grid, looks_like_labels, resample
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.volume import Volume
 from regsure.samples import make_scan
 from Testing.support.volumes import blobs
 

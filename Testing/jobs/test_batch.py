@@ -12,8 +12,8 @@ import SimpleITK as sitk
 
 from regsure.jobs import batch
 from regsure.jobs.batch import run_batch
+from regsure.jobs.batching.manifest import Entry
 from regsure.jobs.job import job_class
-from regsure.jobs.manifest import Entry
 from Testing.support.cohorts import ScriptedJob, read_summary, whole_results, write_cohort
 from Testing.support.command import regsure
 from Testing.support.pages import parse_page

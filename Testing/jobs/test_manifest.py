@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regsure import InputError
+from regsure.jobs.batching.manifest import folder_names, read_manifest
 from regsure.jobs.job import JOB_NAMES, job_class, job_from_request
-from regsure.jobs.manifest import folder_names, read_manifest
 from regsure.jobs.register import RegisterJob
 from regsure.jobs.settings import settings_of
 

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from regsure.jobs import pools
-from regsure.jobs.parallel import mapper, open_pool, run_each
+from regsure.jobs.batching import pools
+from regsure.jobs.batching.parallel import mapper, open_pool, run_each
 from Testing.support.cohorts import busy_interval
 
 

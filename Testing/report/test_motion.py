@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from regsure.imaging.resampling import Grid
 from regsure.report.motion import describe_motion
-from regsure.report.overlays import Overlays
+from regsure.report.pairs.overlays import Overlays
 
 
 @given(st.tuples(*[st.floats(-100, 100)] * 3), st.sampled_from([1, 21]))

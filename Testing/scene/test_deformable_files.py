@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import slicer
 
-from regsure.engine.bspline_transform import spline_to_transform
-from regsure.imaging.transform_files import write_transform
+from regsure.transforms.files import write_transform
 from Testing.support.scene import FLIP
 from Testing.support.splines import GRIDS, random_points, random_spline, through
 
 
 @pytest.mark.parametrize("kind", GRIDS)
 def test_slicer_loads_and_inverts_a_saved_spline_inside_and_outside_the_image(host, kind, tmp_path):
-    transform = spline_to_transform(random_spline(kind, amplitude=3, shift=12))
+    transform = random_spline(kind, amplitude=3, shift=12).sealed().to_itk()
     write_transform(transform, tmp_path / "transform.h5")
     node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
     storage = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformStorageNode")

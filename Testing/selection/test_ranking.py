@@ -8,13 +8,13 @@ from scipy.stats import spearmanr
 import regsure
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume
+from regsure.pairs.result import Candidate
 from regsure.report.page import figure_uri
-from regsure.report.ranking_plots import ranking_figures
+from regsure.report.pairs.ranking_plots import ranking_figures
 from regsure.samples import make_pair
 from regsure.selection.metrics import METRICS
 from regsure.selection.ranking import rank_candidates
-from regsure.selection.result import Candidate
-from regsure.selection.scoreboard import map_points
+from regsure.transforms.itk import map_points
 
 
 def shifted(transform, *shift):

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import regsure
-from regsure.imaging.matrices import to_transform
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.geometry import apply_matrix
+from regsure.imaging.volume import Volume
 from regsure.samples import make_pair, make_scan
 from regsure.selection.options import STRATEGIES
 from regsure.threads import limit_threads
+from regsure.transforms.itk import to_transform
 from Testing.support.volumes import pose
 
 HALF_VOXEL = 1.5

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import regsure
+from regsure.pairs.evidence import Evidence
+from regsure.pairs.judging import judge
 from regsure.samples import make_pair, make_scan
-from regsure.selection.evidence import Evidence
 from regsure.selection.selector import shipped_selector
-from regsure.selection.verdict import judge
 
 GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.6, 0.9, 1.0, 1.0, False)
 

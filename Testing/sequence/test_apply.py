@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import regsure
-from regsure.sequence.motion import Motion, translations
+from regsure.imaging.geometry import translations
+from regsure.sequence.motion import Motion
 from regsure.sequence.options import MODELS
 from regsure.sequence.result import Alignment
 from Testing.support.movies import film, jitter, misses, tissue, turn

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regsure.sequence.clusters import cut_tree
-from regsure.sequence.graph import Tree, agreed_positions, near_pairs
+from regsure.sequence.graph.clusters import cut_tree
+from regsure.sequence.graph.tree import Tree, agreed_positions, near_pairs
 
 GRAPHS = st.integers(2, 40), st.integers(1, 6), st.integers(0, 999)
 

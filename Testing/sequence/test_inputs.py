@@ -12,11 +12,11 @@ from scipy import ndimage
 import regsure
 from regsure.jobs.job import run_job
 from regsure.jobs.sequence import SequenceJob
-from regsure.sequence import store, tasks
-from regsure.sequence.fourier import Fourier
+from regsure.sequence.frames import store, tasks
+from regsure.sequence.frames.sources import open_movie
 from regsure.sequence.options import METHODS, MODELS
 from regsure.sequence.result import Alignment
-from regsure.sequence.sources import open_movie
+from regsure.sequence.spectral.fourier import Fourier
 from regsure.sequence.summary import summarise
 from Testing.support import command
 from Testing.support.movies import film, jitter, misses, tissue

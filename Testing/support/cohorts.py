@@ -11,10 +11,10 @@ import SimpleITK as sitk
 from regsure.jobs.job import Job
 from regsure.jobs.settings import option
 from regsure.outputs import listed_files
+from regsure.pairs.result import Candidate, Registration
 from regsure.report.record import read_record
 from regsure.samples import make_pair
 from regsure.selection.database import log_run
-from regsure.selection.result import Candidate, Registration
 
 
 def write_pair(folder, pair, prefix=""):

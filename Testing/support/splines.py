@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from regsure.engine.bspline import BSpline
+from regsure.transforms.bspline import BSpline
 
 GRIDS = ["2d", "2d-mirrored", "3d", "3d-oblique", "3d-mirrored", "3d-sheared"]
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.volume import Volume
 
 _PROBES = 20_000
 _LEAST_FILL = 0.2  # A scattered overlap counts as this much of its box, which bounds the grids laid over it.

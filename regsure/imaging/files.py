@@ -12,12 +12,12 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError, refusing_unreadable
 from regsure.imaging.caveats import add_caveat, note_no_calibration
-from regsure.imaging.dicom import read_series
+from regsure.imaging.formats.dicom_series import read_series
+from regsure.imaging.formats.metaimage import read_metaimage
+from regsure.imaging.formats.nifti import header_and_data_files, read_nifti
+from regsure.imaging.formats.text_headers import META_ENDINGS, NRRD_ENDINGS, detached_data, read_fields
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import cut_short, require_size
-from regsure.imaging.metaimage import read_metaimage
-from regsure.imaging.nifti import header_and_data_files, read_nifti
-from regsure.imaging.text_headers import META_ENDINGS, NRRD_ENDINGS, detached_data, read_fields
 from regsure.imaging.time_points import count_time_points, time_point
 from regsure.outputs import AnyPath, confirm_written, staged_file
 
@@ -82,7 +82,7 @@ def _read_file(path: Path, series: str | None) -> sitk.Image:
     with itk_errors(f"Cannot read {path} as an image", _REMEDY):
         reader = _reader(path)
     if kind == "TIFFImageIO":
-        from regsure.imaging.tiff import read_tiff
+        from regsure.imaging.formats.tiff import read_tiff
 
         return read_tiff(path, series)
     if kind == "NiftiImageIO":

@@ -4,7 +4,7 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import KEY_PREFIX
-from regsure.imaging.dicom_headers import MODALITY_TAG
+from regsure.imaging.formats.dicom_headers import MODALITY_TAG
 
 CINE_KEY = f"{KEY_PREFIX}cine"  # The third axis is time.
 

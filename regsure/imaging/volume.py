@@ -7,14 +7,10 @@ from itertools import product
 import numpy as np
 import SimpleITK as sitk
 
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.interpolation import sample
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
-
-
-def apply_matrix(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Send points (..., 3) through a 4x4 matrix."""
-    return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
 @dataclass(frozen=True, eq=False)

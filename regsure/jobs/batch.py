@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from regsure.errors import InputError
-from regsure.jobs.fingerprints import content_fingerprint, stamp_fingerprint
+from regsure.jobs.batching.fingerprints import content_fingerprint, stamp_fingerprint
+from regsure.jobs.batching.manifest import Entry, read_manifest
+from regsure.jobs.batching.parallel import WorkerDied, open_pool, run_each
+from regsure.jobs.batching.pools import Pool
 from regsure.jobs.job import require_own_folder, run_job
-from regsure.jobs.manifest import Entry, read_manifest
-from regsure.jobs.parallel import WorkerDied, open_pool, run_each
-from regsure.jobs.pools import Pool
 from regsure.outputs import RECORD, AnyPath, listed_files, remove_leftovers, staged_folder
 from regsure.progress import Progress, portion
 from regsure.report.batch_summary import RowResult, write_summary

@@ -10,8 +10,8 @@ from regsure.errors import InputError
 from regsure.imaging.files import count_values, read_image
 from regsure.imaging.resampling import Grid, looks_like_labels
 from regsure.imaging.volume import Volume
+from regsure.pairs.prepare import checked_image, prepared_volume
 from regsure.progress import Progress
-from regsure.selection.pair import checked_image, prepared_volume
 
 MAX_TRAINING_VOXELS = 2**29
 _MOST_VALUES_A_VOXEL = 4  # Colours, or the bytes of a file whose header was not read.

@@ -55,7 +55,7 @@ class EdgeMapJob(Job):
         from regsure.edges.forest import load_forest
         from regsure.edges.prediction import edge_map
         from regsure.imaging.files import read_image
-        from regsure.selection.pair import checked_image, prepared_volume
+        from regsure.pairs.prepare import checked_image, prepared_volume
 
         progress(0.0, "Reading the image")
         trained = None if self.forest in ("auto", *_MODALITIES) else load_forest(self.forest)

@@ -69,10 +69,10 @@ class LandmarksJob(Job):
     def run(self, folder: Path, progress: Progress) -> Record:
         from regsure.imaging.files import write_image
         from regsure.imaging.resampling import Grid, resample
-        from regsure.imaging.transform_files import write_transform
         from regsure.landmarks.checking import check_pairs
-        from regsure.landmarks.markups_file import write_ellipsoids
-        from regsure.report.landmarks import landmark_values, write_landmark_page
+        from regsure.landmarks.formats.markups import write_ellipsoids
+        from regsure.report.landmarks.page import landmark_values, write_landmark_page
+        from regsure.transforms.files import write_transform
 
         progress(0.0, "Reading")
         fixed, moving = self._space("fixed"), self._space("moving")
@@ -148,7 +148,7 @@ class LandmarksJob(Job):
     @classmethod
     def sample(cls, folder: Path) -> Self:
         from regsure.imaging.files import write_image
-        from regsure.landmarks.markups_file import write_points
+        from regsure.landmarks.formats.markups import write_points
         from regsure.landmarks.sample import make_sample
 
         sample = make_sample()

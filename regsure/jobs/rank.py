@@ -12,7 +12,7 @@ from regsure.progress import Progress, portion
 from regsure.report.record import Record
 
 if TYPE_CHECKING:
-    from regsure.selection.result import Ranking
+    from regsure.pairs.result import Ranking
 
 
 def distinct_names(paths: tuple[Path, ...]) -> list[str]:
@@ -45,7 +45,7 @@ class RankJob(PairJob["Ranking"]):
 
     def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Ranking":
         """Rank, and write nothing."""
-        from regsure.imaging.transform_files import read_transform
+        from regsure.transforms.files import read_transform
 
         transforms = [read_transform(path) for path in self.transforms]
         fixed, moving = images or self.read(progress)
@@ -67,8 +67,8 @@ class RankJob(PairJob["Ranking"]):
     ) -> Record:
         """Write report.html, and return the content of report.json."""
         from regsure.imaging.caveats import pair_caveats
-        from regsure.report.pair_page import write_ranking_page
         from regsure.report.pair_record import ranking_values
+        from regsure.report.pairs.page import write_ranking_page
 
         record = self.record(**ranking_values(result))
         fixed, moving = images or self.read(progress)

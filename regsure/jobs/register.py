@@ -13,7 +13,7 @@ from regsure.report.record import Record
 from regsure.selection.options import EFFORTS, MODELS, SELECTORS, STRATEGIES
 
 if TYPE_CHECKING:
-    from regsure.selection.result import Registration
+    from regsure.pairs.result import Registration
 
 
 def _carry_labels(result: "Registration", source: Path, folder: Path) -> list[str]:
@@ -89,7 +89,7 @@ class RegisterJob(PairJob["Registration"]):
             record["reasons"] += _carry_labels(result, self.labels, folder)
         if self.transform_only:
             return record
-        from regsure.report.pair_page import write_registration_page
+        from regsure.report.pairs.page import write_registration_page
 
         report = portion(progress)
         fixed, moving = images or self.read(progress)

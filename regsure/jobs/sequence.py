@@ -11,7 +11,7 @@ from regsure.report.record import Record
 from regsure.sequence.options import CANVASES, GRAPH_WIDTH, INTERPOLATIONS, METHODS, MODELS
 
 if TYPE_CHECKING:
-    from regsure.sequence.movie import Movie
+    from regsure.sequence.frames.movie import Movie
     from regsure.sequence.result import Alignment
 
 TRANSFORMS = "transforms.npz"
@@ -48,10 +48,10 @@ class SequenceJob(Job):
     series: str | None = option(None, "Which series of a file or DICOM folder that holds several.")
 
     def slow_modules(self) -> list[str]:
-        return ["regsure.report.sequence_plots"]
+        return ["regsure.report.sequence.plots"]
 
     def open(self, frame_shape: tuple[int, ...] | None = None) -> "Movie":
-        from regsure.sequence.sources import open_movie
+        from regsure.sequence.frames.sources import open_movie
 
         return open_movie(self.input, axes=self.axes, series=self.series, spacing=self.spacing, frame_shape=frame_shape)
 
@@ -121,8 +121,8 @@ class SequenceJob(Job):
         return path
 
     def _write_report(self, alignment: "Alignment", movie: "Movie", folder: Path, progress: Progress | None) -> Record:
-        from regsure.report.sequence_page import write_sequence_page
-        from regsure.report.sequence_record import sequence_values, write_motion_table
+        from regsure.report.sequence.page import write_sequence_page
+        from regsure.report.sequence.record import sequence_values, write_motion_table
         from regsure.sequence.summary import summarise
 
         canvas = alignment.canvas(self.canvas)

@@ -6,7 +6,7 @@ The labels and the trials are kept in the work folder, where the benchmarks find
 import sys
 from pathlib import Path
 
-from regsure.jobs.parallel import mapper
+from regsure.jobs.batching.parallel import mapper
 from regsure.selection.selector import SHIPPED_PATH
 from regsure.selection.training.shipped import build, examples
 

@@ -91,8 +91,8 @@ class TrainEdgesJob(Job):
     def run(self, folder: Path, progress: Progress) -> Record:
         rows = read_rows(self.table)
         from regsure.edges.learning import train_forest, try_forest
+        from regsure.jobs.batching.parallel import mapper
         from regsure.jobs.edge_examples import read_cases
-        from regsure.jobs.parallel import mapper
         from regsure.report.edge_pages import Validation, write_training_page
 
         cases = read_cases(rows, self.modality, portion(progress, 0.0, 0.05))

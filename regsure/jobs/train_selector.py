@@ -46,7 +46,7 @@ class TrainSelectorJob(Job):
         return record
 
     def _from_pairs(self, table: Path, folder: Path, progress: Progress) -> Record:
-        from regsure.jobs.parallel import mapper
+        from regsure.jobs.batching.parallel import mapper
         from regsure.selection.training.manifest import read_known_pairs
         from regsure.selection.training.pairs import recipes_for
         from regsure.selection.training.site import FEWEST_EXAMPLES, label_pairs, train_on_labels

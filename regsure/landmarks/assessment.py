@@ -6,7 +6,7 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.landmarks.ellipsoids import Ellipsoids
-from regsure.landmarks.linear import Array, widths
+from regsure.landmarks.fitting.linear import Array, widths
 from regsure.landmarks.options import KIND_NAMES, UNIT_SYMBOLS
 from regsure.landmarks.points import PointList, listed, with_dimensions
 from regsure.landmarks.result import LandmarkFit

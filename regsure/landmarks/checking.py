@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from regsure.errors import InputError
-from regsure.imaging.transform_files import TransformSource, read_transform
-from regsure.landmarks.linear import Array
+from regsure.landmarks.fitting.linear import Array
 from regsure.landmarks.pairing import PointSource, gather_pairs
 from regsure.landmarks.points import Pairs, require_confidence, with_dimensions
+from regsure.transforms.files import TransformSource, read_transform
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import special
 
 from regsure.errors import InputError
-from regsure.landmarks.linear import Array, Design, directions, fit_linear, fit_without_each, parameter_count
-from regsure.landmarks.noise import Shape
-from regsure.landmarks.thin_plate import Modes, SplineBelief
+from regsure.landmarks.fitting.linear import Array, Design, directions, fit_linear, fit_without_each, parameter_count
+from regsure.landmarks.fitting.noise import Shape
+from regsure.landmarks.fitting.thin_plate import Modes, SplineBelief
 
 
 def leave_one_out_radius(fixed: Array, moving: Array, model: str, confidence: float) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from regsure.landmarks.linear import Array
+from regsure.landmarks.fitting.linear import Array
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.linear import Array
+from regsure.landmarks.fitting.linear import Array
+from regsure.landmarks.fitting.plane import find_planes
+from regsure.landmarks.fitting.requirements import lost_in_noise, require_enough
+from regsure.landmarks.fitting.solution import NoiseSetting, solve
 from regsure.landmarks.options import MAX_COORDINATE, MODELS, NOISES
 from regsure.landmarks.pairing import PointSource, gather_pairs
-from regsure.landmarks.plane import find_planes
 from regsure.landmarks.points import Pairs, listed
-from regsure.landmarks.requirements import lost_in_noise, require_enough
 from regsure.landmarks.result import LandmarkFit
-from regsure.landmarks.solution import NoiseSetting, solve
 
 
 def fit_landmarks(

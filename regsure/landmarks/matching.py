@@ -8,10 +8,10 @@ from scipy import optimize, special
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from regsure.engine.point_fit import best_matrix
 from regsure.errors import InputError
-from regsure.landmarks.linear import Array, parameter_count
+from regsure.landmarks.fitting.linear import Array, parameter_count
 from regsure.landmarks.options import MAX_GEOMETRY_POINTS
+from regsure.transforms.point_fit import best_matrix
 
 Indices = NDArray[np.intp]
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 
 from regsure.errors import InputError
-from regsure.landmarks.linear import Array
+from regsure.landmarks.fitting.linear import Array
 from regsure.landmarks.points import as_points
 from regsure.landmarks.result import LandmarkFit
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from regsure.errors import InputError
-from regsure.landmarks.linear import Array
+from regsure.landmarks.fitting.linear import Array
 from regsure.landmarks.options import MAX_COORDINATE, MAX_POINTS, MILLIMETRES
 
 

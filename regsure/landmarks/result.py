@@ -6,17 +6,17 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from regsure.engine.point_fit import nearest_rotation
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.belief import Belief
 from regsure.landmarks.comparison import leave_one_out_radius, published_shapes
-from regsure.landmarks.diagnosis import Diagnosis, diagnose
 from regsure.landmarks.ellipsoids import Ellipsoids
-from regsure.landmarks.linear import Array, widths
+from regsure.landmarks.fitting.belief import Belief
+from regsure.landmarks.fitting.diagnosis import Diagnosis, diagnose
+from regsure.landmarks.fitting.linear import Array, widths
+from regsure.landmarks.fitting.plane import Plane, PlaneBelief, lift_map, thicken
+from regsure.landmarks.fitting.solution import NoiseSetting, Solution
 from regsure.landmarks.options import KINDS, METHODS, SPACES, UNIT_SYMBOLS
-from regsure.landmarks.plane import Plane, PlaneBelief, lift_map, thicken
 from regsure.landmarks.points import Pairs, as_points, listed, require_confidence
-from regsure.landmarks.solution import NoiseSetting, Solution
+from regsure.transforms.point_fit import nearest_rotation
 
 _CHUNK = 8192  # Targets handled at once, which bounds the memory that a spline takes.
 _WHY_LEFT_OUT = {

@@ -9,11 +9,11 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.resampling import Grid
-from regsure.imaging.transform_files import read_transform, write_transform
 from regsure.outputs import AnyPath
+from regsure.pairs.result import Candidate, Deformation, Ranking, Registration
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
-from regsure.selection.result import Candidate, Deformation, Ranking, Registration
+from regsure.transforms.files import read_transform, write_transform
 
 TRANSFORM = "transform.h5"
 

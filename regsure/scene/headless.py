@@ -12,7 +12,6 @@ import numpy as np
 import slicer
 
 from regsure.errors import InputError
-from regsure.imaging.transform_files import write_transform
 from regsure.jobs.job import JOB_NAMES, job_class
 from regsure.jobs.settings import settings_of
 from regsure.scene import transforms
@@ -22,6 +21,7 @@ from regsure.scene.task import Node, Steps, run
 from regsure.scene.volumes import Picture
 from regsure.scene.worker.client import worker
 from regsure.scene.worker.process import WorkerError, launch_plan
+from regsure.transforms.files import write_transform
 
 _FAULT, _BAD_INPUT = 1, 2
 _KINDS = ("Volume", "Sequence", "Transform", "Markups", "Segmentation")

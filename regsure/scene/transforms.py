@@ -12,10 +12,10 @@ from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from regsure.errors import InputError
-from regsure.imaging.matrices import to_matrix, to_transform
-from regsure.imaging.transform_files import read_transform
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node
+from regsure.transforms.files import read_transform
+from regsure.transforms.itk import to_matrix, to_transform
 
 VtkTransform = Any  # A vtkAbstractTransform.
 

@@ -18,8 +18,8 @@ from pathlib import Path
 import platformdirs
 
 from regsure.errors import InputError
+from regsure.pairs.result import Registration
 from regsure.processes import call_in_helper
-from regsure.selection.result import Registration
 from regsure.versions import package_versions
 
 # A file or a URL; False or "off"; or None for REGSURE_HISTORY, and else the user's data folder.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from regsure.engine.measures import toned
-from regsure.selection.arena import Arena
+from regsure.engine.measures.table import toned
+from regsure.pairs.prepare import Pair
+from regsure.pairs.search import Arena
 from regsure.selection.options import MODALITIES
-from regsure.selection.pair import Pair
 
 _BINS = 12
 

@@ -10,13 +10,13 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.files import ImageSource
 from regsure.imaging.pyramid import Pyramid
-from regsure.imaging.transform_files import TransformSource, read_transform
 from regsure.imaging.volume import Volume
+from regsure.pairs.prepare import prepare_pair
+from regsure.pairs.result import Candidate, Ranking
 from regsure.progress import Progress, portion
 from regsure.selection.metrics import DIFFERENCE_METRICS, INFORMATION_METRICS, METRICS, Metric, column_ranks
-from regsure.selection.pair import prepare_pair
-from regsure.selection.result import Candidate, Ranking
-from regsure.selection.scoreboard import LOCAL_METRICS, Placement, Scoreboard
+from regsure.selection.scoring import LOCAL_METRICS, Placement, Scoreboard
+from regsure.transforms.files import TransformSource, read_transform
 
 MAX_TRANSFORMS = 10_000
 

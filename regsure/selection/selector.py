@@ -10,9 +10,9 @@ import numpy as np
 from regsure.edges.model_file import open_model, write_model
 from regsure.errors import InputError
 from regsure.outputs import AnyPath
+from regsure.pairs.judging import Calibration
 from regsure.selection.options import SELECTORS
 from regsure.selection.strategies import Strategy
-from regsure.selection.verdict import Calibration
 
 SHIPPED_PATH = Path(__file__).parent / "models" / "selector.npz"
 _KIND, _VERSION = "selector", 1

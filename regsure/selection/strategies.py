@@ -8,13 +8,13 @@ import numpy as np
 
 from regsure.edges.forest import Forest
 from regsure.edges.prediction import edge_map
-from regsure.engine.blocks import match_blocks
-from regsure.engine.linear import optimize_poses, score_poses
-from regsure.engine.measures import CORRELATED_IMAGES, MEASURES, Sampling
+from regsure.engine.linear.blocks import match_blocks
+from regsure.engine.linear.motion import optimize_poses, score_poses
+from regsure.engine.measures.table import CORRELATED_IMAGES, MEASURES, Sampling
 from regsure.engine.optimizers import Schedule
 from regsure.errors import InputError
 from regsure.imaging.pyramid import Pyramid
-from regsure.selection.arena import Arena
+from regsure.pairs.search import Arena
 from regsure.selection.options import STRATEGIES
 
 _POINTS, _LAST_POINTS = 8000, 20_000

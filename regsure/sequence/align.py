@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from regsure.engine.bspline import BSpline
-from regsure.engine.bspline_folding import unfolded
 from regsure.errors import InputError, require_choice
 from regsure.progress import Progress, portion
-from regsure.sequence.audit import audit
-from regsure.sequence.content import choose_view
+from regsure.sequence.artefacts.audit import audit
+from regsure.sequence.artefacts.fixed_pattern import find_unfollowed
 from regsure.sequence.estimate import Estimate, Request
-from regsure.sequence.fixed_pattern import find_unfollowed
+from regsure.sequence.frames.content import choose_view
+from regsure.sequence.frames.movie import Movie
+from regsure.sequence.frames.sources import open_movie
+from regsure.sequence.frames.store import Store
+from regsure.sequence.frames.tasks import run_tasks
+from regsure.sequence.frames.view import View
+from regsure.sequence.judging import judge
 from regsure.sequence.motion import Motion, linear_part
-from regsure.sequence.movie import Movie
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
 from regsure.sequence.robust import Survey, robust_estimate, survey
-from regsure.sequence.search import Placement
-from regsure.sequence.sources import open_movie
-from regsure.sequence.spectra import Spectra
-from regsure.sequence.store import Store
-from regsure.sequence.tasks import run_tasks
-from regsure.sequence.verdict import judge
-from regsure.sequence.view import View
+from regsure.sequence.spectral.search import Placement
+from regsure.sequence.spectral.spectra import Spectra
+from regsure.transforms.bspline import BSpline
 
 _FAINT = 0.25  # A median quality.
 
@@ -155,7 +154,7 @@ def _motion(estimate: Estimate, movie: Movie, progress: Progress) -> Motion:
     def keep(frame: int) -> None:
         if frame != anchor and isinstance(pose := poses[frame], BSpline):
             gentle = np.ptp(pose.coefficients) < 0.3 * pose.spacing[: pose.dimension].min()  # Too little to fold.
-            bends[frame], lattices[frame] = (pose if gentle else unfolded(pose)).coefficients, pose.to_world
+            bends[frame], lattices[frame] = (pose if gentle else pose.unfolded()).coefficients, pose.to_world
 
     run_tasks(keep, range(len(poses)), progress, "Checking for folds")
     return Motion(movie.frame_shape, movie.spacing, matrices, bends, lattices)

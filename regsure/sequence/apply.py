@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.engine.bspline import BSpline
-from regsure.engine.bspline_folding import sealed
 from regsure.errors import InputError, require_choice
+from regsure.imaging.geometry import translations
 from regsure.imaging.resampling import background_value
 from regsure.sequence.canvas import Canvas
-from regsure.sequence.motion import Motion, Pose, translations
-from regsure.sequence.movie import Movie
+from regsure.sequence.frames.movie import Movie
+from regsure.sequence.frames.tasks import slabs
+from regsure.sequence.frames.warp import seen_through, shifted
+from regsure.sequence.motion import Motion, Pose
 from regsure.sequence.options import INTERPOLATIONS, MOST_FRAME_VALUES
-from regsure.sequence.tasks import slabs
-from regsure.sequence.warp import seen_through, shifted
+from regsure.transforms.bspline import BSpline
 
 if TYPE_CHECKING:
     from regsure.sequence.result import Alignment
@@ -91,7 +91,7 @@ class _Resampler:
         return result
 
     def _pose(self, index: int) -> Pose:
-        return sealed(pose) if isinstance(pose := self._motion.pose(index), BSpline) else pose
+        return pose.sealed() if isinstance(pose := self._motion.pose(index), BSpline) else pose
 
 
 def _store(images: np.ndarray, target: np.ndarray) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.engine.bspline import BSpline, along_axes, node_weights
-from regsure.engine.bspline_transform import spline_to_transform
-from regsure.imaging.matrices import to_transform
+from regsure.transforms.bspline import BSpline
+from regsure.transforms.bspline_basis import along_axes, node_weights
+from regsure.transforms.itk import to_transform
 
 _LAYERS_FOR_A_SLICE = 4  # The fewest that a cubic B-spline needs along an axis.
 
@@ -16,13 +16,6 @@ Pose = np.ndarray | BSpline  # From one image's points to another's. The array i
 
 def linear_part(pose: Pose) -> np.ndarray:
     return pose.linear if isinstance(pose, BSpline) else pose
-
-
-def translations(shifts: np.ndarray) -> np.ndarray:
-    """4x4 matrices for (..., 3) shifts."""
-    matrices = np.tile(np.eye(4), (*shifts.shape[:-1], 1, 1))
-    matrices[..., :3, 3] = shifts
-    return matrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +86,7 @@ class Motion:
     def transform(self, index: int) -> sitk.Transform:
         """Frame `index`'s mapping, in the frames' own dimension."""
         spline = self.spline(index)
-        return to_transform(self.matrices[index], self.dimension) if spline is None else spline_to_transform(spline)
+        return to_transform(self.matrices[index], self.dimension) if spline is None else spline.sealed().to_itk()
 
     def placed_transform(self, index: int, index_to_world: np.ndarray) -> sitk.Transform:
         """Frame `index`'s mapping in 3D, for frames whose voxels lie at `index_to_world`."""
@@ -104,7 +97,7 @@ class Motion:
         if self.dimension == 2:
             spline = _thickened(spline)
         coefficients = spline.coefficients @ placement[:3, :3].T
-        return spline_to_transform(BSpline(coefficients, placement @ spline.to_world, matrix))
+        return BSpline(coefficients, placement @ spline.to_world, matrix).sealed().to_itk()
 
 
 def _thickened(spline: BSpline) -> BSpline:

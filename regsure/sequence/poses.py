@@ -6,10 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from regsure.engine.bspline import BSpline, along_axes, node_weights
-from regsure.engine.bspline_motion import invert_points, map_points
-from regsure.imaging.volume import apply_matrix
-from regsure.sequence.motion import Pose, linear_part, translations
+from regsure.engine.deformable.bspline_motion import map_points
+from regsure.imaging.geometry import apply_matrix, translations
+from regsure.sequence.motion import Pose, linear_part
+from regsure.transforms.bspline import BSpline
+from regsure.transforms.bspline_basis import along_axes, node_weights
 
 
 def mapped(pose: Pose, points: np.ndarray) -> np.ndarray:
@@ -26,7 +27,7 @@ def inverted(pose: Pose) -> Pose:
     if not isinstance(pose, BSpline):
         return np.linalg.inv(pose)
     lattice = centred_on(pose, apply_matrix(pose.linear, _centre(pose)))
-    return _fitted(lambda points: invert_points(pose, points), np.linalg.inv(pose.linear), lattice)
+    return _fitted(pose.map_back, np.linalg.inv(pose.linear), lattice)
 
 
 def centred_on(lattice: BSpline, point: np.ndarray) -> BSpline:

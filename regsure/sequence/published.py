@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from regsure.imaging.volume import apply_matrix
+from regsure.imaging.geometry import apply_matrix
 from regsure.progress import Progress, portion
-from regsure.sequence.clusters import cut_tree, members_of
 from regsure.sequence.estimate import Estimate, Request
-from regsure.sequence.fitting import Fitter, Reference
-from regsure.sequence.graph import Tree, near_pairs
+from regsure.sequence.frames.store import Store
+from regsure.sequence.frames.tasks import batches, run_tasks
+from regsure.sequence.frames.warp import seen_through, shifted
+from regsure.sequence.graph.clusters import cut_tree, members_of
+from regsure.sequence.graph.tree import Tree, near_pairs
 from regsure.sequence.motion import Pose, linear_part
+from regsure.sequence.refinement.fitting import Fitter, Reference
 from regsure.sequence.robust import Survey
-from regsure.sequence.spectra import Spectra
-from regsure.sequence.store import Store
-from regsure.sequence.tasks import batches, run_tasks
-from regsure.sequence.warp import seen_through, shifted
+from regsure.sequence.spectral.spectra import Spectra
 
 _LEAST_OVERLAP = 0.25
 _MESSAGE = "Fitting the frames"

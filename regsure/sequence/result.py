@@ -89,7 +89,7 @@ class Alignment:
         fill: the value outside a frame. By default 0, or air for CT.
         """
         from regsure.sequence.apply import aligned_movie
-        from regsure.sequence.sources import open_movie
+        from regsure.sequence.frames.sources import open_movie
 
         with open_movie(frames, axes=axes, series=series, frame_shape=self.motion.shape) as movie:
             progress = movie.watch(progress)

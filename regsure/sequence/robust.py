@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regsure.imaging.geometry import translations
 from regsure.progress import Progress, portion
-from regsure.sequence.clusters import cut_tree, members_of
 from regsure.sequence.estimate import Estimate, Request
-from regsure.sequence.linking import Links, link_frames
-from regsure.sequence.motion import Pose, translations
-from regsure.sequence.quality import textured_share
-from regsure.sequence.search import Placement, search_averages
-from regsure.sequence.spectra import Spectra
-from regsure.sequence.subpixel import refine_shifts
-from regsure.sequence.warp import shifted
+from regsure.sequence.frames.warp import shifted
+from regsure.sequence.graph.clusters import cut_tree, members_of
+from regsure.sequence.graph.linking import Links, link_frames
+from regsure.sequence.graph.quality import textured_share
+from regsure.sequence.motion import Pose
+from regsure.sequence.spectral.search import Placement, search_averages
+from regsure.sequence.spectral.spectra import Spectra
+from regsure.sequence.spectral.subpixel import refine_shifts
 
 
 @dataclass
@@ -55,8 +56,10 @@ def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress:
         positions = placement.positions
         poses = translations(((positions - positions[anchor]) * view.spacing)[:, ::-1])
     else:
-        from regsure.sequence.fitting import Fitter  # The engine takes a while to load, and shifts do without it.
-        from regsure.sequence.refinement import Refinement
+        from regsure.sequence.refinement.fitting import (
+            Fitter,  # The engine takes a while to load, and shifts do without it.
+        )
+        from regsure.sequence.refinement.stages import Refinement
 
         reach = np.quantile(np.abs(placement.offsets[placement.good | found.links.trusted]), 0.95, axis=0)
         margin = np.minimum(reach, np.divide(view.shape, 4)) * (request.model == "deformable")

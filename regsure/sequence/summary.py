@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from regsure.imaging.geometry import translations
 from regsure.progress import Progress, portion
+from regsure.sequence.artefacts.still_pixels import usable_pixels
 from regsure.sequence.canvas import Canvas
-from regsure.sequence.content import read_mask
-from regsure.sequence.motion import translations
-from regsure.sequence.movie import Movie
+from regsure.sequence.frames.content import read_mask
+from regsure.sequence.frames.movie import Movie
+from regsure.sequence.frames.tasks import run_tasks
+from regsure.sequence.frames.view import View
+from regsure.sequence.frames.warp import binned, binned_grid, seen_through
 from regsure.sequence.result import Alignment
-from regsure.sequence.still_pixels import usable_pixels
-from regsure.sequence.tasks import run_tasks
-from regsure.sequence.view import View
-from regsure.sequence.warp import binned, binned_grid, seen_through
 
 _MOST_FRAMES = 300
 _MOST_VALUES = 256**2

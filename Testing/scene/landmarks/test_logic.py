@@ -7,7 +7,7 @@ from vtk.util.numpy_support import vtk_to_numpy
 
 from regsure import InputError, fit_landmarks
 from regsure.landmarks.ellipsoids import Ellipsoids
-from regsure.landmarks.markups_file import write_ellipsoids
+from regsure.landmarks.formats.markups import write_ellipsoids
 from regsure.report.record import read_record
 from regsure.scene import transforms
 from regsure.scene.landmarks.drawing import model_of

@@ -11,7 +11,7 @@ from regsure.imaging.resampling import Grid
 from regsure.jobs.landmarks import LandmarksJob
 from regsure.landmarks.checking import Check, check_mapped
 from regsure.landmarks.error_map import error_map
-from regsure.landmarks.markups_file import write_points
+from regsure.landmarks.formats.markups import write_points
 from regsure.landmarks.next_fiducial import Suggestion, suggest_fiducial
 from regsure.landmarks.options import MILLIMETRES
 from regsure.landmarks.points import PointList, from_ras

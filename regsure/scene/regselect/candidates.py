@@ -6,6 +6,7 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
+from regsure.pairs.result import Candidate, Ranking
 from regsure.report.pair_record import ranking_values
 from regsure.scene.panel import Panel, fill_table
 from regsure.scene.regselect import worker_side
@@ -15,7 +16,6 @@ from regsure.scene.scratch import scratch_folder
 from regsure.scene.status import plain_label
 from regsure.scene.task import Steps
 from regsure.scene.worker.client import worker
-from regsure.selection.result import Candidate, Ranking
 
 Contest = StoredRegistration | StoredRanking
 

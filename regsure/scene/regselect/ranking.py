@@ -8,8 +8,8 @@ import SimpleITK as sitk
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
-from regsure.imaging.transform_files import write_transform
 from regsure.jobs.rank import RankJob
+from regsure.pairs.result import Candidate, Ranking
 from regsure.report.pair_record import ranking_from
 from regsure.scene import transforms, volumes
 from regsure.scene.placement import set_parent
@@ -19,7 +19,7 @@ from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Step, Steps, part
 from regsure.scene.volumes import Picture
 from regsure.scene.worker.client import worker
-from regsure.selection.result import Candidate, Ranking
+from regsure.transforms.files import write_transform
 
 
 def _pictures(fixed: Node, moving: Node) -> list[Picture]:

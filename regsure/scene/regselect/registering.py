@@ -10,7 +10,6 @@ import slicer
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
-from regsure.imaging.transform_files import read_transform, write_transform
 from regsure.jobs.job import job_from_request
 from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack
@@ -21,6 +20,7 @@ from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, part
 from regsure.scene.volumes import Picture
 from regsure.scene.worker.client import worker
+from regsure.transforms.files import read_transform, write_transform
 
 
 @dataclass(frozen=True)

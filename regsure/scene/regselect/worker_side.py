@@ -31,7 +31,7 @@ def edge_map(request: dict[str, Any], file: str, progress: Progress) -> None:
 
 def draw_plots(values: dict[str, Any], folder: str, progress: Progress) -> dict[str, str]:
     """The report's plots of a ranking: the caption of each PNG file."""
-    from regsure.report.ranking_plots import ranking_figures
+    from regsure.report.pairs.ranking_plots import ranking_figures
 
     ranking = ranking_from(values, [sitk.Transform()] * len(values["candidates"]))
     captions = {}

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
 
-from regsure.selection.arena import forests_for
-from regsure.selection.evidence import Evidence
-from regsure.selection.register import register_linearly
+from regsure.pairs.evidence import Evidence
+from regsure.pairs.judging import Calibration, bound_terms, lost_terms
+from regsure.pairs.register import register_linearly
+from regsure.pairs.search import forests_for
 from regsure.selection.selector import Selector
 from regsure.selection.training.pairs import Recipe, make_case
-from regsure.selection.verdict import Calibration, bound_terms, lost_terms
 
 EFFORTS = ("fast", "standard")  # In the order of a calibration's rows.
 _QUANTILE = 0.92

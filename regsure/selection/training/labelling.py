@@ -6,9 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from regsure.engine.measures import toned
+from regsure.engine.measures.table import toned
 from regsure.errors import Cancelled
-from regsure.selection.arena import enter_arena, forests_for
+from regsure.pairs.search import enter_arena, forests_for
 from regsure.selection.features import pair_features
 from regsure.selection.options import STRATEGIES
 from regsure.selection.strategies import Run, Strategy

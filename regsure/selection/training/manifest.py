@@ -8,9 +8,9 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.imaging.files import read_image
-from regsure.imaging.transform_files import read_transform
 from regsure.selection.options import MODELS
 from regsure.tables import Row, column_key, parse_number, read_table
+from regsure.transforms.files import read_transform
 
 _REQUIRED = ("fixed", "moving", "truth")
 _COLUMNS = (*_REQUIRED, "name", "subject", "family", "model", "tolerance_mm")

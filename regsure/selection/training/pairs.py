@@ -10,14 +10,15 @@ from scipy.spatial.transform import Rotation
 
 from regsure.errors import InputError
 from regsure.imaging.appearance import appearance
-from regsure.imaging.matrices import to_transform
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid
-from regsure.imaging.volume import Volume, apply_matrix
+from regsure.imaging.volume import Volume
+from regsure.pairs.modality import detect_modality
+from regsure.pairs.planes import is_slice
+from regsure.pairs.prepare import Pair, checked_image, default_tolerance, prepare_pair
 from regsure.samples import make_pair, make_scan
-from regsure.selection.modality import detect_modality
-from regsure.selection.pair import Pair, checked_image, default_tolerance, prepare_pair
-from regsure.selection.planes import is_slice
 from regsure.selection.training.manifest import KnownPair
+from regsure.transforms.itk import to_transform
 
 _FIRST_SEED = 20_000  # Far from the seeds of the tests and benchmarks.
 _SIMULATED_MODALITIES = (

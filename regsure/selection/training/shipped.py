@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from regsure.outputs import write_text
-from regsure.selection.evidence import Evidence
+from regsure.pairs.evidence import Evidence
 from regsure.selection.selector import Selector
 from regsure.selection.training.calibration import Trial, fit_calibration, try_pair
 from regsure.selection.training.labelling import Label

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.imaging.dicom import find_time_points
-from regsure.imaging.dicom_stacks import read_stacks
+from regsure.imaging.formats.dicom_series import find_time_points
+from regsure.imaging.formats.dicom_stacks import read_stacks
 from regsure.sequence.formats.itk import image_movie, images_movie
 from regsure.sequence.formats.slicer_nrrd import as_slicer_sequence
-from regsure.sequence.movie import Movie
+from regsure.sequence.frames.movie import Movie
 
 
 def dicom_movie(source: Path, series: str | None, axes: str | None) -> Movie:

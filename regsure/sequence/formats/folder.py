@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.imaging.text_headers import META_ENDINGS, NRRD_ENDINGS
+from regsure.imaging.formats.text_headers import META_ENDINGS, NRRD_ENDINGS
 from regsure.progress import Progress, portion
-from regsure.sequence.movie import Movie, new_movie
-from regsure.sequence.tasks import run_tasks
+from regsure.sequence.frames.movie import Movie, new_movie
+from regsure.sequence.frames.tasks import run_tasks
 
 _SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".nii", ".nii.gz", ".npy", *NRRD_ENDINGS, *META_ENDINGS)
 

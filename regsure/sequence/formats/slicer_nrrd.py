@@ -12,11 +12,11 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.caveats import KEY_PREFIX
 from regsure.imaging.files import read_image
-from regsure.imaging.text_headers import read_fields
+from regsure.imaging.formats.text_headers import read_fields
 from regsure.progress import Progress
 from regsure.sequence.formats.raw import write_raw
-from regsure.sequence.movie import Movie, new_movie
-from regsure.sequence.store import scratch_folder
+from regsure.sequence.frames.movie import Movie, new_movie
+from regsure.sequence.frames.store import scratch_folder
 from regsure.tables import parse_number
 
 _AXIS_FIELDS = re.compile(

@@ -1,0 +1,1 @@
+"""Deformable motion: its models, its penalties and how it is fitted."""

@@ -1,0 +1,200 @@
+"""A discrete search over displacements, which finds motion too large for a gradient to see.
+
+Each block of the fixed image is scored at every displacement within reach. Semi-global matching (Hirschmüller, 2008)
+then lets neighbouring blocks share their scores, at a price for differing that allows organs to slide.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from regsure.compiled import compiled
+from regsure.engine.measures.descriptors import self_similarity
+from regsure.engine.measures.table import toned
+from regsure.engine.vectors import LANES, add_from, add_into, zeros
+from regsure.imaging.geometry import apply_matrix
+from regsure.imaging.pyramid import Pyramid, filter_array
+from regsure.imaging.volume import Volume
+from regsure.threads import map_threads, split_rows
+
+_REACH = (LANES - 1) // 2  # In voxels, so that one vector holds every displacement along x.
+_NEVER = np.float32(-1e9)
+_BLOCKS = {2: (7, 7, 1), 3: (4, 4, 4)}  # Their size in voxels.
+_SURROUND = np.full(3, 1.5)  # The blur, in voxels, against which contrast is local.
+# The score that neighbours give up by differing: for each voxel of difference, and at most.
+_STEP_PRICE, _JUMP_PRICE = np.float32(0.03), np.float32(0.25)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Where the blocks that have content were found. Displacements are in the fixed image's world, in mm."""
+
+    centres: np.ndarray
+    displacements: np.ndarray  # As agreed with the neighbours.
+    confirmed: np.ndarray  # Whether the block finds that displacement by itself too.
+    weights: np.ndarray  # By how much structure each has. They sum to 1.
+
+    @property
+    def support(self) -> float:
+        """The confirmed share: about 0.05 for unrelated images, and over 0.5 for clear images of the same thing."""
+        return float(self.weights @ self.confirmed)
+
+
+def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, spacing: float) -> Matches:
+    """Search up to seven voxels of `spacing` mm along each axis, around the pose `matrix`."""
+    level = toned(fixed, spacing)
+    flat = level.dimension == 2
+    block = np.array(_BLOCKS[level.dimension])
+    reach = np.array([_REACH, _REACH, 0 if flat else _REACH])
+    counts = np.ceil(level.size * level.spacing / spacing / block).astype(int)
+    steps = spacing / level.spacing
+    if flat:
+        counts[2], steps[2] = 1, 1
+    to_level = np.diag([*steps, 1.0])
+    to_level[:3, 3] = (level.size - 1) / 2 - steps * (counts * block - 1) / 2
+    to_world = level.to_world @ to_level
+    wider = to_world.copy()
+    wider[:3, 3] = apply_matrix(to_world, -reach)
+    here = level.resampled(tuple((counts * block)[::-1]), to_world)
+    there = toned(moving, spacing).resampled(tuple((counts * block + 2 * reach + (1, 0, 0))[::-1]), wider, matrix)
+    own, other = map_threads(_features, (here, there))
+    # What the other image does not show would match something by chance, and drag its neighbours into the overlap.
+    own *= there.mask[tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))]
+
+    scores = np.zeros((*counts[::-1], 2 * reach[2] + 1, 2 * _REACH + 1, LANES), np.float32)
+    split_rows(_score_blocks, counts[1] * counts[2], own, other, scores)
+    scores[..., -1] = _NEVER
+    weights = np.sum(own**2, axis=0).reshape(np.stack([counts, block], axis=1)[::-1].ravel()).mean(axis=(1, 3, 5))
+    own_best = _peaks(scores) - reach
+    for axis in range(3):
+        scores = _shared_along(scores, axis)
+    padded = np.pad(_peaks(scores) - reach, [(1, 1)] * 3 + [(0, 0)], mode="edge")
+    agreed = np.median(sliding_window_view(padded, (3, 3, 3), axis=(0, 1, 2)), axis=(4, 5, 6))
+    centres = np.argwhere(np.ones(counts[::-1]))[:, ::-1] * block + (block - 1) / 2
+    agreed, own_best = agreed.reshape(-1, 3), own_best.reshape(-1, 3)
+    kept = (weights.ravel() > 0.02) & ~np.isnan(there.at(centres + agreed, to_world))
+    confirmed = np.linalg.norm(agreed - own_best, axis=1) < 1.5
+    weights = weights.ravel()[kept].astype(float)
+    return Matches(
+        apply_matrix(to_world, centres[kept]),
+        agreed[kept] @ to_world[:3, :3].T,
+        confirmed[kept],
+        weights / weights.sum(),
+    )
+
+
+def _features(volume: Volume) -> np.ndarray:
+    """(channels, z, y, x) vectors whose products average 0 between unrelated places, and are 0 without content."""
+    contrast = self_similarity(volume)
+    contrast -= filter_array(contrast, _SURROUND)
+    power = filter_array(np.einsum("...c,...c->...", contrast, contrast), _SURROUND)
+    # Descriptors describe the noise of empty air as keenly as they do an organ.
+    detail = filter_array((volume.voxels - filter_array(volume.voxels, _SURROUND)) ** 2, _SURROUND)
+    scale = np.sqrt(detail / _floored(detail) / _floored(power))
+    features = np.multiply(np.moveaxis(contrast, -1, 0), scale, order="C")
+    np.copyto(features, 0, where=np.isnan(scale) | np.isnan(contrast[..., 0]))
+    return features
+
+
+def _floored(power: np.ndarray) -> np.ndarray:
+    return power + np.float32(0.1 * np.nansum(power) / max(1, np.count_nonzero(power == power)) + 1e-12)
+
+
+@compiled
+def _score_blocks(start: int, stop: int, fixed: np.ndarray, moving: np.ndarray, scores: np.ndarray) -> None:
+    """For each block (z, y, x) and displacement (z, y, x), the mean product of the features."""
+    channels, depth, height, width = moving.shape
+    deep, wide = fixed.shape[1] // scores.shape[0], fixed.shape[3] // scores.shape[2]
+    values = np.empty(channels * deep * wide * wide, np.float32)
+    places = np.empty(len(values), np.intp)
+    for row in range(start, stop):
+        block_z, block_y = divmod(row, scores.shape[1])
+        for block_x in range(scores.shape[2]):
+            count = 0
+            for channel in range(channels):
+                for z in range(block_z * deep, (block_z + 1) * deep):
+                    for y in range(block_y * wide, (block_y + 1) * wide):
+                        # Features are smooth, so a chessboard of the voxels says as much as all of them.
+                        for x in range(block_x * wide + (z + y + channel) % 2, (block_x + 1) * wide, 2):
+                            values[count] = fixed[channel, z, y, x] * 2 / (deep * wide * wide)
+                            places[count] = ((channel * depth + z) * height + y) * width + x
+                            count += values[count] != 0
+            out = scores[block_z, block_y, block_x]
+            for z in range(out.shape[0]):
+                # Three rows at a time, so that no sum waits for its own last step.
+                for y in range(0, out.shape[1], 3):
+                    first, second, third, shift = zeros(), zeros(), zeros(), (z * height + y) * width
+                    for i in range(count):
+                        first = add_from(first, values[i], moving, places[i] + shift)
+                        second = add_from(second, values[i], moving, places[i] + shift + width)
+                        third = add_from(third, values[i], moving, places[i] + shift + 2 * width)
+                    add_into(first, 1, out[z, y], 0)
+                    add_into(second, 1, out[z, y + 1], 0)
+                    add_into(third, 1, out[z, y + 2], 0)
+
+
+def _shared_along(scores: np.ndarray, axis: int) -> np.ndarray:
+    """Each block's scores, plus what the best run of blocks on either side along an axis adds to them."""
+    if scores.shape[axis] == 1:
+        return scores
+    lines = scores.reshape(int(np.prod(scores.shape[:axis])), scores.shape[axis], -1, scores[0, 0, 0].size)
+    shared = lines.copy()
+    strides = np.array([1, LANES, LANES * scores.shape[4]][: 2 + (scores.shape[3] > 1)])
+    split_rows(_pass_messages, len(lines) * lines.shape[2], lines, strides, shared)
+    return shared.reshape(scores.shape)
+
+
+@compiled
+def _pass_messages(start: int, stop: int, scores: np.ndarray, strides: np.ndarray, out: np.ndarray) -> None:
+    length, labels = scores.shape[1], scores.shape[3]
+    message, spare = np.empty(labels, np.float32), np.empty(labels, np.float32)
+    for line in range(start, stop):
+        outer, inner = divmod(line, scores.shape[2])
+        for first, direction in (0, 1), (length - 1, -1):
+            message[:] = 0
+            for position in range(first, first + direction * (length - 1), direction):
+                own, total = scores[outer, position, inner], out[outer, position + direction, inner]
+                for i in range(labels):
+                    message[i] += own[i]
+                least = _highest(message, spare[: labels // (2 * _REACH + 1)]) - _JUMP_PRICE
+                for stride in strides:
+                    for i in range(labels):
+                        spare[i] = message[i]
+                    ahead, old_ahead = message[stride:], spare[stride:]
+                    for i in range(labels - stride):
+                        ahead[i] = max(ahead[i], spare[i] - _STEP_PRICE)
+                    for i in range(labels - stride):
+                        message[i] = max(message[i], old_ahead[i] - _STEP_PRICE)
+                for i in range(labels):
+                    message[i] = max(message[i] - least, np.float32(0))
+                    total[i] += message[i]
+
+
+@compiled
+def _highest(values: np.ndarray, row: np.ndarray) -> np.float32:
+    """The maximum, by folding `values` into the scratch `row` first, which a processor does many at a time."""
+    row[:] = highest = _NEVER
+    for first in range(0, len(values), len(row)):
+        part = values[first:]
+        for i in range(len(row)):
+            row[i] = max(row[i], part[i])
+    for value in row:
+        highest = max(highest, value)
+    return highest
+
+
+def _peaks(scores: np.ndarray) -> np.ndarray:
+    """The (x, y, z) index of each block's highest score, between voxels; the middle if none stands out."""
+    shape = np.array([*scores.shape[3:5], LANES - 1])
+    flat = scores.reshape(-1, *scores.shape[3:])
+    rows = np.arange(len(flat))
+    best = np.array(np.unravel_index(flat.reshape(len(flat), -1).argmax(axis=1), flat.shape[1:]))
+    highest = flat[(rows, *best)]
+    best[:, highest <= flat[(rows, *shape // 2)]] = shape[:, None] // 2
+    peaks = best.astype(float)
+    for axis, unit in enumerate(np.eye(3, dtype=int)[:, :, None]):
+        inner = (best[axis] > 0) & (best[axis] < shape[axis] - 1)
+        behind, ahead = (highest - flat[(rows, *(best + sign * unit * inner))] for sign in (-1, 1))
+        peaks[axis] += (behind - ahead) / (2 * (behind + ahead) + 1e-12)
+    return peaks[::-1].T.reshape(*scores.shape[:3], 3)

@@ -1,0 +1,1 @@
+"""The models of a landmark fit, the choice among them, and their uncertainty."""

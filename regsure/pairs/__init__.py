@@ -1,0 +1,1 @@
+"""The pipeline of a pair: prepare, search, race, estimate the error, judge."""

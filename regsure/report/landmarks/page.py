@@ -1,0 +1,84 @@
+"""The two reports of a landmark registration."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.landmarks.assessment import Assessment
+from regsure.landmarks.checking import Check
+from regsure.landmarks.next_fiducial import suggest_fiducial
+from regsure.landmarks.options import KIND_NAMES, MILLIMETRES, UNIT_SYMBOLS
+from regsure.report.landmarks.plots import layout_figure, layout_thumbnail
+from regsure.report.page import write_page, write_thumbnail
+from regsure.report.pairs.overlays import Overlays
+from regsure.report.record import Record
+
+_MOST_ROWS = 300  # Of a table on the page. report.json has them all.
+
+
+def landmark_values(result: Assessment, checks: Sequence[tuple[str, Check]]) -> dict[str, Any]:
+    """The results that report.json holds. Positions are in LPS and in the fit's unit."""
+    fit, regions = result.fit, result.ellipsoids
+    matrix = np.eye(fit.dimensions + 1)
+    matrix[:-1] = np.column_stack([fit.point_map.matrix, fit.point_map.offset])
+    pairs = zip(fit.pairs.labels, fit.statuses, fit.pairs.fixed, fit.pairs.moving, fit.residuals, strict=True)
+    targets = zip(result.labels, result.targets, regions.centers, regions.radii, regions.axes, strict=True)
+    return {
+        "verdict": result.verdict,
+        "reasons": result.reasons,
+        "error": result.error,
+        "error_mm": result.error * MILLIMETRES[fit.unit] if fit.unit in MILLIMETRES else None,
+        "unit": fit.unit,
+        "tolerance": result.tolerance,
+        "model": fit.model,
+        "strategy": fit.model,
+        "pairing": fit.pairs.pairing,
+        "in_one_slice": fit.planes is not None,
+        "mirrored": fit.diagnosis.mirrored,
+        "rms_residual": fit.rms,
+        "localization_covariance": fit.belief.noise.covariance,
+        "matrix": matrix,
+        "pairs": [dict(zip(("label", "status", "fixed", "moving", "residual"), pair, strict=True)) for pair in pairs],
+        "unpaired": fit.pairs.unpaired,
+        "kind": regions.kind,
+        "confidence": regions.confidence,
+        "targets": [dict(zip(("label", "position", "center", "radii", "axes"), row, strict=True)) for row in targets],
+        "next_fiducial": None if result.at_landmarks else suggest_fiducial(fit, result.fixed_targets),
+        "checks": [
+            {"name": name, "errors": check.errors, "mean": check.mean, "interval": check.interval}
+            for name, check in checks
+        ],
+    }
+
+
+def write_landmark_page(
+    folder: Path, record: Record, result: Assessment, fixed: sitk.Image | None, moving: sitk.Image | None
+) -> None:
+    fit, planes = result.fit, {}
+    if fixed is not None and moving is not None:
+        planes = Overlays(fixed, moving, fit.transform).draw(fit.transform)
+    suggestion = record["next_fiducial"] and np.array(record["next_fiducial"]["position"])
+    layout, magnification = layout_figure(result, record["settings"]["method"], suggestion)
+    write_page(
+        folder,
+        "landmarks.html",
+        record,
+        unit=UNIT_SYMBOLS[fit.unit],
+        digits=int(np.clip(2 - np.floor(np.log10(result.error or 1.0)), 0, 9)),
+        kind=KIND_NAMES[result.ellipsoids.kind],
+        at_landmarks=result.at_landmarks,
+        layout=layout,
+        magnification=magnification,
+        planes=planes,
+        pair_rows=_worst(np.nan_to_num(fit.distances)),
+        target_rows=_worst(result.ellipsoids.radii[:, 0]),
+    )
+    write_thumbnail(folder, next(iter(planes.values())) if planes else layout_thumbnail(result))
+
+
+def _worst(errors: np.ndarray) -> list[int]:
+    """The rows that the page has room for, in their own order."""
+    return sorted(np.argsort(-errors, kind="stable")[:_MOST_ROWS].tolist())

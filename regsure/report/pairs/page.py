@@ -1,0 +1,53 @@
+"""report.html of a registration and of a ranking."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from regsure.pairs.result import Ranking, Registration
+from regsure.processes import call_in_helper
+from regsure.report.page import write_page, write_thumbnail
+from regsure.report.pairs.overlays import Overlays
+from regsure.report.record import Record
+
+# Each preview adds about 80 kB to the page.
+_MOST_PREVIEWS = 24
+
+
+def _without_transforms(ranking: Ranking) -> Ranking:
+    """Small enough to send to another process."""
+    return replace(ranking, candidates=[replace(one, transform=sitk.Transform()) for one in ranking.candidates])
+
+
+def _context(
+    folder: Path, ranking: Ranking, chosen: int | None, transform: sitk.Transform, fixed: sitk.Image, moving: sitk.Image
+) -> dict[str, Any]:
+    overlays = Overlays(fixed, moving, transform)
+    after = overlays.draw(transform)
+    write_thumbnail(folder, max(after.values(), key=lambda picture: min(picture.shape[:2])))
+    previewed = [index for index in ranking.order[:_MOST_PREVIEWS] if index != chosen]
+    return {
+        "before": overlays.draw(overlays.identity),
+        "after": after,
+        "previews": {index: overlays.draw(ranking.candidates[index].transform) for index in previewed},
+        "chosen": chosen,
+        "order": ranking.order,
+        "metrics": list(dict.fromkeys(name for candidate in ranking.candidates for name in candidate.scores)),
+        "figures": call_in_helper("regsure.report.pairs.ranking_pictures", "plot_uris", _without_transforms(ranking)),
+    }
+
+
+def write_registration_page(
+    folder: Path, record: Record, result: Registration, fixed: sitk.Image, moving: sitk.Image
+) -> None:
+    ranking = Ranking(result.candidates, result.metrics_used)
+    chosen = next((index for index in ranking.order if result.candidates[index].name == result.strategy), None)
+    write_page(folder, "register.html", record, **_context(folder, ranking, chosen, result.transform, fixed, moving))
+
+
+def write_ranking_page(folder: Path, record: Record, ranking: Ranking, fixed: sitk.Image, moving: sitk.Image) -> None:
+    best = ranking.order[0]
+    context = _context(folder, ranking, best, ranking.candidates[best].transform, fixed, moving)
+    write_page(folder, "rank.html", record, **context)

@@ -1,0 +1,72 @@
+"""The figures of an aligned sequence, for report.json and motion.csv."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regsure.sequence.canvas import Canvas, kept_fractions
+from regsure.sequence.result import Alignment
+from regsure.tables import write_table
+
+if TYPE_CHECKING:  # The process that draws the plots need not load the kernels.
+    from regsure.sequence.frames.movie import Movie
+    from regsure.sequence.summary import Summary
+
+
+def sequence_values(
+    alignment: Alignment, movie: "Movie", canvas: Canvas, summary: "Summary", drop_poor: bool
+) -> dict[str, Any]:
+    motion, good, reasons = alignment.motion, ~alignment.poor, list(alignment.reasons)
+    if canvas.name == "all" and canvas.shape != motion.shape:
+        reasons.append("The output is larger than a frame, so that it holds all that any good frame saw.")
+    elif good.any() and (kept := kept_fractions(motion.voxel_matrices[good], motion.size).min()) <= 0.5:
+        reasons.append(f"One good frame keeps only {kept:.0%} of itself on this canvas. The canvas 'all' cuts none.")
+    if drop_poor and alignment.poor_frames:
+        reasons.append("The poor frames were left out, so the output has gaps in time. motion.csv lists every frame.")
+    before, after = summary.mean_ssim
+    return {
+        "verdict": alignment.verdict,
+        "reasons": reasons,
+        "model": alignment.model,
+        "strategy": alignment.method,
+        "frames": len(alignment),
+        "frame_size": motion.size,
+        "channels": movie.shape[1],
+        "spacing": motion.spacing,
+        "unit": alignment.unit,
+        "anchor": alignment.anchor,
+        "local_anchors": alignment.local_anchors,
+        "poor_frames": alignment.poor_frames,
+        "largest_shift": np.linalg.norm(alignment.shifts[good], axis=1).max(initial=0),
+        "ssim_before": before,
+        "ssim_after": after,
+        "canvas": canvas,
+        "aligned": f"aligned{movie.suffix}",
+    }
+
+
+def motion_columns(alignment: Alignment) -> dict[str, dict[str, np.ndarray]]:
+    """Each kind of motion that the model has, by its name and unit, with its columns."""
+    motion, unit = alignment.motion, alignment.unit
+    kinds = {f"shift ({unit})": dict(zip(("x", "y", "z"), alignment.shifts.T, strict=False))}
+    if alignment.model in ("rigid", "affine"):
+        names = ["x", "y", "z"] if motion.dimension == 3 else ["z"]
+        kinds["rotation (degrees)"] = dict(zip(names, motion.degrees.T[-len(names) :], strict=True))
+    if alignment.model == "affine":
+        kinds["scale"] = {"mean": np.linalg.det(motion.matrices) ** (1 / motion.dimension)}
+    if motion.bends is not None:
+        kinds[f"deformation ({unit})"] = {"rms": motion.bend_sizes}
+    return kinds
+
+
+def write_motion_table(path: Path, alignment: Alignment, movie: "Movie") -> None:
+    columns: dict[str, np.ndarray] = {"frame": np.arange(len(alignment))}
+    if movie.times is not None:
+        columns[f"time ({movie.time_unit})" if movie.time_unit else "time"] = movie.times.round(9)
+    for kind, parts in motion_columns(alignment).items():
+        name, _, unit = kind.partition(" ")
+        columns |= {f"{name} {part} {unit}".strip(): values.round(6) + 0.0 for part, values in parts.items()}
+    columns |= {"quality": alignment.quality.round(4), "poor": alignment.poor.astype(int)}
+    columns |= {"group": alignment.groups, "parent": alignment.parents}
+    write_table(path, list(columns), zip(*(values.tolist() for values in columns.values()), strict=True))

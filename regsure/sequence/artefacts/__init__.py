@@ -1,0 +1,1 @@
+"""What stays on the sensor while the tissue moves, and checks of the aligned frames."""

@@ -1,0 +1,1 @@
+"""Reading, holding and resampling the frames of a sequence."""

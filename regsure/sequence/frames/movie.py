@@ -1,0 +1,174 @@
+"""A sequence of frames that are read when they are needed."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from regsure.errors import InputError, refusing_unreadable
+from regsure.progress import Progress, portion
+from regsure.sequence.frames.tasks import Pulse, batches, run_tasks
+from regsure.sequence.options import MOST_FRAME_VALUES, MOST_FRAMES
+from regsure.threads import thread_count
+
+AXES = "TCZYX"  # Time, channel and space: the order in which frames are read, whatever the source's.
+_LARGE_FRAME_VALUES = 2**21
+_ELSEWHERE = "The frames lie at different places. All were taken to lie where the first does."
+
+
+@dataclass(eq=False)
+class Movie:
+    """Frames with their channels. Use it in a `with` block, which closes its file."""
+
+    shape: tuple[int, ...]  # (t, c, z, y, x)
+    dtype: np.dtype
+    read: Callable[[np.ndarray], np.ndarray]  # Frame indices to an (n, c, z, y, x) array. Threads share it.
+    axes: str  # The source's own axes, from AXES. A second C holds colours; a lone frame has no T.
+    source_shape: tuple[int, ...]
+    index_to_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # (x, y, z) indices to LPS.
+    unit: str = "px"
+    placed: bool = False  # Whether the source says where in the world it lies.
+    times: np.ndarray | None = None  # Of each frame, in `time_unit`.
+    time_unit: str = "s"
+    notes: list[str] = field(default_factory=list)  # What had to be assumed about the file.
+    suffix: str = ".npy"  # Of the file that `write` makes; none for a folder.
+    write: Callable[..., None] | None = None  # (aligned movie, path, progress): saves it as the source was saved.
+    kept: np.ndarray | None = None  # After alignment: which of the source's frames these are,
+    start: tuple[int, ...] = (0, 0, 0)  # and the (x, y, z) index in the source's grid of their first voxel.
+    resources: ExitStack = field(default_factory=ExitStack)
+    pulse: Pulse = field(
+        default_factory=lambda: Pulse(portion(None))
+    )  # Work on a large frame asks it whether to go on.
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.resources.close()
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.shape[2:]
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.index_to_world[:3, :3], axis=0)
+
+    def watch(self, progress: Progress | None) -> Progress:
+        """The callback to use in place of `progress`, so that it can also cancel work inside a frame."""
+        self.pulse = Pulse(portion(progress))
+        return self.pulse
+
+    def lies_at(self, index_to_world: np.ndarray) -> bool:
+        return np.allclose(index_to_world, self.index_to_world, rtol=1e-4, atol=1e-2 * self.spacing.min())
+
+    def admit_frame_at(self, index_to_world: np.ndarray, name: object) -> None:
+        """Frames are aligned by their voxels, so one that lies elsewhere is noted, and other voxels are refused."""
+        steps = np.linalg.norm(index_to_world[:3, :3], axis=0)
+        turned = np.diagonal(index_to_world[:3, :3].T @ self.index_to_world[:3, :3]) < 0.7 * steps * self.spacing
+        if ((np.abs(steps / self.spacing - 1) > 1e-3) | turned)[: 2 + (self.frame_shape[0] > 1)].any():
+            raise InputError(
+                f"{name} has another spacing or orientation than the first frame. Resample the frames to one grid."
+            )
+        if not self.lies_at(index_to_world) and _ELSEWHERE not in self.notes:
+            self.notes.append(_ELSEWHERE)
+
+    def stream(self, progress: Progress | None, message: str) -> Iterator[np.ndarray]:
+        """All frames in order, a few at a time, read by all threads."""
+        pieces = batches(np.arange(len(self)), math.prod(self.shape[1:]))
+        step = thread_count() * (4 if math.prod(self.shape[1:]) <= _LARGE_FRAME_VALUES else 1)
+        for start in range(0, len(pieces), step):
+            portion(progress)(start / len(pieces), message)
+            yield from run_tasks(self.read, pieces[start : start + step], None, message)
+
+    def to_array(self, progress: Progress | None = None) -> np.ndarray:
+        """All frames, with the source's axes."""
+        array = np.empty(self.source_shape, self.dtype)
+        self.copy_into(array, progress)
+        return array
+
+    def copy_into(self, array: np.ndarray, progress: Progress | None) -> None:
+        """Fill an array that has the source's axes."""
+        target = in_reading_order(array, self.axes)
+
+        def copy(indices: np.ndarray) -> None:
+            target[indices[0] : indices[-1] + 1] = self.read(indices).reshape(-1, *target.shape[1:])
+
+        run_tasks(copy, batches(np.arange(len(self)), math.prod(self.shape[1:])), progress, "Resampling the frames")
+
+    def part(self, start: int, stop: int, like: "Movie") -> "Movie":
+        """These frames alone, with the axes of `like`."""
+        shape = (stop - start, *self.shape[1:])
+        return replace(like.resized(shape), read=lambda indices: self.read(indices + start), start=self.start)
+
+    def resized(self, shape: tuple[int, ...]) -> "Movie":
+        """The same description for other numbers of frames and voxels. It does not own the file."""
+        sizes = zip(self.axes, self.source_shape, strict=True)
+        source_shape = tuple(size if axis == "C" else shape[AXES.index(axis)] for axis, size in sizes)
+        return replace(self, shape=shape, source_shape=source_shape, resources=ExitStack())
+
+    def in_source_order(self, frames: np.ndarray) -> np.ndarray:
+        """(n, c, z, y, x) frames with the source's axes."""
+        order = reading_order(self.axes)
+        sizes = [len(frames) if self.axes[axis] == "T" else self.source_shape[axis] for axis in order]
+        return frames.reshape(sizes).transpose(np.argsort(order))
+
+
+def reading_order(axes: str) -> list[int]:
+    return sorted(range(len(axes)), key=lambda axis: AXES.index(axes[axis]))
+
+
+def in_reading_order(array: np.ndarray, axes: str) -> np.ndarray:
+    """A view with time first, then any channel axes, then space."""
+    ordered = array.transpose(reading_order(axes))
+    return ordered if "T" in axes else ordered[None]
+
+
+def reading_shape(shape: Sequence[int], axes: str) -> tuple[int, ...]:
+    """The (t, c, z, y, x) shape of an array with these axes."""
+    return tuple(math.prod(int(size) for size, own in zip(shape, axes, strict=True) if own == axis) for axis in AXES)
+
+
+def checked_axes(axes: str, shape: Sequence[int]) -> str:
+    """Axes that a user named. S, as TIFF calls colours, is a channel axis."""
+    letters = str(axes).strip().upper().replace("S", "C")
+    counts = [letters.count(axis) for axis in "TZYX"]
+    if len(letters) != len(shape) or set(letters) - set(AXES) or max(counts) > 1 or min(counts[2:]) < 1:
+        raise InputError(
+            f"The axes {axes!r} do not fit frames of shape {tuple(shape)}. Give one letter for each axis, in order: "
+            "T for time, Z, Y and X for space, and C for channels, as in 'TCYX'."
+        )
+    return letters
+
+
+def new_movie(
+    shape: Sequence[int], axes: str, dtype: DTypeLike, read: Callable[[np.ndarray], np.ndarray], **facts: Any
+) -> Movie:
+    """A movie whose `read` gives frames in reading order. Refuses what cannot be aligned, before any is read."""
+    sizes, kind = reading_shape(shape, axes), np.dtype(dtype).newbyteorder("=")
+    if kind.kind not in "biuf":
+        raise InputError(f"The frames hold values of type {kind}. Give whole or real numbers.")
+    if min(shape) < 1:
+        raise InputError(f"The sequence is empty: its shape is {tuple(shape)}. Choose one with frames.")
+    if sizes[0] > MOST_FRAMES or math.prod(sizes[1:]) > MOST_FRAME_VALUES:
+        raise InputError(
+            f"The sequence claims the shape {tuple(shape)}, past the limits of {MOST_FRAMES:,} frames and "
+            f"{MOST_FRAME_VALUES:,} values in a frame. If the file is not damaged, split, crop or bin it."
+        )
+
+    def read_frames(indices: np.ndarray) -> np.ndarray:
+        with refusing_unreadable("the frames"):
+            return read(indices).reshape(-1, *sizes[1:]).astype(kind, copy=False)
+
+    return Movie(sizes, kind, read_frames, axes, tuple(shape), **facts)
+
+
+def array_movie(array: np.ndarray, axes: str, **facts: Any) -> Movie:
+    return new_movie(array.shape, axes, array.dtype, in_reading_order(array, axes).__getitem__, **facts)

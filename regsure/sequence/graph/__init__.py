@@ -1,0 +1,1 @@
+"""The frame graph, its minimum spanning tree and the tree's groups."""

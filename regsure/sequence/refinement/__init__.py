@@ -1,0 +1,1 @@
+"""Rigid, affine and deformable fits of frames to their averages."""

@@ -1,0 +1,1 @@
+"""Translations from the frames' Fourier spectra."""

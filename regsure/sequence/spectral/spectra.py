@@ -1,0 +1,98 @@
+"""Each frame's spectrum, computed once, and the shift and likeness of two frames from their spectra."""
+
+import math
+
+import numpy as np
+
+from regsure.progress import Progress
+from regsure.sequence.frames.store import Store
+from regsure.sequence.frames.tasks import batches, run_tasks, spread
+from regsure.sequence.frames.view import View
+from regsure.sequence.spectral.fourier import Fourier, Matches, centred
+
+_THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes.
+_FRAMES_FOR_FILTER = 32
+_SAMPLE_VALUES = 2**21
+_LONG_SEQUENCE = 200
+_CLEAR_PROMINENCE = 7
+
+
+class Spectra:
+    """The filtered spectra of binned frames, scaled so that their products give correlation coefficients."""
+
+    def __init__(self, view: View, most_values: int | None = None) -> None:
+        self.view = view
+        self.factors = view.binning(most_values or _THUMBNAIL_VALUES[len(view.moving_axes)])
+        shape = tuple((view.shape // self.factors).tolist())
+        self.fourier = Fourier(shape, view.moving_axes)
+        self.shape, self.size = shape, math.prod(shape)
+        self._filter = self._design_filter()
+        self.contrast = np.zeros(len(view))  # Each frame's strength before the filter,
+        self.detail = np.zeros(len(view))  # and after it.
+
+    @classmethod
+    def frugal(cls, view: View) -> "Spectra":
+        """Small frames of a long sequence are binned too, if neighbours still match beyond doubt."""
+        if len(view) >= _LONG_SEQUENCE and view.size <= _THUMBNAIL_VALUES[len(view.moving_axes)]:
+            binned = cls(view, view.size // 4)
+            if np.quantile(binned.match_some_neighbours(_FRAMES_FOR_FILTER).prominence, 0.25) > _CLEAR_PROMINENCE:
+                return binned
+        return cls(view)
+
+    def some_of(self, frames: np.ndarray, count: int) -> np.ndarray:
+        """Up to `count` of the frames, spread evenly; fewer if their spectra are large."""
+        return spread(frames, min(count, max(4, _SAMPLE_VALUES // self.size)))
+
+    def match_some_neighbours(self, count: int) -> Matches:
+        firsts = np.minimum(self.view.sample(count), len(self.view) - 2)
+        return self.match(self.of_frames(firsts), self.of_frames(firsts + 1))
+
+    def fill(self, store: Store, progress: Progress) -> None:
+        """Compute every frame's spectrum into `store`, from which the other methods read."""
+
+        def compute(indices: np.ndarray) -> None:
+            images = self._thumbnails(indices)
+            self.contrast[indices] = np.sqrt(np.einsum("nzyx,nzyx->n", images, images))
+            store[indices], self.detail[indices] = self._filtered(images)
+
+        self.store = store
+        run_tasks(compute, batches(np.arange(len(self.view)), self.view.size), progress, "Reading the frames")
+
+    def of_frames(self, indices: np.ndarray) -> np.ndarray:
+        """Spectra that do not come from the store."""
+        return self._filtered(self._thumbnails(indices))[0]
+
+    def of_images(self, images: np.ndarray) -> np.ndarray:
+        """The spectra of images that are binned by `factors`."""
+        return self._filtered(centred(images))[0]
+
+    def match(self, first: np.ndarray, second: np.ndarray) -> Matches:
+        """How each spectrum of `second` lies on that of `first`, in the view's voxels."""
+        matches = self.fourier.match(first, second)
+        matches.shifts *= self.factors
+        return matches
+
+    def match_frames(self, pairs: np.ndarray, progress: Progress | None) -> Matches:
+        """`match` for (pairs, 2) frame indices."""
+        pieces = batches(pairs, 2 * self.size)
+        return Matches.joined(
+            run_tasks(
+                lambda some: self.match(*(self.store[ends] for ends in some.T)), pieces, progress, "Linking frames"
+            )
+        )
+
+    def aligned(self, indices: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        return self.fourier.moved(self.store[indices], shifts / self.factors)
+
+    def _thumbnails(self, indices: np.ndarray) -> np.ndarray:
+        return centred(self.view.read(indices, self.factors))
+
+    def _filtered(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spectra = self.fourier.forward(self.fourier.curvature(images))
+        spectra *= self._filter
+        return self.fourier.normalised(spectra)
+
+    def _design_filter(self) -> np.ndarray:
+        pieces = batches(self.view.sample(_FRAMES_FOR_FILTER), self.view.size)
+        images = np.concatenate([self._thumbnails(some) for some in pieces])
+        return self.fourier.filter_for(self.fourier.forward(self.fourier.curvature(images)))

@@ -1,0 +1,179 @@
+"""The last fraction of a pixel: Gauss-Newton steps of each frame towards the average of its group."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from regsure.compiled import compiled
+from regsure.progress import Progress, portion
+from regsure.sequence.frames.averages import average
+from regsure.sequence.frames.store import Store
+from regsure.sequence.frames.tasks import batches, over_groups, run_tasks, spread
+from regsure.sequence.frames.view import View
+from regsure.sequence.frames.warp import shifted
+from regsure.sequence.graph.quality import slope_likeness
+from regsure.sequence.spectral.fourier import Fourier, taper
+from regsure.sequence.spectral.search import Placement, corrected_centres, overlapping_pairs
+
+_MESSAGE = "Refining the shifts"
+_MOST_VALUES = 2**21  # Larger frames are binned: they have voxels to spare.
+_MOST_ROUNDS = 3
+_SETTLED = 0.07  # Voxels. A step leaves a small part of the error that it finds.
+_FRAMES_FOR_NOISE = 16
+_CHUNK = 512
+
+
+class Template:
+    """An average, ready to tell how far images are from it.
+
+    An image is taken as gain * template(x - shift) + offset + noise. The equations for the unknowns are weighted by
+    the inverse of the noise's spectrum, so changes in the tissue and the light count for little. They are linear in
+    the image, so its noise biases nothing, not even the share of it that the template holds.
+    """
+
+    def __init__(self, image: np.ndarray, weights: np.ndarray, fourier: Fourier) -> None:
+        self._axes = fourier.axes
+        slopes = np.stack([np.gradient(image, axis=axis) for axis in self._axes])
+        seen = ~np.isnan(slopes.sum(axis=0) + image)
+        self._level = float(image[seen].mean()) if seen.any() else 0.0
+        self._terms = np.where(seen, np.stack([*slopes, image - self._level, seen]), 0)
+        depth, height, width = image.shape
+        spectra = fourier.forward(self._terms[:-2]) * weights
+        curvature = sum(-1j * np.sin(fourier.frequencies[axis]) * spectra[n] for n, axis in enumerate(self._axes))
+        filtered = fourier.backward(np.stack([*spectra, curvature]))[:, :depth, :height, :width]
+        self._weights = np.concatenate([filtered * seen, self._terms[-1:]])
+
+    def steps(self, images: np.ndarray) -> np.ndarray:
+        """The (n, 3) shifts to add, at most one voxel each, for images that were resampled onto the template."""
+        count = len(self._terms)
+        sums = np.zeros((len(images), count, count + 1))
+        flat, terms, weights = (array.reshape(len(array), -1) for array in (images, self._terms, self._weights))
+        _add_products(flat, terms, weights, np.float32(self._level), sums)
+        # Along an axis without structure, as along stripes, the small damping leaves the step at 0.
+        diagonal = np.arange(count - 2)
+        sums[:, diagonal, diagonal] += 1e-4 * np.abs(sums[:, diagonal, diagonal]).max(axis=1, keepdims=True)
+        solvable = np.linalg.slogdet(sums[..., :-1]).sign > 0
+        unknowns = np.linalg.solve(sums[solvable, :, :-1], sums[solvable, :, -1:])[..., 0]
+        gains = unknowns[:, -2:-1]
+        steps = np.zeros((len(images), 3))
+        steps[np.ix_(solvable, self._axes)] = -unknowns[:, :-2] / np.where(gains > 0.02, gains, np.inf)
+        return np.clip(steps, -1, 1)
+
+
+def refine_shifts(
+    view: View, placement: Placement, members: Sequence[np.ndarray], coarsest: np.ndarray, progress: Progress
+) -> None:
+    """Improve `placement`, which was found on frames binned by `coarsest`."""
+    finest, levels = view.binning(_MOST_VALUES), [coarsest]
+    while len(levels) == 1 or (levels[-1] > finest).any():
+        levels.append(np.maximum(np.ceil(levels[-1] / 4).astype(int), finest))
+    del levels[0]
+    for number, factors in enumerate(levels):
+        level = _Level(view, placement, [frames[placement.good[frames]] for frames in members], factors)
+        level.refine(portion(progress, number / len(levels), (number + 1) / len(levels)))
+
+
+class _Level:
+    def __init__(self, view: View, placement: Placement, members: list[np.ndarray], factors: np.ndarray) -> None:
+        self.view, self.placement, self.members, self.factors = view, placement, members, factors
+        self.shape = tuple((view.shape // factors).tolist())
+        self.fourier = Fourier(self.shape, view.moving_axes)
+
+    def refine(self, progress: Progress) -> None:
+        with Store(len(self.members), self.shape, np.float32) as self.averages:
+            self.weights = self._design_weights(max(self.members, key=len), portion(progress, 0, 0.05))
+            work = [len(frames) * self.view.size for frames in self.members]
+            over_groups(self._refine_group, work, portion(progress, 0.05, 0.9), _MESSAGE)
+            self._link_groups(portion(progress, 0.9, 1))
+
+    def _aligned(self, frames: np.ndarray) -> np.ndarray:
+        return shifted(self.view.read(frames, self.factors), self.placement.offsets[frames] / self.factors, self.shape)
+
+    def _design_weights(self, frames: np.ndarray, progress: Progress) -> np.ndarray:
+        """For each frequency: the part of an average that is signal, over the power of a frame's deviations."""
+        count = min(len(frames), max(4, min(_FRAMES_FOR_NOISE, 2**22 // math.prod(self.shape))))
+        sample = spread(frames, count)
+        images = np.concatenate(run_tasks(self._aligned, batches(sample, self.view.size), progress, _MESSAGE))
+        mean = average(lambda rows: images[rows], np.arange(count), self.shape, self.view.size, None)
+        window = taper(self.shape, self.view.moving_axes, 0.25)
+
+        def power(images: np.ndarray) -> np.ndarray:
+            seen = ~np.isnan(images)
+            images = np.where(seen, images, 0)
+            means = images.sum(axis=(1, 2, 3), keepdims=True) / np.maximum(seen.sum(axis=(1, 2, 3), keepdims=True), 1)
+            return self.fourier.power(self.fourier.forward((images - means.astype(np.float32)) * seen * window), 5)
+
+        noise, total = power(images - mean) * count / max(count - 1, 1), power(mean[None])
+        signal = np.maximum(total - noise / count, 0.1 * noise / count)
+        noise += 1e-3 * signal + 1e-6 * signal.max() + 1e-30
+        weights = signal / (signal + noise / len(frames)) / noise * self.fourier.low_pass(0.6)
+        return (weights / max(weights.max(), 1e-30)).astype(np.float32)
+
+    def _refine_group(self, group: int, progress: Progress | None) -> None:
+        frames = self.members[group]
+        for done in range(_MOST_ROUNDS):
+            report = portion(progress, 1 - 0.5**done, 1 - 0.5 ** (done + 1))
+            image = average(self._aligned, frames, self.shape, self.view.size, portion(report, 0, 0.4))
+            self.averages[np.array([group])] = image[None]
+            if len(frames) < 2 or self._step(frames, image, portion(report, 0.4, 1)) < _SETTLED:
+                return
+
+    def _step(self, frames: np.ndarray, image: np.ndarray, progress: Progress) -> float:
+        """Move the frames towards their average, and return the RMS step."""
+        template, pieces = Template(image, self.weights, self.fourier), batches(frames, self.view.size)
+        steps = np.concatenate(run_tasks(lambda some: template.steps(self._aligned(some)), pieces, progress, _MESSAGE))
+        steps -= steps.mean(axis=0)  # The average stays where it is.
+        self.placement.offsets[frames] += steps * self.factors
+        return math.sqrt(3 * np.mean(steps**2))
+
+    def _link_groups(self, progress: Progress) -> None:
+        centres = self.placement.centres
+        pairs = overlapping_pairs(centres, self.view.shape)
+
+        def measure(group: int) -> tuple[np.ndarray, np.ndarray]:
+            others = pairs[pairs[:, 0] == group, 1]
+            image, images = self.averages[np.array([group])][0], self.averages[others]
+            template = Template(image, self.weights, self.fourier)
+            expected, misses = (centres[others] - centres[group]) / self.factors, np.zeros((len(others), 3))
+            for _ in range(6):
+                misses += (steps := template.steps(moved := shifted(images, expected + misses, self.shape)))
+                if np.abs(steps).max() < 0.02:
+                    break
+            settled = np.abs(steps).max(axis=1) < 0.1
+            return misses * self.factors, np.array([slope_likeness(image, other) for other in moved]) * settled
+
+        if len(pairs):
+            pairs = pairs[np.argsort(pairs[:, 0], kind="stable")]
+            measured = run_tasks(measure, np.unique(pairs[:, 0]).tolist(), progress, _MESSAGE)
+            misses, scores = map(np.concatenate, zip(*measured, strict=True))
+            sure = scores > 0.1
+            self.placement.centres = corrected_centres(centres, pairs[sure], misses[sure], scores[sure], 0.3)
+
+
+@compiled
+def _add_products(
+    images: np.ndarray, terms: np.ndarray, weights: np.ndarray, level: np.float32, sums: np.ndarray
+) -> None:
+    """sums[n, i] += weights[i] . (*terms, images[n] - level), over the voxels at which the image has data."""
+    count = len(terms)
+    values, seen, masked = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
+    for start in range(0, images.shape[1], _CHUNK):
+        length = min(_CHUNK, images.shape[1] - start)
+        for n in range(len(images)):
+            image = images[n, start:]
+            for x in range(length):
+                known = image[x] == image[x]
+                values[x] = image[x] - level if known else np.float32(0)
+                seen[x] = np.float32(known)
+            for i in range(count):
+                weight, total = weights[i, start:], np.float32(0)
+                for x in range(length):
+                    masked[x] = weight[x] * seen[x]
+                    total += weight[x] * values[x]
+                sums[n, i, count] += total
+                for j in range(count):
+                    term, total = terms[j, start:], np.float32(0)
+                    for x in range(length):
+                        total += masked[x] * term[x]
+                    sums[n, i, j] += total

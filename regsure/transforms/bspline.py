@@ -1,0 +1,134 @@
+"""The B-spline form of a transform: a free-form deformation (Rueckert and others, 1999, doi:10.1109/42.796284)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.imaging.geometry import apply_matrix, translations
+from regsure.transforms.bspline_basis import along_axes, in_lattice_units, lattice_jacobians, node_weights
+from regsure.transforms.deformation import LatticeTransform
+from regsure.transforms.folding import folded_cells, sealed_lattice, unfolded_coefficients
+from regsure.transforms.itk import to_transform
+from regsure.transforms.transform import PointMapping
+
+# A lifted 2D spline has equal layers so far apart that u is the same at any likely distance from its plane.
+_LIFTED_LAYERS, _LIFTED_LAYER_SPACING = 5, 1000.0
+
+
+@dataclass(frozen=True, eq=False)
+class BSpline(LatticeTransform):
+    """u is a cubic B-spline. It runs from the second node to the last but one, and keeps its edge value beyond."""
+
+    @classmethod
+    def covering(
+        cls, shape: Sequence[int], to_world: np.ndarray, spacing: float, linear: np.ndarray | None = None
+    ) -> Self:
+        """No deformation yet, over a (z, y, x) grid of voxels, with nodes at most `spacing` mm apart."""
+        size = np.array(shape[::-1])
+        voxel = np.linalg.norm(to_world[:3, :3], axis=0)
+        cells = np.ceil(size * voxel / spacing - 1e-6)
+        steps = np.maximum(size / cells, spacing / voxel / 2)
+        counts = cells.astype(int) + 3
+        if size[2] == 1:
+            counts[2], steps[2] = 1, 1
+        to_voxels = np.diag([*steps, 1.0])
+        to_voxels[:3, 3] = (size - 1) / 2 - steps * (counts - 1) / 2
+        return cls(np.zeros((*counts[::-1], 3)), to_world @ to_voxels, np.eye(4) if linear is None else linear)
+
+    def refined(self, spacing: float) -> Self:
+        """Exactly the same mapping, with the node spacing halved along each axis where that is nearer `spacing`."""
+        coefficients, to_old = self.coefficients, np.eye(4)
+        for axis in range(self.dimension):
+            while self.spacing[axis] * to_old[axis, axis] > spacing * np.sqrt(2):
+                old = np.moveaxis(coefficients, 2 - axis, 0)
+                new = np.empty((2 * len(old) - 3, *old.shape[1:]))
+                # The two-scale relation of the cubic B-spline.
+                new[0::2] = (old[:-1] + old[1:]) / 2
+                new[1::2] = (old[:-2] + 6 * old[1:-1] + old[2:]) / 8
+                coefficients = np.moveaxis(new, 0, 2 - axis)
+                to_old[axis, axis] /= 2
+                to_old[axis, 3] += to_old[axis, axis]
+        return replace(self, coefficients=np.ascontiguousarray(coefficients), to_world=self.to_world @ to_old)
+
+    def displacements(self, points: np.ndarray) -> np.ndarray:
+        from scipy import ndimage  # Slow to import, and a linear job never needs it.
+
+        d = self.dimension
+        positions = np.clip(apply_matrix(self.to_lattice, points)[:, :d], 1, self.counts[:d] - 2).T[::-1]
+        nodes = self.coefficients[0] if d == 2 else self.coefficients
+        displacements = np.zeros(points.shape)
+        for axis in range(d):
+            displacements[:, axis] = ndimage.map_coordinates(nodes[..., axis], positions, order=3, prefilter=False)
+        return displacements
+
+    def positions_of(self, shape: Sequence[int], to_world: np.ndarray) -> list[np.ndarray]:
+        """The lattice positions of a (z, y, x) grid's columns, rows and slices. Its axes must be the lattice's."""
+        matrix = self.to_lattice @ to_world
+        steps = np.diag(matrix)[:3]
+        if not np.allclose(matrix[:3, :3] / steps, np.eye(3), atol=1e-5):
+            raise ValueError("The grid is not parallel to the B-spline's lattice.")
+        return [matrix[axis, 3] + steps[axis] * np.arange(size) for axis, size in enumerate(shape[::-1])]
+
+    def displacements_on(self, shape: Sequence[int], to_world: np.ndarray) -> np.ndarray:
+        """The grid must be parallel to the lattice."""
+        positions = self.positions_of(shape, to_world)
+        weights = [node_weights(*axis) for axis in zip(positions, self.counts, strict=True)]
+        components = np.moveaxis(self.coefficients, -1, 0)[: self.dimension]
+        return along_axes(weights, components.astype(np.float32, order="C"))
+
+    def volume_changes_on(self, shape: Sequence[int], to_world: np.ndarray) -> np.ndarray:
+        """The Jacobian determinant of the whole mapping on a grid parallel to the lattice. In 2D it is one of area."""
+        displacements = in_lattice_units(self.coefficients, self.to_lattice)
+        return lattice_jacobians(displacements, self.positions_of(shape, to_world)) * abs(np.linalg.det(self.linear))
+
+    def approximating(self, mapping: PointMapping, linear: np.ndarray) -> Self:
+        """By least squares at two points to a node along each axis."""
+        positions, shape, fits = _least_squares_grid(tuple(self.counts.tolist()))
+        points = apply_matrix(self.to_world, positions)
+        displacements = apply_matrix(np.linalg.inv(linear), mapping(points)) - points
+        coefficients = along_axes(fits, displacements.T.reshape(3, *shape))
+        return replace(self, coefficients=np.ascontiguousarray(np.moveaxis(coefficients, 0, -1)), linear=linear)
+
+    def folds(self) -> bool:
+        return bool(folded_cells(self.coefficients, self.to_lattice, least=0).any())
+
+    def unfolded(self) -> Self:
+        """Smoothed around every fold, until none is left."""
+        return replace(self, coefficients=unfolded_coefficients(self.coefficients, self.to_lattice))
+
+    def sealed(self) -> Self:
+        coefficients, to_world = sealed_lattice(self.coefficients, self.to_world)
+        return (
+            self if coefficients is self.coefficients else replace(self, coefficients=coefficients, to_world=to_world)
+        )
+
+    def lifted(self, fixed_frame: np.ndarray, moving_frame: np.ndarray) -> Self:
+        coefficients, to_world = self.coefficients @ fixed_frame[:3, :3].T, fixed_frame @ self.to_world
+        if self.dimension == 2:
+            coefficients = np.repeat(coefficients, _LIFTED_LAYERS, axis=0)
+            to_world[:3, 2] *= _LIFTED_LAYER_SPACING / np.linalg.norm(to_world[:3, 2])
+            to_world = to_world @ translations(np.array([0, 0, -(_LIFTED_LAYERS // 2)]))
+        linear = moving_frame @ self.linear @ np.linalg.inv(fixed_frame)
+        return replace(self, coefficients=coefficients, to_world=to_world, linear=linear)
+
+    def to_itk(self) -> sitk.Transform:
+        d = self.dimension
+        directions = self.to_world[:d, :d] / self.spacing[:d]
+        lattice = [self.counts[:d], self.to_world[:d, 3], self.spacing[:d], directions.ravel()]
+        deformation = sitk.BSplineTransform(d)
+        deformation.SetFixedParameters(np.concatenate(lattice).tolist())
+        deformation.SetParameters(np.moveaxis(self.coefficients, -1, 0)[:d].ravel().tolist())
+        return sitk.CompositeTransform([to_transform(self.linear, d), deformation])
+
+
+@cache
+def _least_squares_grid(counts: tuple[int, ...]) -> tuple[np.ndarray, tuple[int, ...], list[np.ndarray]]:
+    """Positions all over a lattice, the shape of their grid, and the matrices from values there to coefficients."""
+    lines = [np.linspace(1, count - 2, 2 * count - 3) if count > 1 else np.zeros(1) for count in counts]
+    positions = np.stack(np.meshgrid(*lines[::-1], indexing="ij")[::-1], axis=-1)
+    fits = [np.linalg.pinv(node_weights(line, count)) for line, count in zip(lines, counts, strict=True)]
+    return positions.reshape(-1, 3), positions.shape[:3], fits

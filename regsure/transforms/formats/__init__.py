@@ -1,0 +1,1 @@
+"""Transform files of ITK and of other tools."""

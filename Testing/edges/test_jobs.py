@@ -14,12 +14,12 @@ from regsure.edges import learning
 from regsure.edges.forest import load_forest
 from regsure.edges.prediction import edge_map
 from regsure.imaging.volume import Volume
-from regsure.jobs.edge_examples import read_cases
 from regsure.jobs.edge_map import EdgeMapJob
 from regsure.jobs.job import run_job
 from regsure.jobs.train_edges import TrainEdgesJob, read_rows
 from regsure.progress import portion
 from regsure.samples import Tissue, make_pair, make_scan
+from regsure.selection.training.edge_images import read_cases
 from Testing.support.command import regsure
 from Testing.support.confined import confined_regsure
 from Testing.support.pages import parse_page

@@ -1,8 +1,6 @@
 """A job's description as a command."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +9,6 @@ import click
 from regsure.cli.terminal import exit_status, progress_bar, show_result
 from regsure.jobs.job import Job, run_job
 from regsure.jobs.settings import Setting, settings_of
-from regsure.processes import helper_process
-from regsure.threads import thread_count
 
 _MOST_CHOICES_INLINE = 5
 
@@ -47,27 +43,13 @@ def _value(setting: Setting, given: Any) -> Any:
     return given
 
 
-@contextmanager
-def _helped(job: Job) -> Iterator[None]:
-    """In a new process with a core to spare, load the job's slow modules beside it."""
-    modules = job.slow_modules()
-    if not (modules and click.get_current_context().obj and thread_count() > 1):
-        yield
-        return
-    with helper_process(modules):
-        yield
-        from regsure.selection.database import finish_logging
-
-        finish_logging()
-
-
 def job_command(kind: type[Job]) -> click.Command:
     settings = settings_of(kind)
     required = [setting for setting in settings.values() if setting.required]
 
     def run(output: str, quiet: bool, **given: Any) -> int:
         job = kind(**{name: _value(settings[name], value) for name, value in given.items()})
-        with _helped(job), progress_bar(quiet) as progress:
+        with progress_bar(quiet) as progress:
             record = run_job(job, output, progress)
         if not quiet:
             show_result(record, Path(output))

@@ -12,7 +12,6 @@ import regsure
 from regsure.cli.job_command import job_command
 from regsure.errors import Cancelled, InputError
 from regsure.jobs.job import JOB_NAMES, job_class
-from regsure.processes import call_on_roomy_stack, postpone_garbage_collection
 
 BAD_INPUT, INTERRUPTED = 2, 130
 # Commands that are not one job. Each is the `command` of its own module.
@@ -41,10 +40,10 @@ def commands() -> None:
     """
 
 
-def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -> int:
-    """Run a command line and return its exit status. With `own_process`, nothing has been imported yet."""
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
     try:
-        return int(commands.main(arguments, prog_name="regsure", standalone_mode=False, obj=own_process) or 0)
+        return int(commands.main(arguments, prog_name="regsure", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
     except InputError as error:
@@ -62,8 +61,7 @@ def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -
 
 def launch() -> None:
     """Run as a program."""
-    postpone_garbage_collection()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # As SLURM ends a job: clean up as after Ctrl-C.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that cannot be printed is no reason to fail.
-    sys.exit(call_on_roomy_stack(lambda: main(own_process=True)))
+    sys.exit(main())

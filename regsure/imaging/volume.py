@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.interpolation import sample
 
-_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)  # Of red, green and blue, by ITU-R BT.601.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +24,15 @@ class Volume:
     def from_array(cls, array: np.ndarray, spacing: tuple[float, ...]) -> "Volume":
         """An array ([z,] y, x) with its origin at 0 and spacing (x, y[, z])."""
         voxels = np.require(array, np.float32, ["C", "W"]).reshape(-1, *array.shape[-2:])
-        return cls(voxels, np.diag([*spacing, *[1.0] * (4 - len(spacing))]).astype(float))
+        scales = np.ones(4)
+        scales[: len(spacing)] = spacing
+        return cls(voxels, np.diag(scales))
 
     @classmethod
     def from_image(cls, image: sitk.Image) -> "Volume":
         """A copy of a 2D or 3D image. Colour becomes brightness, and other channels are averaged."""
-        array, dimension = sitk.GetArrayViewFromImage(image), image.GetDimension()
+        array = sitk.GetArrayViewFromImage(image)
+        dimension = image.GetDimension()
         if array.ndim > dimension:
             array = array[..., :3] @ _LUMINANCE if array.shape[-1] in (3, 4) else array.mean(-1, np.float32)
         to_world = np.eye(4)
@@ -38,6 +41,7 @@ class Volume:
         return cls(np.array(array, np.float32, order="C").reshape(-1, *array.shape[-2:]), to_world)
 
     def to_image(self, background: float = 0.0, dimension: int | None = None) -> sitk.Image:
+        """A copy as an image, with `background` where there is no content."""
         d = dimension or self.dimension
         image = sitk.GetImageFromArray(np.nan_to_num(self.voxels[0] if d == 2 else self.voxels, nan=background))
         image.SetOrigin(self.to_world[:d, 3].tolist())
@@ -54,6 +58,7 @@ class Volume:
 
     @property
     def size(self) -> np.ndarray:
+        """The number of voxels along x, y and z."""
         return np.array(self.voxels.shape[::-1])
 
     @cached_property
@@ -73,7 +78,8 @@ class Volume:
     def content_extent(self) -> float:
         """The edge in millimetres of a cube, or in 2D a square, as large as the content."""
         axes = self.to_world[:3, : self.dimension]  # A slice may lie anywhere in space.
-        return float(np.count_nonzero(self.mask) * np.sqrt(np.linalg.det(axes.T @ axes))) ** (1 / self.dimension)
+        voxel_volume = np.sqrt(np.linalg.det(axes.T @ axes))
+        return float(np.count_nonzero(self.mask) * voxel_volume) ** (1 / self.dimension)
 
     @property
     def corners(self) -> np.ndarray:
@@ -94,10 +100,12 @@ class Volume:
     def random_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """World points (count, 3), float32, spread evenly over the content, in the order of its voxels in memory."""
         content = self._content_indices
-        picks = content[((np.arange(count) + rng.random(count)) * (len(content) / count)).astype(np.intp)]
+        # Stratified sampling: one voxel from each of `count` equal runs of the content.
+        positions = (np.arange(count) + rng.random(count)) * (len(content) / count)
+        picks = content[positions.astype(np.intp)]
         indices = np.stack(np.unravel_index(picks, self.voxels.shape)[::-1], axis=1)
         # Points off the grid keep interpolation from favouring whole-voxel shifts.
-        jitter = (rng.random((count, 3)) - 0.5) * (self.size > 1)
+        jitter = np.where(self.size > 1, rng.random((count, 3)) - 0.5, 0.0)
         return apply_matrix(self.to_world, indices + jitter).astype(np.float32)
 
     @cached_property

@@ -67,10 +67,6 @@ class Job(ABC):
         stored = sum(path.stat().st_size for path in self.inputs() if path.is_file())
         return min(8 * stored, 2**31)
 
-    def slow_modules(self) -> list[str]:
-        """What the job uses through `call_in_helper`, for a command to load while the job computes."""
-        return []
-
     def request(self) -> dict[str, Any]:
         """The job as JSON values, which `job_from_request` turns back into it."""
         return {"job": self.name} | {name: plain(getattr(self, name)) for name in settings_of(type(self))}

@@ -37,9 +37,6 @@ class PairJob(Job, Generic[Result]):
 
         return _BYTES_PER_VALUE * (count_values(self.fixed) + count_values(self.moving))
 
-    def slow_modules(self) -> list[str]:
-        return ["regsure.report.pairs.ranking_pictures"]
-
     def read(self, progress: Progress | None = None) -> Images:
         from regsure.imaging.files import read_image
         from regsure.imaging.time_points import still_image

@@ -62,10 +62,6 @@ class RegisterJob(PairJob["Registration"]):
         if self.seed < 0:
             raise InputError(f"'seed' must be 0 or more, not {self.seed}.")
 
-    def slow_modules(self) -> list[str]:
-        for_page = [] if self.transform_only else super().slow_modules()
-        return for_page + ([] if self.history == "off" else ["regsure.selection.run_tables"])
-
     def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Registration":
         """Register, and write nothing."""
         names = "effort strategy initial fixed_mask moving_mask modalities tolerance_mm seed selector history"

@@ -47,9 +47,6 @@ class SequenceJob(Job):
     axes: str | None = option(None, "A letter of TCZYX for each axis, slowest first, if the file does not tell.")
     series: str | None = option(None, "Which series of a file or DICOM folder that holds several.")
 
-    def slow_modules(self) -> list[str]:
-        return ["regsure.report.sequence.plots"]
-
     def open(self, frame_shape: tuple[int, ...] | None = None) -> "Movie":
         from regsure.sequence.frames.sources import open_movie
 

@@ -92,8 +92,8 @@ class TrainEdgesJob(Job):
         rows = read_rows(self.table)
         from regsure.edges.learning import train_forest, try_forest
         from regsure.jobs.batching.parallel import mapper
-        from regsure.jobs.edge_examples import read_cases
         from regsure.report.edge_pages import Validation, write_training_page
+        from regsure.selection.training.edge_images import read_cases
 
         cases = read_cases(rows, self.modality, portion(progress, 0.0, 0.05))
         subjects = sorted({case.subject for case in cases})

@@ -19,7 +19,6 @@ import platformdirs
 
 from regsure.errors import InputError
 from regsure.pairs.result import Registration
-from regsure.processes import call_in_helper
 from regsure.versions import package_versions
 
 # A file or a URL; False or "off"; or None for REGSURE_HISTORY, and else the user's data folder.
@@ -120,7 +119,9 @@ def _write_waiting() -> None:
         by_location[location].append(run)
     for location, runs in by_location.items():
         try:
-            call_in_helper("regsure.selection.run_tables", "insert_runs", location, runs)
+            from regsure.selection.run_tables import insert_runs
+
+            insert_runs(location, runs)
         except Exception as error:
             _warn_once(str(error))
 

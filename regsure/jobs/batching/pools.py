@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import psutil
 
 from regsure.errors import InputError
-from regsure.processes import Child
+from regsure.jobs.batching.child import Child
 from regsure.threads import limit_threads, thread_count
 
 PROCESS_BYTES = 500 * 2**20  # A worker with its packages and kernels loaded.

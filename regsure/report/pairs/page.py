@@ -1,24 +1,18 @@
 """report.html of a registration and of a ranking."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import SimpleITK as sitk
 
 from regsure.pairs.result import Ranking, Registration
-from regsure.processes import call_in_helper
-from regsure.report.page import write_page, write_thumbnail
+from regsure.report.page import figure_uri, write_page, write_thumbnail
 from regsure.report.pairs.overlays import Overlays
+from regsure.report.pairs.ranking_plots import ranking_figures
 from regsure.report.record import Record
 
 # Each preview adds about 80 kB to the page.
 _MOST_PREVIEWS = 24
-
-
-def _without_transforms(ranking: Ranking) -> Ranking:
-    """Small enough to send to another process."""
-    return replace(ranking, candidates=[replace(one, transform=sitk.Transform()) for one in ranking.candidates])
 
 
 def _context(
@@ -35,7 +29,7 @@ def _context(
         "chosen": chosen,
         "order": ranking.order,
         "metrics": list(dict.fromkeys(name for candidate in ranking.candidates for name in candidate.scores)),
-        "figures": call_in_helper("regsure.report.pairs.ranking_pictures", "plot_uris", _without_transforms(ranking)),
+        "figures": {caption: figure_uri(figure) for caption, figure in ranking_figures(ranking).items()},
     }
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from regsure.processes import call_in_helper
 from regsure.progress import Progress
 from regsure.report.page import write_page, write_thumbnail
 from regsure.report.record import Record
+from regsure.report.sequence.plots import plot_uris
 from regsure.sequence.judging import runs_of
 from regsure.sequence.result import Alignment
 from regsure.sequence.summary import Summary
@@ -19,7 +19,7 @@ _UNSEEN, _MARK = (225, 229, 235), (255, 196, 0)
 def write_sequence_page(
     folder: Path, record: Record, alignment: Alignment, summary: Summary, progress: Progress
 ) -> None:
-    plots = call_in_helper("regsure.report.sequence.plots", "plot_uris", alignment, summary.frames, summary.ssim)
+    plots = plot_uris(alignment, summary.frames, summary.ssim)
     progress(0.8, "Writing the report")
     means = _shaded(summary.means)
     write_thumbnail(folder, means[1])

@@ -65,7 +65,7 @@ def test_deformation_is_undone_without_folds(method, groups):
     error = movie.errors(aligned.anchor, aligned.transform).mean()
     assert error < min(0.6, movie.errors(rigid.anchor, rigid.transform).mean() / 3)
     motion = aligned.motion
-    assert min(motion.spline(i).volume_changes_on(motion.shape, motion.from_voxels).min() for i in range(12)) > 0
+    assert min(motion.pose(i).volume_changes_on(motion.shape, motion.from_voxels).min() for i in range(12)) > 0
 
 
 @pytest.mark.parametrize("model", ["translation", "rigid", "deformable"])

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 import regsure
 from regsure.imaging.geometry import translations
-from regsure.sequence.motion import Motion
+from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import MODELS
 from regsure.sequence.result import Alignment
 from Testing.support.movies import film, jitter, misses, tissue, turn
@@ -22,7 +22,7 @@ from Testing.support.movies import film, jitter, misses, tissue, turn
 
 def alignment_of(matrices, shape, poor=()):
     count = len(matrices)
-    motion = Motion(shape, np.ones(3), np.array(matrices))
+    motion = SequenceMotion(shape, np.ones(3), np.array(matrices))
     return Alignment(motion, "rigid", "robust", 0, [0], list(poor), np.ones(count), *np.zeros((2, count), int))
 
 

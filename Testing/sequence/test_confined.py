@@ -10,7 +10,7 @@ from Testing.support.movie_files import COLOUR, FRAMES, VOLUMES, write_slicer_nr
 
 # Where spectra go to the temporary folder only for long movies, here they always do.
 SPILLING = (
-    "import sys; from regsure.sequence import store; store.MOST_BYTES_IN_MEMORY = 0;"
+    "import sys; from regsure.sequence.frames import store; store.MOST_BYTES_IN_MEMORY = 0;"
     "from regsure.cli.main import main; sys.exit(main(sys.argv[1:]))"
 )
 

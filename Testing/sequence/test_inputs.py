@@ -12,8 +12,8 @@ from scipy import ndimage
 import regsure
 from regsure.jobs.job import run_job
 from regsure.jobs.sequence import SequenceJob
+from regsure.sequence.formats.sources import open_movie
 from regsure.sequence.frames import store, tasks
-from regsure.sequence.frames.sources import open_movie
 from regsure.sequence.options import METHODS, MODELS
 from regsure.sequence.result import Alignment
 from regsure.sequence.spectral.fourier import Fourier

@@ -48,7 +48,7 @@ class SequenceJob(Job):
     series: str | None = option(None, "Which series of a file or DICOM folder that holds several.")
 
     def open(self, frame_shape: tuple[int, ...] | None = None) -> "Movie":
-        from regsure.sequence.frames.sources import open_movie
+        from regsure.sequence.formats.sources import open_movie
 
         return open_movie(self.input, axes=self.axes, series=self.series, spacing=self.spacing, frame_shape=frame_shape)
 
@@ -100,17 +100,15 @@ class SequenceJob(Job):
 
     def _align(self, movie: "Movie", progress: Progress) -> "Alignment":
         from regsure.sequence.align import align_movie
-        from regsure.sequence.estimate import Request
+        from regsure.sequence.estimate import AlignmentOptions
 
-        request = Request(self.model, self.method, self.width, self.groups, self.anchor, self.node_spacing)
+        request = AlignmentOptions(self.model, self.method, self.width, self.groups, self.anchor, self.node_spacing)
         return align_movie(movie, request, self.channel, self.mask, progress)
 
     def _write_frames(self, alignment: "Alignment", movie: "Movie", folder: Path, progress: Progress | None) -> Path:
-        from regsure.sequence.apply import aligned_movie
-
         progress = movie.watch(progress)
-        aligned = aligned_movie(
-            alignment, movie, self.canvas, interpolation=self.interpolation, drop_poor=self.drop_poor
+        aligned = alignment.aligned_movie(
+            movie, self.canvas, interpolation=self.interpolation, drop_poor=self.drop_poor
         )
         path = folder / f"aligned{movie.suffix}"
         assert movie.write is not None

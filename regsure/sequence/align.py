@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,22 +10,24 @@ from regsure.errors import InputError, require_choice
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.audit import audit
 from regsure.sequence.artefacts.fixed_pattern import find_unfollowed
-from regsure.sequence.estimate import Estimate, Request
-from regsure.sequence.frames.content import choose_view
+from regsure.sequence.content import choose_view
+from regsure.sequence.estimate import AlignmentOptions, Estimate
+from regsure.sequence.formats.sources import open_movie
 from regsure.sequence.frames.movie import Movie
-from regsure.sequence.frames.sources import open_movie
 from regsure.sequence.frames.store import Store
 from regsure.sequence.frames.tasks import run_tasks
 from regsure.sequence.frames.view import View
 from regsure.sequence.judging import judge
-from regsure.sequence.motion import Motion, linear_part
+from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
 from regsure.sequence.robust import Survey, robust_estimate, survey
-from regsure.sequence.spectral.search import Placement
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.sequence.translation.search import FramePositions
 from regsure.transforms.bspline import BSpline
 
+# Coefficients that differ by less than this part of the node spacing cannot fold (Choi and Lee, 2000).
+_FOLD_FREE_RANGE = 0.3
 _FAINT = 0.25  # A median quality.
 
 
@@ -60,12 +62,14 @@ def align_sequence(
     axes: one letter of TCZYX for each axis, where the array or the file does not tell.
     series: which series of a file or DICOM folder that holds several.
     """
-    request = Request(model, method, width, groups, anchor, node_spacing)
+    request = AlignmentOptions(model, method, width, groups, anchor, node_spacing)
     with open_movie(frames, axes=axes, series=series, spacing=spacing) as movie:
         return align_movie(movie, request, channel, mask, portion(progress))
 
 
-def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, progress: Progress) -> Alignment:
+def align_movie(
+    movie: Movie, request: AlignmentOptions, channel: int | None, mask: Any, progress: Progress
+) -> Alignment:
     _check(request, movie)
     progress = movie.watch(progress)
     view = choose_view(movie, channel, mask, portion(progress, 0, 0))
@@ -75,7 +79,7 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
         estimate_by = robust_estimate
     surveyed = 0.5 if (request.model, request.method) == ("translation", "robust") else 0.1
 
-    def attempt(report: Progress) -> tuple[Spectra, Placement, Estimate]:
+    def attempt(report: Progress) -> tuple[Spectra, FramePositions, Estimate]:
         spectra, found = _best_survey(view, request, portion(report, 0, surveyed))
         return spectra, found.placement, estimate_by(spectra, found, request, portion(report, surveyed, 1))
 
@@ -89,7 +93,7 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
     estimate.doubts += audit(spectra, estimate, request.model, checking)
     verdict, reasons = judge(estimate)
     return Alignment(
-        motion=_motion(estimate, movie, portion(progress, 1, 1)),
+        motion=_motion(estimate, request.model, movie, portion(progress, 1, 1)),
         model=request.model,
         method=request.method,
         anchor=int(estimate.anchor),
@@ -106,7 +110,7 @@ def align_movie(movie: Movie, request: Request, channel: int | None, mask: Any, 
     )
 
 
-def _best_survey(view: View, request: Request, progress: Progress) -> tuple[Spectra, Survey]:
+def _best_survey(view: View, request: AlignmentOptions, progress: Progress) -> tuple[Spectra, Survey]:
     spectra, found = _surveyed(Spectra.frugal(view), request, progress)
     good, quality = found.placement.good, found.placement.quality
     if len(view) == 1:
@@ -119,7 +123,7 @@ def _best_survey(view: View, request: Request, progress: Progress) -> tuple[Spec
     return spectra, found
 
 
-def _surveyed(spectra: Spectra, request: Request, progress: Progress) -> tuple[Spectra, Survey]:
+def _surveyed(spectra: Spectra, request: AlignmentOptions, progress: Progress) -> tuple[Spectra, Survey]:
     with Store(len(spectra.view), spectra.fourier.shape, np.complex64) as store:
         spectra.fill(store, portion(progress, 0, 0.4))
         if not spectra.detail.any():
@@ -127,7 +131,7 @@ def _surveyed(spectra: Spectra, request: Request, progress: Progress) -> tuple[S
         return spectra, survey(spectra, request, portion(progress, 0.4, 1))
 
 
-def _check(request: Request, movie: Movie) -> None:
+def _check(request: AlignmentOptions, movie: Movie) -> None:
     require_choice("model", request.model, MODELS)
     require_choice("method", request.method, METHODS)
     ranges = {"width": (1, MOST_GRAPH_WIDTH), "groups": (1, len(movie)), "anchor": (0, len(movie) - 1)}
@@ -140,21 +144,21 @@ def _check(request: Request, movie: Movie) -> None:
         raise InputError(f"'node_spacing' must be at least two pixels, {least_spacing:g}, not {request.node_spacing}.")
 
 
-def _motion(estimate: Estimate, movie: Movie, progress: Progress) -> Motion:
+def _motion(estimate: Estimate, model: str, movie: Movie, progress: Progress) -> SequenceMotion:
     """The poses as arrays. The anchor's is exactly the identity, and no B-spline folds."""
-    poses, anchor = estimate.poses, estimate.anchor
-    matrices = np.array(poses if isinstance(poses, np.ndarray) else [linear_part(pose) for pose in poses])
-    matrices[anchor] = np.eye(4)
-    example = None if isinstance(poses, np.ndarray) else next((p for p in poses if isinstance(p, BSpline)), None)
-    if example is None:
-        return Motion(movie.frame_shape, movie.spacing, matrices)
-    bends = np.zeros((len(poses), *example.coefficients.shape), np.float32)
-    lattices = np.tile(example.to_world, (len(poses), 1, 1))
+    matrices = np.array([pose.linear for pose in estimate.poses])
+    matrices[estimate.anchor] = np.eye(4)
+    if model != "deformable":
+        return SequenceMotion(movie.frame_shape, movie.spacing, matrices)
+    splines = cast(list[BSpline], estimate.poses)
+    bends = np.zeros((len(splines), *splines[0].coefficients.shape), np.float32)
+    lattices = np.array([spline.to_world for spline in splines])
 
-    def keep(frame: int) -> None:
-        if frame != anchor and isinstance(pose := poses[frame], BSpline):
-            gentle = np.ptp(pose.coefficients) < 0.3 * pose.spacing[: pose.dimension].min()  # Too little to fold.
-            bends[frame], lattices[frame] = (pose if gentle else pose.unfolded()).coefficients, pose.to_world
+    def store_unfolded(frame: int) -> None:
+        spline = splines[frame]
+        may_fold = np.ptp(spline.coefficients) >= _FOLD_FREE_RANGE * spline.spacing[: spline.dimension].min()
+        bends[frame] = spline.unfolded().coefficients if may_fold else spline.coefficients
 
-    run_tasks(keep, range(len(poses)), progress, "Checking for folds")
-    return Motion(movie.frame_shape, movie.spacing, matrices, bends, lattices)
+    moved = [frame for frame in range(len(splines)) if frame != estimate.anchor]
+    run_tasks(store_unfolded, moved, progress, "Checking for folds")
+    return SequenceMotion(movie.frame_shape, movie.spacing, matrices, bends, lattices)

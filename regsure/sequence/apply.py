@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import SimpleITK as sitk
@@ -15,42 +14,35 @@ from regsure.sequence.canvas import Canvas
 from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.tasks import slabs
 from regsure.sequence.frames.warp import seen_through, shifted
-from regsure.sequence.motion import Motion, Pose
+from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import INTERPOLATIONS, MOST_FRAME_VALUES
-from regsure.transforms.bspline import BSpline
-
-if TYPE_CHECKING:
-    from regsure.sequence.result import Alignment
 
 _REACH = 0.5  # A voxel holds up to its edge, as in ITK.
 
 
 def aligned_movie(
-    alignment: "Alignment",
     movie: Movie,
-    canvas: str = "auto",
+    motion: SequenceMotion,
+    box: Canvas,
+    kept: np.ndarray,
+    anchor: int,
     *,
     interpolation: str = "linear",
-    drop_poor: bool = False,
     fill: float | None = None,
 ) -> Movie:
-    """The aligned frames on the canvas, with the movie's own type, axes and way of being written."""
+    """The frames `kept`, aligned on the canvas `box`, with the movie's own type, axes and way of being written."""
     require_choice("interpolation", interpolation, INTERPOLATIONS)
-    if (len(movie), movie.frame_shape) != (len(alignment), alignment.motion.shape):
+    if (len(movie), movie.frame_shape) != (len(motion), motion.shape):
         raise InputError(
-            f"The alignment is for {_described(len(alignment), alignment.motion.shape)}, but this sequence has "
+            f"The alignment is for {_described(len(motion), motion.shape)}, but this sequence has "
             f"{_described(len(movie), movie.frame_shape)}. Apply it to frames that were recorded with those."
         )
-    box = alignment.canvas(canvas)
     if math.prod(box.size) * movie.shape[1] > MOST_FRAME_VALUES:
         raise InputError(f"The canvas '{box.name}' would be {box.size} voxels, which is too large. Choose 'anchor'.")
-    kept = np.flatnonzero(~alignment.poor) if drop_poor else np.arange(len(movie))
     if not len(kept):
         raise InputError("Every frame is poor, so dropping the poor ones would leave none.")
     nearest = interpolation == "nearest" or movie.dtype == bool
-    resampler = _Resampler(
-        alignment.motion, box, _checked_fill(fill, movie, alignment.anchor), nearest, movie.pulse.check
-    )
+    resampler = _Resampler(motion, box, _checked_fill(fill, movie, anchor), nearest, movie.pulse.check)
     return replace(
         movie.resized((len(kept), movie.shape[1], *box.shape)),
         read=lambda indices: resampler(movie.read(kept[indices]), kept[indices]),
@@ -64,7 +56,9 @@ def aligned_movie(
 class _Resampler:
     """Linear interpolation never leaves the range of its inputs, so no value can turn negative or wrap around."""
 
-    def __init__(self, motion: Motion, canvas: Canvas, fill: float, nearest: bool, check: Callable[[], None]) -> None:
+    def __init__(
+        self, motion: SequenceMotion, canvas: Canvas, fill: float, nearest: bool, check: Callable[[], None]
+    ) -> None:
         self._motion, self._canvas, self._fill, self._nearest, self._check = motion, canvas, fill, nearest, check
         only_shifts = motion.bends is None and (motion.matrices[:, :3, :3] == np.eye(3)).all()
         self._shifts = motion.voxel_matrices[:, 2::-1, 3] if only_shifts else None
@@ -75,7 +69,7 @@ class _Resampler:
         """Resample (n, c, z, y, x) frames, which are those of `indices`, and keep their type."""
         exact_in_single = frames.dtype.itemsize <= 2 or frames.dtype == np.float32
         floats = frames.astype(np.float32 if exact_in_single else float, order="C", copy=False)
-        poses = [self._pose(index) for index in indices.tolist()] if self._shifts is None else []
+        poses = [self._motion.pose(index).sealed() for index in indices.tolist()] if self._shifts is None else []
         result = np.empty((*frames.shape[:2], *self._canvas.shape), frames.dtype)
         for depths, rows in slabs(self._canvas.shape):
             self._check()
@@ -89,9 +83,6 @@ class _Resampler:
                 grid = own.shape[1:], placed @ translations(corner)
                 _store(seen_through(pose, channels, placed, *grid, self._fill, _REACH, self._nearest), own)
         return result
-
-    def _pose(self, index: int) -> Pose:
-        return pose.sealed() if isinstance(pose := self._motion.pose(index), BSpline) else pose
 
 
 def _store(images: np.ndarray, target: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regsure.errors import InputError, require_choice
-from regsure.sequence.motion import Motion
+from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import CANVASES
 
 _SLACK = 1e-6  # Voxels.
@@ -25,7 +25,7 @@ class Canvas:
         return self.size[::-1]
 
 
-def choose_canvas(motion: Motion, good: np.ndarray, name: str) -> Canvas:
+def choose_canvas(motion: SequenceMotion, good: np.ndarray, name: str) -> Canvas:
     """The canvas called `name`. Only the `good` frames count, as a poor frame's place is a guess."""
     require_choice("canvas", name, CANVASES)
     counted = np.flatnonzero(good) if good.any() else np.arange(len(motion))
@@ -63,7 +63,7 @@ def _mapped(matrices: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ matrices[:, :3, :3].transpose(0, 2, 1) + matrices[:, None, :3, 3]
 
 
-def _bend_reach(motion: Motion, frames: np.ndarray) -> np.ndarray:
+def _bend_reach(motion: SequenceMotion, frames: np.ndarray) -> np.ndarray:
     """For each frame, a bound on the B-spline's displacement along each axis, in voxels."""
     if motion.bends is None:
         return np.zeros((len(frames), 3))

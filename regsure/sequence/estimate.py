@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from regsure.sequence.motion import Pose
+from regsure.transforms.transform import Transform
 
 
 @dataclass(frozen=True)
-class Request:
+class AlignmentOptions:
     model: str
     method: str
     width: int
@@ -19,7 +19,7 @@ class Request:
 
 @dataclass
 class Estimate:
-    poses: np.ndarray | list[Pose]  # From the anchor's points to each frame's.
+    poses: list[Transform]  # From the anchor's points to each frame's.
     anchor: int
     local_anchors: list[int]
     groups: np.ndarray

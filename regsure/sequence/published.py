@@ -8,16 +8,16 @@ from scipy import special
 
 from regsure.imaging.geometry import apply_matrix
 from regsure.progress import Progress, portion
-from regsure.sequence.estimate import Estimate, Request
+from regsure.sequence.estimate import AlignmentOptions, Estimate
 from regsure.sequence.frames.store import Store
 from regsure.sequence.frames.tasks import batches, run_tasks
 from regsure.sequence.frames.warp import seen_through, shifted
 from regsure.sequence.graph.clusters import cut_tree, members_of
 from regsure.sequence.graph.tree import Tree, near_pairs
-from regsure.sequence.motion import Pose, linear_part
-from regsure.sequence.refinement.fitting import Fitter, Reference
+from regsure.sequence.refinement.fitting import FixedImage, FrameFitter
 from regsure.sequence.robust import Survey
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.transforms.transform import LinearTransform, Transform
 
 _LEAST_OVERLAP = 0.25
 _MESSAGE = "Fitting the frames"
@@ -25,17 +25,17 @@ _MESSAGE = "Fitting the frames"
 
 @dataclass
 class _Route:
-    poses: list[Pose]
+    poses: list[Transform]
     anchor: int
     parents: np.ndarray
     groups: np.ndarray | None = None
     local_anchors: list[int] | None = None
 
 
-def published_estimate(spectra: Spectra, found: Survey, request: Request, progress: Progress) -> Estimate:
+def published_estimate(spectra: Spectra, found: Survey, request: AlignmentOptions, progress: Progress) -> Estimate:
     """Align by the method that `request` names. The survey lends its edges and its quality scores, and no more."""
     count = len(spectra.view)
-    fitter = Fitter(spectra.view, request.model, np.zeros(3), request.node_spacing, found.textured_share(spectra))
+    fitter = FrameFitter(spectra.view, request.model, np.zeros(3), request.node_spacing, found.textured_share(spectra))
     with Store(count, spectra.shape, np.float32) as thumbnails:
         method = _Published(spectra, found, request, fitter, thumbnails)
         ways = {"template": method.to_template, "sequential": method.in_sequence, "one-stage": method.in_one_stage}
@@ -52,17 +52,19 @@ def published_estimate(spectra: Spectra, found: Survey, request: Request, progre
     return estimate
 
 
-def _astray(poses: list[Pose], found: Survey, fitter: Fitter) -> int:
+def _astray(poses: list[Transform], found: Survey, fitter: FrameFitter) -> int:
     """How many good frames lie far from where the survey found them."""
     good, view = found.placement.good, fitter.view
-    places = np.array([apply_matrix(np.linalg.inv(linear_part(pose)), view.centre) for pose in poses])
+    places = np.array([apply_matrix(np.linalg.inv(pose.linear), view.centre) for pose in poses])
     misses = (places[:, ::-1] / view.spacing + found.placement.positions)[good]
     allowed = 2 if fitter.model == "translation" else 2 + 0.03 * max(view.shape)
     return int(np.sum(np.linalg.norm(misses - np.median(misses, axis=0), axis=1) > allowed))
 
 
 class _Published:
-    def __init__(self, spectra: Spectra, found: Survey, request: Request, fitter: Fitter, thumbnails: Store) -> None:
+    def __init__(
+        self, spectra: Spectra, found: Survey, request: AlignmentOptions, fitter: FrameFitter, thumbnails: Store
+    ) -> None:
         self.spectra, self.request, self.fitter, self.thumbnails = spectra, request, fitter, thumbnails
         self.frames = np.arange(len(spectra.view))
         self.pairs = near_pairs(self.frames, request.width)
@@ -80,7 +82,9 @@ class _Published:
 
         shifts = run_tasks(match, batches(self.frames, spectra.view.size), portion(progress, 0, 0.1), _MESSAGE)
         starts = self.fitter.shift(np.concatenate(shifts))
-        poses = self._fit_all(anchor, self.frames, list(starts), portion(progress, 0.1, 1))
+        poses = self._fit_all(
+            anchor, self.frames, [self.fitter.pose_of(start) for start in starts], portion(progress, 0.1, 1)
+        )
         return _Route(poses, anchor, np.where(self.frames == anchor, -1, anchor))
 
     def in_sequence(self, progress: Progress) -> _Route:
@@ -108,16 +112,18 @@ class _Published:
         groups = cut_tree(tree, likeness, drift, np.ones(len(own), bool), request.groups)
         members = members_of(groups)
         rough = "translation" if request.model == "translation" else "rigid"
-        rigid = np.array(self._along(tree, rough, portion(progress, 0.1, 0.4)))
+        rigid = np.array([pose.linear for pose in self._along(tree, rough, portion(progress, 0.1, 0.4))])
         anchors = [self._choose_anchor(frames, rigid) for frames in members]
         anchor = self._choose_anchor(np.array(anchors), rigid) if request.anchor is None else request.anchor
         anchors[groups[anchor]] = anchor
-        starts: list[Pose] = list(rigid[anchors] @ np.linalg.inv(rigid[anchor]))
+        starts = [fitter.pose_of(start) for start in rigid[anchors] @ np.linalg.inv(rigid[anchor])]
         placed = self._fit_all(anchor, np.array(anchors), starts, portion(progress, 0.4, 0.4))
-        poses: dict[int, Pose] = {}
+        poses: dict[int, Transform] = {}
         for frames, local, place in zip(members, anchors, placed, strict=True):
             report = portion(progress, *(0.4 + 0.3 * (len(poses) + np.array([0, len(frames)])) / len(own)))
-            fitted = self._fit_all(local, frames, list(rigid[frames] @ np.linalg.inv(rigid[local])), report)
+            fitted = self._fit_all(
+                local, frames, [fitter.pose_of(start) for start in rigid[frames] @ np.linalg.inv(rigid[local])], report
+            )
             poses |= {frame: fitter.joined(pose, place) for frame, pose in zip(frames.tolist(), fitted, strict=True)}
         final = self._fit_all(anchor, self.frames, [poses[i] for i in sorted(poses)], portion(progress, 0.7, 1))
         return _Route(final, anchor, tree.hung_from(anchor, self.pairs).parents, groups, anchors)
@@ -150,7 +156,7 @@ class _Published:
 
         def error(fixed: int, moving: int) -> float:
             self.fitter.view.check()
-            pose = matrices[moving] @ np.linalg.inv(matrices[fixed])
+            pose = LinearTransform(matrices[moving] @ np.linalg.inv(matrices[fixed]))
             first, second = self.thumbnails[np.array([fixed, moving])]
             return float(_mean_squares((first - seen_through(pose, second, placed, first.shape, placed))[None])[0])
 
@@ -159,35 +165,37 @@ class _Published:
         closest = min(errors, key=errors.__getitem__, default=None)
         return closest if closest is not None and error(closest, richest) < errors[closest] else richest
 
-    def _along(self, tree: Tree, model: str, progress: Progress) -> list[Pose]:
+    def _along(self, tree: Tree, model: str, progress: Progress) -> list[Transform]:
         """Fit each frame to its parent, and join the poses from the root outwards."""
         fitter, children = self.fitter, tree.order[1:].tolist()
         positions = tree.positions(self.pairs, self.shifts)
 
-        def fit(frame: int) -> Pose:
+        def fit(frame: int) -> Transform:
             parent = tree.parents[frame]
-            reference = Reference(fitter, fitter.pyramid(fitter.read(parent)))
-            start = fitter.shift(positions[frame] - positions[parent])
+            reference = FixedImage(fitter, fitter.pyramid(fitter.read(parent)))
+            start = LinearTransform(fitter.shift(positions[frame] - positions[parent]))
             return reference.fit(fitter.pyramid(fitter.read(frame)), start, model).pose
 
-        poses: list[Pose] = [np.eye(4)] * len(self.frames)
+        poses: list[Transform] = [fitter.pose_of(np.eye(4))] * len(self.frames)
         for frame, step in zip(children, run_tasks(fit, children, progress, _MESSAGE), strict=True):
             fitter.view.check()
             above = poses[tree.parents[frame]]
             poses[frame] = (
-                fitter.joined(step, above) if model == "deformable" else linear_part(step) @ linear_part(above)
+                fitter.joined(step, above) if model == "deformable" else LinearTransform(step.linear @ above.linear)
             )
         return poses
 
-    def _fit_all(self, fixed: int, frames: np.ndarray, starts: Sequence[Pose], progress: Progress) -> list[Pose]:
+    def _fit_all(
+        self, fixed: int, frames: np.ndarray, starts: Sequence[Transform], progress: Progress
+    ) -> list[Transform]:
         """Fit the frames to frame `fixed`. One that hardly overlaps it keeps its start."""
         fitter = self.fitter
-        reference = Reference(fitter, fitter.pyramid(fitter.read(fixed)))
+        reference = FixedImage(fitter, fitter.pyramid(fitter.read(fixed)))
 
-        def fit(place: int) -> Pose:
+        def fit(place: int) -> Transform:
             if frames[place] == fixed:
-                return np.eye(4)
-            if fitter.overlap(linear_part(starts[place])) < _LEAST_OVERLAP:
+                return fitter.pose_of(np.eye(4))
+            if fitter.overlap(starts[place].linear) < _LEAST_OVERLAP:
                 return starts[place]
             return reference.fit(fitter.pyramid(fitter.read(frames[place])), starts[place]).pose
 

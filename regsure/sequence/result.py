@@ -6,7 +6,7 @@ import zlib
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,8 +14,11 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.progress import Progress
 from regsure.sequence.canvas import Canvas, choose_canvas
-from regsure.sequence.motion import Motion
+from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import MOST_FRAMES
+
+if TYPE_CHECKING:
+    from regsure.sequence.frames.movie import Movie
 
 FORMAT_VERSION = 1
 _MOST_STORED_BYTES = 2**33
@@ -27,7 +30,7 @@ _PER_FRAME = ("quality", "parents", "groups")
 class Alignment:
     """An aligned sequence: a transform and a quality score for each frame, and the tree that tied them together."""
 
-    motion: Motion
+    motion: SequenceMotion
     model: str
     method: str
     anchor: int
@@ -88,13 +91,28 @@ class Alignment:
         interpolation: "linear", or "nearest" for label maps.
         fill: the value outside a frame. By default 0, or air for CT.
         """
-        from regsure.sequence.apply import aligned_movie
-        from regsure.sequence.frames.sources import open_movie
+        from regsure.sequence.formats.sources import open_movie
 
         with open_movie(frames, axes=axes, series=series, frame_shape=self.motion.shape) as movie:
             progress = movie.watch(progress)
-            aligned = aligned_movie(self, movie, canvas, interpolation=interpolation, drop_poor=drop_poor, fill=fill)
+            aligned = self.aligned_movie(movie, canvas, interpolation=interpolation, drop_poor=drop_poor, fill=fill)
             return aligned.to_array(progress)
+
+    def aligned_movie(
+        self,
+        movie: "Movie",
+        canvas: str = "auto",
+        *,
+        interpolation: str = "linear",
+        drop_poor: bool = False,
+        fill: float | None = None,
+    ) -> "Movie":
+        """`apply` for a movie that may not fit in memory: each frame is resampled when it is read."""
+        from regsure.sequence.apply import aligned_movie  # It needs numba, which Slicer lacks.
+
+        kept = np.flatnonzero(~self.poor) if drop_poor else np.arange(len(self))
+        box = self.canvas(canvas)
+        return aligned_movie(movie, self.motion, box, kept, self.anchor, interpolation=interpolation, fill=fill)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the alignment as plain arrays, in NumPy's .npz format."""
@@ -126,7 +144,9 @@ class Alignment:
         if facts["version"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer RegSure. Update RegSure to read it.")
         shape = tuple(int(side) for side in stored["shape"])
-        motion = Motion(shape, stored["spacing"], stored["matrices"], stored.get("bends"), stored.get("lattices"))
+        motion = SequenceMotion(
+            shape, stored["spacing"], stored["matrices"], stored.get("bends"), stored.get("lattices")
+        )
         arrays = {name: stored[name] for name in (*_PER_FRAME, "index_to_world")}
         alignment = cls(motion, **{name: facts[name] for name in _FACTS}, **arrays)
         if not alignment._is_whole():

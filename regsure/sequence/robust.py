@@ -6,15 +6,15 @@ import numpy as np
 
 from regsure.imaging.geometry import translations
 from regsure.progress import Progress, portion
-from regsure.sequence.estimate import Estimate, Request
+from regsure.sequence.estimate import AlignmentOptions, Estimate
 from regsure.sequence.frames.warp import shifted
 from regsure.sequence.graph.clusters import cut_tree, members_of
 from regsure.sequence.graph.linking import Links, link_frames
 from regsure.sequence.graph.quality import textured_share
-from regsure.sequence.motion import Pose
-from regsure.sequence.spectral.search import Placement, search_averages
 from regsure.sequence.spectral.spectra import Spectra
-from regsure.sequence.spectral.subpixel import refine_shifts
+from regsure.sequence.translation.search import FramePositions, search_averages
+from regsure.sequence.translation.subpixel import refine_shifts
+from regsure.transforms.transform import LinearTransform, Transform
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Survey:
 
     links: Links
     members: list[np.ndarray]
-    placement: Placement
+    placement: FramePositions
 
     def textured_share(self, spectra: Spectra) -> float:
         """In how much of the field the two most alike frames show more than noise."""
@@ -35,7 +35,7 @@ class Survey:
         return textured_share(first, shifted(second[None], shifts, spectra.shape)[0])
 
 
-def survey(spectra: Spectra, request: Request, progress: Progress) -> Survey:
+def survey(spectra: Spectra, request: AlignmentOptions, progress: Progress) -> Survey:
     links = link_frames(spectra, request.width, portion(progress, 0, 0.7))
     likeness = np.append(links.matches.scores, 0)[links.tree.edges]
     groups = cut_tree(links.tree, likeness, links.positions / spectra.view.shape, links.trusted, request.groups)
@@ -43,27 +43,28 @@ def survey(spectra: Spectra, request: Request, progress: Progress) -> Survey:
     return Survey(links, members, search_averages(spectra, links, groups, members, portion(progress, 0.7, 1)))
 
 
-def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress: Progress) -> Estimate:
+def robust_estimate(spectra: Spectra, found: Survey, request: AlignmentOptions, progress: Progress) -> Estimate:
     view, placement, members = spectra.view, found.placement, found.members
     anchors = [_most_typical(frames, placement, found.links, spectra) for frames in members]
     anchor = _final_anchor(anchors, placement, view.shape) if request.anchor is None else request.anchor
     if placement.good[anchor]:
         anchors[placement.groups[anchor]] = anchor
-    poses: np.ndarray | list[Pose]
+    poses: list[Transform]
     doubts: list[str] = []
     if request.model == "translation":
         refine_shifts(view, placement, members, spectra.factors, progress)
         positions = placement.positions
-        poses = translations(((positions - positions[anchor]) * view.spacing)[:, ::-1])
+        matrices = translations(((positions - positions[anchor]) * view.spacing)[:, ::-1])
+        poses = [LinearTransform(matrix) for matrix in matrices]
     else:
         from regsure.sequence.refinement.fitting import (
-            Fitter,  # The engine takes a while to load, and shifts do without it.
+            FrameFitter,  # The engine takes a while to load, and shifts do without it.
         )
         from regsure.sequence.refinement.stages import Refinement
 
         reach = np.quantile(np.abs(placement.offsets[placement.good | found.links.trusted]), 0.95, axis=0)
         margin = np.minimum(reach, np.divide(view.shape, 4)) * (request.model == "deformable")
-        fitter = Fitter(view, request.model, margin, request.node_spacing, found.textured_share(spectra))
+        fitter = FrameFitter(view, request.model, margin, request.node_spacing, found.textured_share(spectra))
         refinement = Refinement(fitter, spectra, found.links, placement)
         poses, doubts = refinement.run(members, anchors, anchor, progress), refinement.doubts
     loose = placement.good & (placement.quality < 0.5 * found.links.support)
@@ -77,7 +78,7 @@ def robust_estimate(spectra: Spectra, found: Survey, request: Request, progress:
     return Estimate(poses, anchor, anchors, placement.groups, parents, placement.quality, placement.good, doubts)
 
 
-def _most_typical(frames: np.ndarray, placement: Placement, links: Links, spectra: Spectra) -> int:
+def _most_typical(frames: np.ndarray, placement: FramePositions, links: Links, spectra: Spectra) -> int:
     """The frame that differs least from its group's average, with a preference for the middle of the field.
 
     The published rule starts from the highest entropy, which is where a frame of pure noise lies.
@@ -87,7 +88,7 @@ def _most_typical(frames: np.ndarray, placement: Placement, links: Links, spectr
     return int(frames[merit.argmax()])
 
 
-def _final_anchor(anchors: list[int], placement: Placement, shape: tuple[int, ...]) -> int:
+def _final_anchor(anchors: list[int], placement: FramePositions, shape: tuple[int, ...]) -> int:
     """The local anchor nearest the middle of the drift, so that the frames keep most of themselves on its canvas."""
     positions = placement.positions / shape
     seen = positions[placement.good]

@@ -10,11 +10,11 @@ from regsure.imaging.geometry import translations
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.still_pixels import usable_pixels
 from regsure.sequence.canvas import Canvas
-from regsure.sequence.frames.content import read_mask
+from regsure.sequence.content import read_mask
 from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.tasks import run_tasks
 from regsure.sequence.frames.view import View
-from regsure.sequence.frames.warp import binned, binned_grid, seen_through
+from regsure.sequence.frames.warp import IDENTITY, binned, binned_grid, seen_through
 from regsure.sequence.result import Alignment
 
 _MOST_FRAMES = 300
@@ -88,7 +88,7 @@ def summarise(
             gaps = 0 * (image + aligned + references[0] + references[1])
             if np.count_nonzero(gaps == 0) >= _LEAST_OVERLAP * known.size:
                 scores = [ssim(references[0] + gaps, image, span), ssim(references[1] + gaps, aligned, span)]
-        planes = [seen_through(way, image, placed, plane_shape, plane, reach=0.5)[0] for way in (np.eye(4), pose)]
+        planes = [seen_through(way, image, placed, plane_shape, plane, reach=0.5)[0] for way in (IDENTITY, pose)]
         return scores, np.array(planes)
 
     scores, lines = [], []

@@ -11,7 +11,6 @@ from regsure.sequence.estimate import Estimate
 from regsure.sequence.frames.tasks import run_tasks, spread
 from regsure.sequence.frames.view import LEAST_LAYERS
 from regsure.sequence.frames.warp import seen_through
-from regsure.sequence.motion import linear_part
 from regsure.sequence.spectral.fourier import Fourier
 from regsure.sequence.spectral.spectra import Spectra
 
@@ -61,7 +60,7 @@ def _aligned_pairs(spectra: Spectra, estimate: Estimate, good: np.ndarray, progr
     centre = np.append(view.centre, 1)
 
     def middle(frame: int) -> np.ndarray:
-        return (np.linalg.solve(linear_part(poses[frame]), centre) - centre)[:3]
+        return (np.linalg.solve(poses[frame].linear, centre) - centre)[:3]
 
     def partner(frame: int) -> int:
         near = (np.abs(middle(frame)[::-1]) < view.spacing * view.shape / 4).all() and estimate.good[estimate.anchor]

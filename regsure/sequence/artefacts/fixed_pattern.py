@@ -12,9 +12,8 @@ from regsure.progress import Progress
 from regsure.sequence.artefacts.layers import LayerFit, Layers
 from regsure.sequence.estimate import Estimate
 from regsure.sequence.frames.view import View
-from regsure.sequence.poses import mapped
-from regsure.sequence.spectral.search import Placement
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.sequence.translation.search import FramePositions
 
 _FRAMES, _LEAST_FRAMES = 24, 4
 _FINE_VALUES = {2: 384**2, 3: 56**3}  # By the number of axes.
@@ -71,7 +70,7 @@ class Unfollowed:
 
 
 def find_unfollowed(
-    spectra: Spectra, placement: Placement, estimate: Estimate, progress: Progress
+    spectra: Spectra, placement: FramePositions, estimate: Estimate, progress: Progress
 ) -> Unfollowed | None:
     """Look for a moving layer, where the frames match as they are or the fit moved them less than the survey did."""
     view, good = spectra.view, np.flatnonzero(estimate.good & (spectra.detail > 0))
@@ -103,7 +102,7 @@ def _achieved(view: View, estimate: Estimate, frames: np.ndarray) -> tuple[np.nd
     """The frames' mean shifts, and by how much the shifts differ within a field. Both are in voxels."""
     reach = (view.spacing * view.shape)[::-1] / 4 * (np.array(view.shape[::-1]) > 1)
     corners = view.centre + reach * np.array(list(itertools.product((-1, 1), repeat=3)))
-    moves = np.array([mapped(estimate.poses[frame], corners) for frame in frames])[..., ::-1] / view.spacing
+    moves = np.array([estimate.poses[frame].map(corners) for frame in frames])[..., ::-1] / view.spacing
     moves -= np.median(moves, axis=0)
     return moves.mean(axis=1), float(np.sqrt(moves.var(axis=1).sum(axis=1).mean()))
 

@@ -13,7 +13,7 @@ from regsure.progress import Progress
 from regsure.sequence.frames.averages import average
 from regsure.sequence.frames.tasks import batches, run_tasks
 from regsure.sequence.frames.view import View
-from regsure.sequence.frames.warp import binned_grid, seen_through
+from regsure.sequence.frames.warp import IDENTITY, binned_grid, seen_through
 from regsure.sequence.spectral.fourier import Fourier, centred
 
 _ROUNDS = 5
@@ -118,7 +118,7 @@ class Layers:
         weights = np.sum(waves.real**2 + waves.imag**2, axis=0)
         share = fourier.backward(blur * np.sum(changes * waves.conj(), axis=0) / (weights + 1e-3 * weights.max()))
         share = share[tuple(map(slice, images.shape[1:]))]
-        share = seen_through(np.eye(4), share, binned_grid(self.factors[::-1]), view.shape, np.eye(4), reach=np.inf)
+        share = seen_through(IDENTITY, share, binned_grid(self.factors[::-1]), view.shape, np.eye(4), reach=np.inf)
         mean = average(view.read, self.frames, view.shape, view.size, self._progress)
         view.leave_out(mean - share, mean)
 

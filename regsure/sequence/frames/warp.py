@@ -8,11 +8,9 @@ from numpy import uint64
 
 from regsure.compiled import compiled, inlined
 from regsure.imaging.geometry import translations
-from regsure.sequence.motion import Pose, linear_part
-from regsure.transforms.bspline import BSpline
-from regsure.transforms.bspline_basis import along_axes, node_weights
+from regsure.transforms.transform import LinearTransform, Transform
 
-_NO_FIELD = np.zeros((0, 0, 0, 0), np.float32)
+IDENTITY = LinearTransform(np.eye(4))
 
 
 def shifted(
@@ -25,7 +23,7 @@ def shifted(
 
 
 def seen_through(
-    pose: Pose,
+    pose: Transform,
     images: np.ndarray,
     images_to_world: np.ndarray,
     shape: Sequence[int],
@@ -35,15 +33,13 @@ def seen_through(
     nearest: bool = False,
 ) -> np.ndarray:
     """(..., z, y, x) images on an unrotated grid of `shape`, whose points `pose` maps into them."""
-    field = _NO_FIELD
-    if isinstance(pose, BSpline):
-        weights = [node_weights(*axis) for axis in zip(pose.positions_of(shape, to_world), pose.counts, strict=True)]
-        in_voxels = np.moveaxis(pose.coefficients / np.diagonal(to_world)[:3], -1, 0)[: pose.dimension]
-        field = np.ascontiguousarray(along_axes(weights, in_voxels.astype(np.float32, order="C")))
-    matrix = np.ascontiguousarray(np.linalg.solve(images_to_world, linear_part(pose) @ to_world))
+    field = np.ascontiguousarray(pose.displacements_on(shape, to_world))
+    field_to_index = np.ascontiguousarray(np.linalg.solve(images_to_world, pose.linear))
+    matrix = np.ascontiguousarray(np.linalg.solve(images_to_world, pose.linear @ to_world))
     result = np.empty((*images.shape[:-3], *shape), images.dtype)
     for place in np.ndindex(images.shape[:-3]):
-        _warp(np.ascontiguousarray(images[place]), matrix, field, float(fill), float(reach), nearest, result[place])
+        image = np.ascontiguousarray(images[place])
+        _warp(image, matrix, field, field_to_index, float(fill), float(reach), nearest, result[place])
     return result
 
 
@@ -133,7 +129,14 @@ def _in_plane(values: np.ndarray, first: uint64, right: uint64, down: uint64, al
 
 @compiled
 def _warp(
-    frame: np.ndarray, m: np.ndarray, field: np.ndarray, fill: float, reach: float, nearest: bool, result: np.ndarray
+    frame: np.ndarray,
+    m: np.ndarray,
+    field: np.ndarray,
+    field_to_index: np.ndarray,
+    fill: float,
+    reach: float,
+    nearest: bool,
+    result: np.ndarray,
 ) -> None:
     """Row by row: first where each voxel looks, in loops that the processor runs many at a time, then the values."""
     values, length = frame.reshape(-1), result.shape[2]
@@ -150,7 +153,7 @@ def _warp(
                 for i in range(length):
                     places[i] = start + a * np.int32(i)
                 for component in range(len(field)):
-                    share, displacements = m[axis, component], field[component, k, j]
+                    share, displacements = field_to_index[axis, component], field[component, k, j]
                     for i in range(length):
                         places[i] += share * displacements[i]
                 for i in range(length):

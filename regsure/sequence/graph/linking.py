@@ -12,7 +12,7 @@ from regsure.sequence.frames.warp import shifted
 from regsure.sequence.graph.clusters import members_of
 from regsure.sequence.graph.quality import relative, sharpness, slope_likeness
 from regsure.sequence.graph.tree import Tree, agreed_positions, as_graph, near_pairs
-from regsure.sequence.spectral.fourier import Matches
+from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
 
 _LEAST_SUPPORT = 0.65  # Of the usual likeness to the best neighbour.
@@ -22,7 +22,7 @@ _ISLANDS_AHEAD = 3
 @dataclass
 class Links:
     pairs: np.ndarray
-    matches: Matches
+    matches: ShiftMatches
     trusted: np.ndarray  # The frames that may shape the averages.
     proven: np.ndarray  # The frames that are tied to the rest beyond doubt, whatever the averages say.
     support: np.ndarray  # Each frame's likeness to its best neighbour.
@@ -40,7 +40,7 @@ def link_frames(spectra: Spectra, width: int, progress: Progress) -> Links:
         keys = np.setdiff1d(np.sort(wanted, axis=1) @ (count, 1), pairs @ (count, 1))
         added = np.c_[np.divmod(keys, count)]
         pairs = np.r_[pairs, added]
-        matches = Matches.joined([matches, spectra.match_frames(added, portion(progress, 0.9, 0.9))])
+        matches = ShiftMatches.joined([matches, spectra.match_frames(added, portion(progress, 0.9, 0.9))])
 
     textured, sharp = spectra.detail > 0, sharpness(spectra.detail, spectra.contrast)
     # A good frame may have none but poor ones around it. Let those without a sure match look farther.
@@ -76,7 +76,7 @@ def _best(count: int, pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return best
 
 
-def _islands(trusted: np.ndarray, pairs: np.ndarray, matches: Matches) -> list[np.ndarray]:
+def _islands(trusted: np.ndarray, pairs: np.ndarray, matches: ShiftMatches) -> list[np.ndarray]:
     """The sets of trusted frames that sure matches hold together, in order of time."""
     sure = pairs[matches.certain & trusted[pairs].all(axis=1)]
     labels = csgraph.connected_components(as_graph(len(trusted), sure, np.ones(len(sure))), directed=False)[1]
@@ -95,7 +95,9 @@ def _crossings(islands: list[np.ndarray], width: int) -> np.ndarray:
     return np.array([pair for pair in pairs if pair[0] != pair[1]])
 
 
-def _unwrap(spectra: Spectra, pairs: np.ndarray, matches: Matches, trusted: np.ndarray, progress: Progress) -> None:
+def _unwrap(
+    spectra: Spectra, pairs: np.ndarray, matches: ShiftMatches, trusted: np.ndarray, progress: Progress
+) -> None:
     """To the spectra, a long shift looks like a longer one the other way round. The pixels tell which it is."""
     periods = np.multiply(spectra.fourier.padded, spectra.factors)
     long = np.abs(matches.shifts) > 0.25 * periods
@@ -113,7 +115,7 @@ def _unwrap(spectra: Spectra, pairs: np.ndarray, matches: Matches, trusted: np.n
     run_tasks(decide, np.flatnonzero(doubtful).tolist(), progress, "Linking frames")
 
 
-def _positions(trusted: np.ndarray, pairs: np.ndarray, matches: Matches, scale: float) -> np.ndarray:
+def _positions(trusted: np.ndarray, pairs: np.ndarray, matches: ShiftMatches, scale: float) -> np.ndarray:
     """Where the edges place the trusted frames. Where no sure edge decides, frames stay where they are."""
     usable = trusted[pairs].all(axis=1) & matches.certain
     ranks, count = np.cumsum(trusted) - 1, int(trusted.sum())

@@ -15,10 +15,9 @@ from regsure.imaging.pyramid import filter_array
 from regsure.imaging.volume import Volume
 from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import binned
-from regsure.sequence.motion import Pose, linear_part
-from regsure.sequence.poses import centred_on, joined
 from regsure.sequence.refinement.spline_fit import SplineFit
 from regsure.transforms.bspline import BSpline
+from regsure.transforms.transform import LinearTransform, Transform
 
 # By the number of axes on which frames move.
 _FINEST_VALUES = {2: 320**2, 3: 128**3}
@@ -34,12 +33,12 @@ _BLUR = 0.85  # Voxels.
 
 
 @dataclass(frozen=True)
-class Fit:
-    pose: Pose
+class FrameFit:
+    pose: Transform
     similarity: float
 
 
-class Fitter:
+class FrameFitter:
     """What all fits in one sequence share. A window is a frame with a margin, for an average of shifted frames."""
 
     def __init__(self, view: View, model: str, margin: np.ndarray, node_spacing: float | None, textured: float) -> None:
@@ -73,12 +72,17 @@ class Fitter:
             volumes.append(Volume(filter_array(image, blur), self.view.placement(factors, margin)))
         return volumes[::-1]
 
-    def joined(self, outer: Pose, inner: Pose) -> Pose:
+    def joined(self, outer: Transform, inner: Transform) -> Transform:
         """outer(inner(x)), for poses that lead to a frame or a window. A B-spline is laid over that frame."""
+        matrix = outer.linear @ inner.linear
         if self.lattice is None:
-            return joined(outer, inner, None)
-        centre = apply_matrix(np.linalg.inv(linear_part(outer) @ linear_part(inner)), self.view.centre)
-        return joined(outer, inner, centred_on(self.lattice, centre))
+            return LinearTransform(matrix)
+        centre = apply_matrix(np.linalg.inv(matrix), self.view.centre)
+        return self.lattice.centred_on(centre).composed(outer, inner)
+
+    def pose_of(self, matrix: np.ndarray) -> Transform:
+        """A matrix as a pose of the sequence's model: under the deformable one, a B-spline that does not bend."""
+        return LinearTransform(matrix) if self.lattice is None else replace(self.lattice, linear=matrix)
 
     def overlap(self, matrix: np.ndarray) -> float:
         """About how much of the field two frames share, if `matrix` leads from one to the other."""
@@ -102,23 +106,25 @@ class Fitter:
         return BSpline.covering(shape, self.view.placement(np.ones(3, int), self.margin), spacing)
 
 
-class Reference:
+class FixedImage:
     """An image that others are fitted to. Threads may share it."""
 
-    def __init__(self, fitter: Fitter, pyramid: Sequence[Volume]) -> None:
+    def __init__(self, fitter: FrameFitter, pyramid: Sequence[Volume]) -> None:
         self._fitter, self._volumes = fitter, pyramid
         self._measures = [_patch_correlation(volume, fitter) for volume in pyramid]
         self._voxels = [float(volume.spacing[: fitter.dimension].min()) for volume in pyramid]
 
-    def rough_fit(self, pyramid: Sequence[Volume], starts: np.ndarray, model: str = "rigid") -> Fit:
+    def rough_fit(self, pyramid: Sequence[Volume], starts: np.ndarray, model: str = "rigid") -> FrameFit:
         """The best matrix near any of `starts`, at the coarsest level. The first start wins unless clearly beaten."""
         schedule = Schedule(self._voxels[0], 0.05 * self._voxels[0], 20)
         poses = optimize_poses(self._on(pyramid, 0), starts, model, self._fitter.dimension, schedule)
         merit = poses.similarity * np.minimum(2 * poses.overlap, 1)
         merit[0] += 0.1 * (1 - merit[0])
-        return Fit(poses.matrices[merit.argmax()], float(poses.similarity[merit.argmax()]))
+        return FrameFit(LinearTransform(poses.matrices[merit.argmax()]), float(poses.similarity[merit.argmax()]))
 
-    def fit(self, pyramid: Sequence[Volume], start: Pose, model: str | None = None, *, tracked: bool = False) -> Fit:
+    def fit(
+        self, pyramid: Sequence[Volume], start: Transform, model: str | None = None, *, tracked: bool = False
+    ) -> FrameFit:
         """The pose from this image's points to the other's, by `model` or else the sequence's.
 
         A start that was `tracked` is evidence in itself, so only the change from it counts as bending.
@@ -126,7 +132,7 @@ class Reference:
         model = model or self._fitter.model
         if model == "deformable":
             return self._fit_spline(pyramid, start, tracked)
-        matrices = linear_part(start)[None]
+        matrices = start.linear[None]
         for level, voxel in enumerate(self._voxels):
             last = level == len(self._voxels) - 1
             schedule = Schedule(
@@ -134,7 +140,7 @@ class Reference:
             )
             poses = optimize_poses(self._on(pyramid, level), matrices, model, self._fitter.dimension, schedule)
             matrices = poses.matrices
-        return Fit(matrices[0], float(poses.similarity[0]))
+        return FrameFit(LinearTransform(matrices[0]), float(poses.similarity[0]))
 
     def _on(self, pyramid: Sequence[Volume], level: int, matrix: np.ndarray | None = None) -> Measure:
         to_index = pyramid[level].to_index if matrix is None else pyramid[level].to_index @ matrix
@@ -147,10 +153,10 @@ class Reference:
         levels = zip(self._volumes, self._measures, strict=True)
         return [SplineFit(lattice, volume, measure, dimension, _BLUR) for volume, measure in levels]
 
-    def _fit_spline(self, pyramid: Sequence[Volume], start: Pose, tracked: bool) -> Fit:
-        lattice, matrix = self._fitter.lattice, linear_part(start)
-        first = joined(start, np.eye(4), lattice) if isinstance(start, BSpline) else lattice
-        assert isinstance(first, BSpline)
+    def _fit_spline(self, pyramid: Sequence[Volume], start: Transform, tracked: bool) -> FrameFit:
+        lattice, matrix = self._fitter.lattice, start.linear
+        assert lattice is not None
+        first = lattice.approximating(start.map, matrix)
         coefficients, similarity = first.coefficients.reshape(-1, 3), 0.0
         rest = coefficients * _TRUST * tracked
         for level, spline_fit in enumerate(self._spline_fits):
@@ -159,10 +165,10 @@ class Reference:
             coefficients, similarity = spline_fit.improve(
                 self._on(pyramid, level, matrix), coefficients, rest, self._fitter.view.check
             )
-        return Fit(replace(first, linear=matrix).with_coefficients(coefficients), similarity)
+        return FrameFit(first.with_coefficients(coefficients), similarity)
 
 
-def _patch_correlation(volume: Volume, fitter: Fitter) -> Measure:
+def _patch_correlation(volume: Volume, fitter: FrameFitter) -> Measure:
     """Correlation in patches that tile the image, so the light and the contrast may change from place to place."""
     dimension, rng = fitter.dimension, np.random.default_rng(0)
     rim = np.where(volume.size >= 8, 1, 0)

@@ -1,1 +1,1 @@
-"""Translations from the frames' Fourier spectra."""
+"""The Fourier spectra of the frames, and their correlation."""

@@ -12,7 +12,7 @@ _TINY = 1e-30
 
 
 @dataclass
-class Matches:
+class ShiftMatches:
     """For some pairs of images, how the second lies on the first."""
 
     shifts: np.ndarray  # (pairs, 3) voxels: second(x + shift) matches first(x).
@@ -20,7 +20,7 @@ class Matches:
     prominence: np.ndarray  # That correlation, in standard deviations of the correlation at all shifts.
 
     @classmethod
-    def joined(cls, parts: Sequence["Matches"]) -> "Matches":
+    def joined(cls, parts: Sequence["ShiftMatches"]) -> "ShiftMatches":
         empty = cls(np.empty((0, 3)), np.empty(0), np.empty(0))
         return cls(*(np.concatenate([vars(part)[name] for part in (empty, *parts)]) for name in vars(empty)))
 
@@ -114,7 +114,7 @@ class Fourier:
         thin = -3 not in self.axes and products.shape[1] > 1
         return self.backward(products.sum(axis=1, keepdims=True) if thin else products)
 
-    def match(self, first: np.ndarray, second: np.ndarray) -> Matches:
+    def match(self, first: np.ndarray, second: np.ndarray) -> ShiftMatches:
         """The highest point of each correlation of normalised spectra, to a fraction of a voxel."""
         products = first.conj()
         products *= second
@@ -130,7 +130,7 @@ class Fourier:
             shifts[:, axis] = (places[axis] + side // 2) % side - side // 2 + offset
             scores += (after - before) * offset / 4
         spread = np.sqrt(np.einsum("ij,ij->i", flat, flat) / flat.shape[1])
-        return Matches(shifts, np.clip(scores, 0, 1), scores / np.maximum(spread, _TINY))
+        return ShiftMatches(shifts, np.clip(scores, 0, 1), scores / np.maximum(spread, _TINY))
 
 
 def taper(shape: Sequence[int], axes: Sequence[int], part: float = 0.12) -> np.ndarray:

@@ -8,7 +8,7 @@ from regsure.progress import Progress
 from regsure.sequence.frames.store import Store
 from regsure.sequence.frames.tasks import batches, run_tasks, spread
 from regsure.sequence.frames.view import View
-from regsure.sequence.spectral.fourier import Fourier, Matches, centred
+from regsure.sequence.spectral.fourier import Fourier, ShiftMatches, centred
 
 _THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes.
 _FRAMES_FOR_FILTER = 32
@@ -43,7 +43,7 @@ class Spectra:
         """Up to `count` of the frames, spread evenly; fewer if their spectra are large."""
         return spread(frames, min(count, max(4, _SAMPLE_VALUES // self.size)))
 
-    def match_some_neighbours(self, count: int) -> Matches:
+    def match_some_neighbours(self, count: int) -> ShiftMatches:
         firsts = np.minimum(self.view.sample(count), len(self.view) - 2)
         return self.match(self.of_frames(firsts), self.of_frames(firsts + 1))
 
@@ -66,16 +66,16 @@ class Spectra:
         """The spectra of images that are binned by `factors`."""
         return self._filtered(centred(images))[0]
 
-    def match(self, first: np.ndarray, second: np.ndarray) -> Matches:
+    def match(self, first: np.ndarray, second: np.ndarray) -> ShiftMatches:
         """How each spectrum of `second` lies on that of `first`, in the view's voxels."""
         matches = self.fourier.match(first, second)
         matches.shifts *= self.factors
         return matches
 
-    def match_frames(self, pairs: np.ndarray, progress: Progress | None) -> Matches:
+    def match_frames(self, pairs: np.ndarray, progress: Progress | None) -> ShiftMatches:
         """`match` for (pairs, 2) frame indices."""
         pieces = batches(pairs, 2 * self.size)
-        return Matches.joined(
+        return ShiftMatches.joined(
             run_tasks(
                 lambda some: self.match(*(self.store[ends] for ends in some.T)), pieces, progress, "Linking frames"
             )

@@ -10,7 +10,7 @@ from regsure.sequence.frames.tasks import batches, over_groups, run_tasks
 from regsure.sequence.graph.linking import Links, between
 from regsure.sequence.graph.quality import relative
 from regsure.sequence.graph.tree import agreed_positions, near_pairs
-from regsure.sequence.spectral.fourier import Matches
+from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
 
 _LEAST_LIKENESS = 0.6  # Of the usual likeness to the average.
@@ -20,7 +20,7 @@ _MESSAGE = "Matching frames with their averages"
 
 
 @dataclass
-class Placement:
+class FramePositions:
     """Where the frames lie, in voxels: frame(x + position) shows the same tissue in all of them."""
 
     offsets: np.ndarray  # (frames, 3): from the centre of the frame's group.
@@ -36,12 +36,12 @@ class Placement:
 
 def search_averages(
     spectra: Spectra, links: Links, groups: np.ndarray, members: Sequence[np.ndarray], progress: Progress
-) -> Placement:
+) -> FramePositions:
     """Match every frame, poor ones too, with the average of the other good frames of its group."""
     count = len(groups)
     centres = np.array([np.median(links.positions[frames[links.trusted[frames]]], axis=0) for frames in members])
     offsets, good = links.positions - centres[groups], links.trusted
-    found = Matches(np.zeros((count, 3)), np.zeros(count), np.zeros(count))
+    found = ShiftMatches(np.zeros((count, 3)), np.zeros(count), np.zeros(count))
 
     def search(group: int, report: Progress | None) -> np.ndarray:
         used = members[group][good[members[group]]]
@@ -76,7 +76,7 @@ def search_averages(
             break
         # Until the averages have settled, a dim frame that misses its own is no worse than the others.
         good = judged if links.proven.any() or done > 2 else good
-    placement = Placement(offsets, centres, groups, judged, found.scores)
+    placement = FramePositions(offsets, centres, groups, judged, found.scores)
     placement.centres = _link_groups(spectra, np.array(averages), centres)
     _place_poor_frames(placement, found.prominence > 3.5, offsets - moves + found.shifts, spectra.factors)
     if not judged.any():  # Something must be the anchor: the frame that looks least like noise.
@@ -101,14 +101,14 @@ def corrected_centres(
     return centres + agreed_positions(len(centres), pairs, misses, scores**2 / (1.05 - scores**2), scale)
 
 
-def fits_its_average(found: Matches, detail: np.ndarray) -> np.ndarray:
+def fits_its_average(found: ShiftMatches, detail: np.ndarray) -> np.ndarray:
     """A burst of activity lowers a frame's correlation, and dim light lowers its signal; a poor frame loses both."""
     scores = found.scores * found.certain
     likeness, signal = relative(scores), relative(scores * detail)
     return found.certain & ((likeness >= _LEAST_LIKENESS) | ((signal >= 0.8) & (likeness >= 0.3)))
 
 
-def _place_poor_frames(placement: Placement, likely: np.ndarray, own: np.ndarray, factors: np.ndarray) -> None:
+def _place_poor_frames(placement: FramePositions, likely: np.ndarray, own: np.ndarray, factors: np.ndarray) -> None:
     """Put poor frames between their good neighbours, unless they have a likely match of their own near there."""
     good, positions = placement.good, placement.positions
     if not good.any():
@@ -123,11 +123,11 @@ def _place_poor_frames(placement: Placement, likely: np.ndarray, own: np.ndarray
 def _link_groups(spectra: Spectra, averages: np.ndarray, centres: np.ndarray) -> np.ndarray:
     pairs = overlapping_pairs(centres, spectra.view.shape)
 
-    def match(some: np.ndarray) -> Matches:
+    def match(some: np.ndarray) -> ShiftMatches:
         expected = (centres[some[:, 1]] - centres[some[:, 0]]) / spectra.factors
         return spectra.match(averages[some[:, 0]], spectra.fourier.moved(averages[some[:, 1]], expected))
 
-    matches = Matches.joined([match(some) for some in batches(pairs, 2 * spectra.size)])
+    matches = ShiftMatches.joined([match(some) for some in batches(pairs, 2 * spectra.size)])
     # Between neighbours the frame graph cannot be far off, so a distant peak is a repeat in the pattern.
     near = (np.abs(matches.shifts) <= np.maximum(np.divide(spectra.view.shape, 8), 1)).all(axis=1)
     sure = matches.certain & near

@@ -14,7 +14,7 @@ from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import shifted
 from regsure.sequence.graph.quality import slope_likeness
 from regsure.sequence.spectral.fourier import Fourier, taper
-from regsure.sequence.spectral.search import Placement, corrected_centres, overlapping_pairs
+from regsure.sequence.translation.search import FramePositions, corrected_centres, overlapping_pairs
 
 _MESSAGE = "Refining the shifts"
 _MOST_VALUES = 2**21  # Larger frames are binned: they have voxels to spare.
@@ -62,7 +62,7 @@ class Template:
 
 
 def refine_shifts(
-    view: View, placement: Placement, members: Sequence[np.ndarray], coarsest: np.ndarray, progress: Progress
+    view: View, placement: FramePositions, members: Sequence[np.ndarray], coarsest: np.ndarray, progress: Progress
 ) -> None:
     """Improve `placement`, which was found on frames binned by `coarsest`."""
     finest, levels = view.binning(_MOST_VALUES), [coarsest]
@@ -75,7 +75,7 @@ def refine_shifts(
 
 
 class _Level:
-    def __init__(self, view: View, placement: Placement, members: list[np.ndarray], factors: np.ndarray) -> None:
+    def __init__(self, view: View, placement: FramePositions, members: list[np.ndarray], factors: np.ndarray) -> None:
         self.view, self.placement, self.members, self.factors = view, placement, members, factors
         self.shape = tuple((view.shape // factors).tolist())
         self.fourier = Fourier(self.shape, view.moving_axes)

@@ -1,0 +1,1 @@
+"""Translations of frames onto the averages of their groups, first from the spectra and then to a sub-voxel."""

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from regsure.errors import Cancelled, InputError
+from regsure.verdict import Reason, Verdict
 
 __version__ = "0.2.0"
 
@@ -16,7 +17,7 @@ _HOMES = {
     "align_sequence": "regsure.sequence.align",
     "fit_landmarks": "regsure.landmarks.fit",
 }
-__all__ = ["Cancelled", "InputError", *_HOMES]
+__all__ = ["Cancelled", "InputError", "Reason", "Verdict", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

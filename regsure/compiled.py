@@ -61,7 +61,8 @@ def _cache_if_possible(kernel: Any) -> None:
 def _compile(function: Function, **options: object) -> Function:
     folder = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("regsure", appauthor=False) / "kernels"
     config: Any = numba.config
-    previous, config.CACHE_DIR = config.CACHE_DIR, str(Path(folder) / _fingerprint(function))
+    previous = config.CACHE_DIR
+    config.CACHE_DIR = str(Path(folder) / _fingerprint(function))
     try:
         kernel: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", **options)(function)
         _cache_if_possible(kernel)

@@ -18,6 +18,7 @@ STAGING_PREFIX = ".regsure-staging-"
 LISTING = ".regsure-files.json"
 # The first file to go and the last to arrive, so a folder that has it is complete.
 RECORD = "report.json"
+_PROBE_BYTES = 2**16  # More than the slack in a file's last block.
 
 
 def _is_elsewhere(error: OSError, target: Path) -> bool:
@@ -72,7 +73,7 @@ def confirm_written(path: AnyPath) -> None:
     """Raise OSError if a file cannot grow. ITK's writers may stop short on a full disk without a word."""
     with Path(path).open("r+b") as file:
         size = file.seek(0, os.SEEK_END)
-        file.write(bytes(1 << 16))
+        file.write(bytes(_PROBE_BYTES))
         file.flush()
         file.truncate(size)
 
@@ -137,6 +138,7 @@ def listed_files(folder: Path) -> list[str]:
 
 
 def _merge(names: list[str], new: Path, target: Path, old: Path, is_input: Callable[[Path], bool]) -> None:
+    """Move an earlier result from `target` to `old`, and the files `names` from `new` to `target`."""
     earlier = {name for name in listed_files(target) if (target / name).is_file()}
     for name in names:
         _refuse_input(target / name, is_input)
@@ -147,6 +149,13 @@ def _merge(names: list[str], new: Path, target: Path, old: Path, is_input: Calla
     if (target / LISTING).exists():
         moves.append((target / LISTING, old / LISTING))
     moves += [(new / name, target / name) for name in (LISTING, *sorted(names, key=lambda name: name == RECORD))]
+    _move_all_or_none(moves)
+    for folder in {(target / name).parent for name in leaving} - {target}:
+        with suppress(OSError):  # It still holds something.
+            folder.rmdir()
+
+
+def _move_all_or_none(moves: list[tuple[Path, Path]]) -> None:
     done = []
     try:
         for source, destination in moves:
@@ -157,6 +166,3 @@ def _merge(names: list[str], new: Path, target: Path, old: Path, is_input: Calla
         for source, destination in reversed(done):
             destination.replace(source)
         raise
-    for folder in {(target / name).parent for name in leaving} - {target}:
-        with suppress(OSError):  # It still holds something.
-            folder.rmdir()

@@ -13,6 +13,7 @@ from regsure.errors import InputError
 from regsure.outputs import AnyPath, write_text
 
 MAX_TEXT_BYTES = 64 * 2**20
+_SAMPLE_CHARACTERS = 16384  # Enough rows to tell the separator by.
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # A comma may be a decimal mark, so tabs and semicolons go first.
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 
@@ -62,6 +63,8 @@ def _split(text: str, separator: str) -> list[Row]:
 
 
 def _separator(sample: str, columns: Collection[str]) -> str:
+    """The separator that reveals most of the known headings or, failing that, splits at least half of the rows."""
+
     def evidence(separator: str) -> tuple[int, bool]:
         rows = [row.cells for row in _split(sample, separator) if not row.cells[0].startswith("#")]
         headings = max((sum(column_key(cell) in columns for cell in cells) for cells in rows), default=0)
@@ -75,9 +78,10 @@ def parse_table(text: str, *, columns: Collection[str] = (), source: str = "the 
     """Split text into rows and cells. `columns`, the likely headings as `column_key`s, help find the separator."""
     try:
         if declared := re.match(r'"?sep=([^"\r\n])"?(?=[\r\n])', text):
-            separator, text = declared[1], text[declared.end() :]
+            separator = declared[1]
+            text = text[declared.end() :]
         else:
-            separator = _separator(text[:16384], columns)
+            separator = _separator(text[:_SAMPLE_CHARACTERS], columns)
         return Table(_split(text, separator), separator)
     except csv.Error as error:
         raise InputError(f"Cannot read {source} as a table: {error}. Look for a quote that is not closed.") from error

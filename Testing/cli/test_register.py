@@ -198,6 +198,7 @@ def test_labels_that_lie_elsewhere_are_pointed_out(tmp_path, run):
     labels.SetOrigin((900, 0, 0))
     sitk.WriteImage(labels, tmp_path / "astray.nrrd")
     run(PAIR.fixed, PAIR.moving, "--labels", tmp_path / "astray.nrrd", "--effort", "fast")
+    assert read_record(tmp_path / "out")["reason_codes"][-1] == "labels_outside"
     assert "No label of astray.nrrd" in read_record(tmp_path / "out")["reasons"][-1]
 
 

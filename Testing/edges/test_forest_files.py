@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regsure import InputError
-from regsure.edges.examples import Example
+from regsure.edges.examples import TrainingImage
 from regsure.edges.forest import Forest, load_forest
 from regsure.edges.model_file import write_model
 from regsure.edges.prediction import edge_map
-from regsure.edges.training import Plan, train_stages
+from regsure.edges.training import ForestPlan, train_stages
 from regsure.imaging.volume import Volume
 from regsure.threads import limit_threads
 from Testing.support.confined import confined_regsure
@@ -25,8 +25,8 @@ IMAGE = Volume.from_array(DISC + np.random.default_rng(0).normal(0, 0.1, DISC.sh
 
 
 def tiny_forest():
-    plan = Plan(2, classes=1, one_organ=True, stages=2, trees=3, samples=1500, features=64, tries=8)
-    example = Example(np.clip(IMAGE.voxels, 0, 1), DISC.astype(np.uint8), 0)
+    plan = ForestPlan(2, classes=1, one_organ=True, stages=2, trees=3, samples=1500, features=64, tries=8)
+    example = TrainingImage(np.clip(IMAGE.voxels, 0, 1), DISC.astype(np.uint8), 0)
     return Forest(2, 1.0, False, False, train_stages([example], plan, 0, None))
 
 

@@ -113,7 +113,7 @@ def test_it_registers_a_pair(trained):
 @pytest.mark.parametrize(("spacing", "dimension"), [(6, 3), ((4, 4, 16), 2)])
 def test_volumes_train_for_all_boundaries_whole_or_by_slices(spacing, dimension):
     scans = [make_scan("heart", "CT", spacing=spacing, seed=seed) for seed in range(2)]
-    first, second = (learning.Labelled("", "", *map(Volume.from_image, (s.image, s.labels))) for s in scans)
+    first, second = (learning.LabelledImage("", "", *map(Volume.from_image, (s.image, s.labels))) for s in scans)
     forest = learning.train_forest([first], effort="fast")
     assert (forest.dimension, forest.hounsfield) == (dimension, True)
     assert learning.try_forest(forest, second, ()).forest.f_score.max() > 0.75
@@ -121,7 +121,7 @@ def test_volumes_train_for_all_boundaries_whole_or_by_slices(spacing, dimension)
 
 def test_a_3d_forest_learns_one_organ():
     scans = [make_scan("heart", "T1", spacing=6, seed=seed) for seed in range(3)]
-    *known, new = (learning.Labelled("", "", *map(Volume.from_image, (s.image, s.labels))) for s in scans)
+    *known, new = (learning.LabelledImage("", "", *map(Volume.from_image, (s.image, s.labels))) for s in scans)
     forest = learning.train_forest(known, organ=[Tissue.LEFT_VENTRICLE], effort="fast")
     assert learning.try_forest(forest, new, [Tissue.LEFT_VENTRICLE]).forest.f_score.max() > 0.8
     with pytest.raises(api.InputError, match="Check the image's spacing"):

@@ -10,7 +10,7 @@ from regsure.edges.channels import image_channels
 from regsure.edges.examples import labels_on
 from regsure.edges.forest import LEAF_LEVELS, SHIPPED_FOLDER, load_forest
 from regsure.edges.prediction import edge_map, predict_stage, reach_of
-from regsure.edges.scoring import Tally, outline
+from regsure.edges.scoring import EdgeCounts, outline
 from regsure.edges.thinning import ridges
 from regsure.imaging.masks import blank_padding
 from regsure.imaging.volume import Volume
@@ -116,7 +116,7 @@ def test_a_ridge_counts_within_two_voxels_however_broad_it_is(offset, expected):
     truth = np.zeros((1, 20, 40), bool)
     truth[..., 20] = True
     ridge = 0.8 * np.exp(-(((np.arange(40) - 20 - offset) / 4) ** 2)) * np.ones((1, 20, 1))
-    assert Tally.of(ridge, truth, 2).f_score.max() == expected
+    assert EdgeCounts.of(ridge, truth, 2).f_score.max() == expected
 
 
 @pytest.mark.parametrize("shape", [(1, 60, 70), (20, 24, 28)])

@@ -51,7 +51,7 @@ def test_a_node_moves_a_volume_as_the_transform_does(host, kind):
     fixed, moving = volumes.add_volume(image, "Fixed"), volumes.add_volume(image, "Moving")
     add_transform(transform, "Result", moving)
     expected = sitk.GetArrayFromImage(sitk.Resample(image, transform))
-    ours = run(volumes.Picture.of(moving).resampled(volumes.Picture.of(fixed).lattice)).voxels
+    ours = run(volumes.PlacedVolume.of(moving).resampled(volumes.PlacedVolume.of(fixed).lattice)).voxels
     assert np.mean(np.abs(ours - expected) < 1e-3 * expected.max()) > 0.999
 
 

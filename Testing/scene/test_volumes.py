@@ -8,7 +8,7 @@ from regsure.samples import make_scan
 from regsure.scene import volumes
 from regsure.scene.masks import mask_on
 from regsure.scene.task import run
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from Testing.support.scene import FLIP, add_transform, bend, in_world, rigid
 
 
@@ -31,7 +31,7 @@ def test_a_volume_is_taken_where_the_user_sees_it(host, parent):
     node = volumes.add_volume(ramp(), "Ramp")
     if parent:
         add_transform(parent(), "Parent", node)
-    image, points = run(Picture.of(node).image()), some_points(ramp())
+    image, points = run(PlacedVolume.of(node).image()), some_points(ramp())
     values = [image.EvaluateAtPhysicalPoint(point) for point in in_world(node, points).tolist()]
     np.testing.assert_allclose(values, points[:, 0], atol=0.1)
 
@@ -49,26 +49,26 @@ def test_a_colour_slice_comes_back_as_one_colour_slice(host):
     pixels = np.random.default_rng(0).integers(0, 255, (6, 7, 3), np.uint8)
     node = volumes.add_volume(sitk.GetImageFromArray(pixels, isVector=True), "Photo")
     assert node.IsA("vtkMRMLVectorVolumeNode")
-    np.testing.assert_array_equal(sitk.GetArrayFromImage(run(Picture.of(node).image())), pixels[None])
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(run(PlacedVolume.of(node).image())), pixels[None])
 
 
 def test_ct_is_padded_with_air_and_labels_gain_no_values(host):
     scan = make_scan("head", "CT", spacing=6)
     ct, labels = volumes.add_volume(scan.image, "CT"), volumes.add_volume(scan.labels * 10, "Labels", labels=True)
-    lattice = Picture.of(ct).lattice
+    lattice = PlacedVolume.of(ct).lattice
     add_transform(rigid(shift=(90, 0, 0)), "Parent", ct, labels)
-    voxels = run(Picture.of(ct).resampled(lattice)).voxels
+    voxels = run(PlacedVolume.of(ct).resampled(lattice)).voxels
     assert np.mean(voxels == -1000) > 0.3
-    assert not np.any(run(Picture.of(labels).resampled(lattice)).voxels % 10)
+    assert not np.any(run(PlacedVolume.of(labels).resampled(lattice)).voxels % 10)
 
 
 def test_an_empty_volume_is_refused_by_name(host):
     with pytest.raises(InputError, match="Nothing is empty"):
-        Picture.of(volumes.add_node("vtkMRMLScalarVolumeNode", "Nothing"))
+        PlacedVolume.of(volumes.add_node("vtkMRMLScalarVolumeNode", "Nothing"))
 
 
 def test_a_turned_region_masks_what_slicer_counts_as_inside(host):
-    lattice = Picture.of(volumes.add_volume(ramp(), "Ramp")).lattice
+    lattice = PlacedVolume.of(volumes.add_volume(ramp(), "Ramp")).lattice
     region = volumes.add_node("vtkMRMLMarkupsROINode", "Region")
     add_transform(rigid(), "Parent", region)
     region.SetSize(40, 30, 50)
@@ -92,5 +92,5 @@ def test_a_segmentation_masks_with_its_visible_segments(host):
     segmentation.GetDisplayNode().SetSegmentVisibility(segmentation.GetSegmentation().GetNthSegmentID(0), False)
     add_transform(rigid(), "Parent", labels, segmentation)
     values = slicer.util.arrayFromVolume(labels)
-    mask = run(mask_on(segmentation, Picture.of(labels).lattice)).voxels
+    mask = run(mask_on(segmentation, PlacedVolume.of(labels).lattice)).voxels
     np.testing.assert_array_equal(mask, values > np.unique(values)[1])

@@ -5,6 +5,9 @@ from pathlib import Path
 import click
 
 from regsure.cli.terminal import NOT_SUCCESSFUL, progress_bar
+from regsure.verdict import Verdict
+
+_MOST_ERRORS_SHOWN = 10  # The summary lists them all.
 
 
 @click.command("batch")
@@ -23,16 +26,16 @@ def command(manifest: str, output: str, scheduler: str | None, workers: int | No
     fixed, moving, input, and any option of those jobs. Paths are relative to it.
     """
     from regsure.jobs.batch import run_batch
-    from regsure.report.batch_summary import tally
+    from regsure.report.batch_summary import ERROR, tally
 
     with progress_bar(quiet) as progress:
         rows = run_batch(manifest, output, scheduler=scheduler, workers=workers, progress=progress)
-    errors = [row for row in rows if row.status == "error"]
-    for row in errors[:10]:
+    errors = [row for row in rows if row.status == ERROR]
+    for row in errors[:_MOST_ERRORS_SHOWN]:
         click.echo(f"Error in {row.name!r}: {row.message}", err=True)
     if not quiet:
         counts = ", ".join(f"{count} {status}" for status, count in tally(rows).items())
         resumed = sum(row.resumed for row in rows)
         click.echo(f"batch: {counts}" + (f" ({resumed} finished earlier)" if resumed else ""))
         click.echo(f"  Summary: {click.format_filename(Path(output, 'index.html'))}")
-    return NOT_SUCCESSFUL if any(row.status in ("error", "failed") for row in rows) else 0
+    return NOT_SUCCESSFUL if any(row.status in (ERROR, Verdict.FAILED) for row in rows) else 0

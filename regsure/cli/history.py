@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from regsure.verdict import Verdict
+
 if TYPE_CHECKING:
     from regsure.selection.database import Run
 
@@ -40,12 +42,12 @@ def command(history: str | None) -> None:
     numbers = (Column(heading, justify="right") for heading in ("Runs", "Reliable", "Median s"))
     table = Table("Kind of pair", *numbers, Column("Wins, of the runs it was in", no_wrap=True), box=box.SIMPLE_HEAD)
     for kind, runs in sorted(kinds.items(), key=lambda item: -len(item[1])):
-        wins = Counter(_winner(run) for run in runs if run.verdict != "failed")
+        wins = Counter(_winner(run) for run in runs if run.verdict != Verdict.FAILED)
         tries = Counter(name for run in runs for name in {run.strategy, *(one.strategy for one in run.candidates)})
         table.add_row(
             kind,
             str(len(runs)),
-            f"{sum(run.verdict == 'reliable' for run in runs) / len(runs):.0%}",
+            f"{sum(run.verdict == Verdict.RELIABLE for run in runs) / len(runs):.0%}",
             f"{median(run.seconds for run in runs):.2f}",
             "\n".join(f"{name}  {count} of {tries[name]}" for name, count in wins.most_common(_MOST_WINNERS)),
         )

@@ -23,9 +23,11 @@ def _option(setting: Setting) -> click.Option:
     help = setting.help
     metavar = {Path: "PATH", int: "N", float: "NUMBER"}.get(setting.kind, "TEXT")
     if len(setting.choices) > _MOST_CHOICES_INLINE or (setting.choices and setting.count != 1):
-        help, metavar = f"{help} One of: {', '.join(setting.choices)}.", "NAME"
+        help = f"{help} One of: {', '.join(setting.choices)}."
+        metavar = "NAME"
     elif setting.choices:
-        metavar = f"[{'|'.join(setting.choices + ('FILE',) * setting.or_file)}]"
+        choices = (*setting.choices, "FILE") if setting.or_file else setting.choices
+        metavar = f"[{'|'.join(choices)}]"
     if setting.count is None:
         help += " May be repeated." if setting.kind is Path else " Repeat it, or put commas between the values."
     if setting.default not in (None, ()):

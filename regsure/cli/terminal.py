@@ -9,9 +9,10 @@ import click
 
 from regsure.progress import Progress
 from regsure.report.record import Record
+from regsure.verdict import Verdict
 
 NOT_SUCCESSFUL = 3
-_COLOURS = {"reliable": "green", "check": "yellow", "failed": "red"}
+_COLOURS: dict[str, str] = {Verdict.RELIABLE: "green", Verdict.CHECK: "yellow", Verdict.FAILED: "red"}
 
 
 @contextmanager
@@ -46,4 +47,4 @@ def show_result(record: Record, folder: Path) -> None:
 
 
 def exit_status(records: Iterable[Record]) -> int:
-    return NOT_SUCCESSFUL if any(record.get("verdict") == "failed" for record in records) else 0
+    return NOT_SUCCESSFUL if any(record.get("verdict") == Verdict.FAILED for record in records) else 0

@@ -33,7 +33,7 @@ def labels_on(labels: Volume, grid: Volume) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class TrainingImage:
     """An image on a forest's working grid, from 0 to 1, with each voxel's region number.
 
     `EDGE_BIT` in a number marks an edge that parts no two regions, such as a sulcus.
@@ -49,7 +49,7 @@ class Example:
         places = np.argwhere(boundaries(self.regions, 2) & ~np.isnan(self.voxels))
         return places[:: 1 + len(places) // 2000]
 
-    def random_view(self, dimension: int, any_orientation: bool, rng: np.random.Generator) -> "Example":
+    def random_view(self, dimension: int, any_orientation: bool, rng: np.random.Generator) -> "TrainingImage":
         """A part of the image, bent and shaded anew, and mostly with boundaries in it. In 2D it lies in one slice."""
         shape, spanned = np.array(self.voxels.shape), np.arange(3) >= 3 - dimension
         view = np.where(spanned, np.minimum(shape, _VIEW_SIDE[dimension]), 1)
@@ -73,4 +73,4 @@ class Example:
         voxels = np.maximum(Volume(source, np.eye(4)).at(places[..., ::-1]), 0)
         gain = rng.normal(0, 0.15) + 0.15 * smooth_noise(axes, 40, rng)
         voxels = np.minimum(voxels ** np.exp(rng.normal(0, 0.25)).item() * np.exp(gain), 1, dtype=np.float32)
-        return Example(voxels, self.regions[nearest[..., 0], nearest[..., 1], nearest[..., 2]], self.subject)
+        return TrainingImage(voxels, self.regions[nearest[..., 0], nearest[..., 1], nearest[..., 2]], self.subject)

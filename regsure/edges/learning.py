@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regsure.edges.examples import EDGE_BIT, Example, boundaries, labels_on
+from regsure.edges.examples import EDGE_BIT, TrainingImage, boundaries, labels_on
 from regsure.edges.forest import Forest
 from regsure.edges.prediction import edge_map
-from regsure.edges.scoring import Tally, gradient_strength, outline
-from regsure.edges.training import Plan, train_stages
+from regsure.edges.scoring import EdgeCounts, gradient_strength, outline
+from regsure.edges.training import ForestPlan, train_stages
 from regsure.edges.working_grid import (
     USUAL_VOXELS,
     at_spacing,
@@ -36,7 +36,7 @@ _EFFORTS = {
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledImage:
     """An image with its label map, which may have another grid."""
 
     name: str
@@ -46,7 +46,7 @@ class Labelled:
 
 
 def train_forest(
-    cases: Sequence[Labelled],
+    cases: Sequence[LabelledImage],
     *,
     organ: Sequence[int] = (),
     dimension: int | None = None,
@@ -77,14 +77,14 @@ def train_forest(
                 "Choose a coarser spacing."
             )
         regions = _renumbered(labels_on(case.labels, volume), numbers)
-        examples.append(Example(unit_range(volume.voxels, hounsfield), regions, subjects[case.subject]))
+        examples.append(TrainingImage(unit_range(volume.voxels, hounsfield), regions, subjects[case.subject]))
     if not any(
         np.any(boundaries(e.regions == 1 if organ else e.regions, dimension) & (e.voxels >= 0)) for e in examples
     ):
         raise InputError("No labelled boundary lies inside the images. Check that each label map belongs to its image.")
     # An organ is known by its surroundings, where a boundary as such is known by what is next to it.
     reach, label_side, leaf_side = (40, 15, 9) if dimension == 2 else (24, 7, 5)
-    plan = Plan(
+    plan = ForestPlan(
         dimension, classes, bool(organ), any_orientation, reach=reach, label_side=label_side, leaf_side=leaf_side
     )
     plan = replace(plan, overreach=3 * reach // 5 if organ else 0, **_EFFORTS[effort])  # type: ignore[arg-type]
@@ -94,14 +94,14 @@ def train_forest(
     return Forest(dimension, spacing_mm, False, hounsfield, stages, plan.overreach)
 
 
-def _default_spacing(cases: Sequence[Labelled], dimension: int) -> float:
+def _default_spacing(cases: Sequence[LabelledImage], dimension: int) -> float:
     """The images' median, or as much coarser as the largest of them needs."""
     spacings = np.array([typical_spacing(upright(case.image, dimension), dimension) for case in cases])
     sizes = np.array([case.image.voxels.size for case in cases])
     return float(max(np.median(spacings), np.max(spacings * (sizes / USUAL_VOXELS) ** (1 / dimension))))
 
 
-def _region_numbers(cases: Sequence[Labelled], organ: Sequence[int]) -> tuple[dict[int, int], int]:
+def _region_numbers(cases: Sequence[LabelledImage], organ: Sequence[int]) -> tuple[dict[int, int], int]:
     """The region of each label, and how many regions the forest should learn to recognise. The organ is region 1."""
     sizes: Counter[int] = Counter()
     for case in cases:
@@ -124,21 +124,23 @@ def _renumbered(labels: np.ndarray, numbers: dict[int, int]) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Trial:
+class ForestEvaluation:
     """A forest and plain gradient magnitude on one unseen image."""
 
-    forest: Tally
-    gradients: tuple[Tally, ...]  # At several degrees of blur, so that the rival can be shown at its best.
+    forest: EdgeCounts
+    gradients: tuple[EdgeCounts, ...]  # At several degrees of blur, so that the rival can be shown at its best.
     image: Volume  # On the forest's grid.
     edges: Volume
     truth: np.ndarray
 
 
-def try_forest(forest: Forest, case: Labelled, organ: Sequence[int]) -> Trial:
+def try_forest(forest: Forest, case: LabelledImage, organ: Sequence[int]) -> ForestEvaluation:
     dimension = forest.dimension
     image = at_spacing(upright(case.image, dimension), forest.spacing_mm, dimension)
     edges, labels = edge_map(case.image, forest, completed=True), labels_on(case.labels, image)
     truth = outline(np.isin(labels, organ) if organ else labels, dimension)
     voxels = unit_range(image.voxels, forest.hounsfield)
-    gradients = (Tally.of(gradient_strength(voxels, dimension, sigma), truth, dimension) for sigma in _GRADIENT_SIGMAS)
-    return Trial(Tally.of(edges.voxels, truth, dimension), tuple(gradients), image, edges, truth)
+    gradients = (
+        EdgeCounts.of(gradient_strength(voxels, dimension, sigma), truth, dimension) for sigma in _GRADIENT_SIGMAS
+    )
+    return ForestEvaluation(EdgeCounts.of(edges.voxels, truth, dimension), tuple(gradients), image, edges, truth)

@@ -24,13 +24,13 @@ def _ball(radius: int, dimension: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Tally:
+class EdgeCounts:
     """Counts of voxels at each of `THRESHOLDS`. Tallies of several images add up."""
 
     counts: np.ndarray  # Rows: found, found near a boundary, on a boundary, on a boundary near something found.
 
     @classmethod
-    def of(cls, strength: np.ndarray, truth: np.ndarray, dimension: int) -> "Tally":
+    def of(cls, strength: np.ndarray, truth: np.ndarray, dimension: int) -> "EdgeCounts":
         """Compare a map from 0 to 1 with a true outline. A boundary where the image has no content counts as missed."""
         thin, ball = ridges(strength, dimension, THRESHOLDS[0]), _ball(TOLERANCE_VOXELS, dimension)
         places, near = np.argwhere(truth), np.zeros(truth.shape, bool)
@@ -41,16 +41,22 @@ class Tally:
         groups = thin[thin > 0], thin[near], np.ones(len(places)), best
         return cls(np.array([len(values) - np.searchsorted(np.sort(values), THRESHOLDS) for values in groups]))
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.counts + other.counts)
+    def __add__(self, other: "EdgeCounts") -> "EdgeCounts":
+        return EdgeCounts(self.counts + other.counts)
+
+    @property
+    def detected(self) -> np.ndarray:
+        return self.counts[0]
 
     @property
     def precision(self) -> np.ndarray:
-        return self.counts[1] / np.maximum(self.counts[0], 1)
+        detected, detected_correctly, _, _ = self.counts
+        return detected_correctly / np.maximum(detected, 1)
 
     @property
     def recall(self) -> np.ndarray:
-        return self.counts[3] / np.maximum(self.counts[2], 1)
+        _, _, true, true_and_detected = self.counts
+        return true_and_detected / np.maximum(true, 1)
 
     @property
     def f_score(self) -> np.ndarray:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from regsure.edges.examples import EDGE_BIT, Example, labels_on
+from regsure.edges.examples import EDGE_BIT, TrainingImage, labels_on
 from regsure.edges.forest import SHIPPED, Forest, shipped_path
-from regsure.edges.training import Plan, train_stages
+from regsure.edges.training import ForestPlan, train_stages
 from regsure.edges.working_grid import at_spacing, unit_range
 from regsure.imaging.masks import blank_padding
 from regsure.imaging.volume import Volume
@@ -17,8 +17,10 @@ from regsure.samples.anatomy import smooth_noise
 from regsure.samples.cortex import paint_cortex
 
 _PLANS = {
-    2: Plan(2, any_orientation=True, trees=8, samples=160_000, features=512, leaf_size=30, reach=12),
-    3: Plan(3, any_orientation=True, trees=8, samples=280_000, features=512, leaf_size=35, label_side=5, leaf_side=5),
+    2: ForestPlan(2, any_orientation=True, trees=8, samples=160_000, features=512, leaf_size=30, reach=12),
+    3: ForestPlan(
+        3, any_orientation=True, trees=8, samples=280_000, features=512, leaf_size=35, label_side=5, leaf_side=5
+    ),
 }
 _BRAIN_AND_HEART = ("cortex", "heart", "cortex", "head", "cortex")
 _ORGANS = {"US": _BRAIN_AND_HEART, "CT": ("heart", "head"), "MR": _BRAIN_AND_HEART}
@@ -56,7 +58,7 @@ def _as_another_machine_shows(volume: Volume, rng: np.random.Generator) -> Volum
     return volume.with_voxels((volume.voxels * np.exp(gain)) ** rng.uniform(0.9, 2.6))
 
 
-def _examples(modality: str, dimension: int) -> Iterator[Example]:
+def _examples(modality: str, dimension: int) -> Iterator[TrainingImage]:
     rng = np.random.default_rng([dimension, SHIPPED.index(modality)])
     organs = _ECHO_ORGANS if (modality, dimension) == ("US", 2) else _ORGANS[modality]
     for subject, organ in enumerate(organs * _ROUNDS[dimension]):
@@ -82,7 +84,7 @@ def _examples(modality: str, dimension: int) -> Iterator[Example]:
             if organ == "cortex":  # In a whole head, the brain takes only part of the range.
                 voxels *= np.float32(rng.uniform(0.5, 1))
                 voxels[np.isnan(regions.resampled(voxels.shape, volume.to_world).voxels)] = np.nan
-            yield Example(voxels, labels_on(regions, volume).astype(np.uint8), subject)
+            yield TrainingImage(voxels, labels_on(regions, volume).astype(np.uint8), subject)
 
 
 def build(modality: str, dimension: int) -> Forest:

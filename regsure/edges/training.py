@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from regsure.edges.channels import INTENSITY_CHANNELS, gather_features, image_channels, set_context
-from regsure.edges.examples import EDGE_BIT, Example, boundaries
+from regsure.edges.examples import EDGE_BIT, TrainingImage, boundaries
 from regsure.edges.forest import IMAGE_CHANNELS, LEAF_LEVELS, Stage, channel_count
 from regsure.edges.growing import grow_tree
 from regsure.edges.prediction import predict_stage
@@ -24,7 +24,7 @@ _FOLDS = 3
 
 
 @dataclass(frozen=True)
-class Plan:
+class ForestPlan:
     """How to train. Lengths are in voxels of the working grid."""
 
     dimension: int
@@ -57,7 +57,11 @@ class _Patches:
 
 
 def train_stages(
-    examples: Sequence[Example], plan: Plan, seed: int, progress: Progress | None, mapper: Mapper | None = None
+    examples: Sequence[TrainingImage],
+    plan: ForestPlan,
+    seed: int,
+    progress: Progress | None,
+    mapper: Mapper | None = None,
 ) -> tuple[Stage, ...]:
     """`mapper` stands in for `map` to grow the trees elsewhere than in threads, and gives the same trees."""
     rng = np.random.default_rng(seed)
@@ -74,7 +78,7 @@ def train_stages(
     return tuple(stages)
 
 
-def _random_probes(plan: Plan, with_context: bool, rng: np.random.Generator) -> np.ndarray:
+def _random_probes(plan: ForestPlan, with_context: bool, rng: np.random.Generator) -> np.ndarray:
     """Single values and differences of two, more of them near the voxel than far from it."""
     count = plan.features
     channels = rng.integers(1, IMAGE_CHANNELS, count)
@@ -89,8 +93,8 @@ def _random_probes(plan: Plan, with_context: bool, rng: np.random.Generator) -> 
 
 
 def _draw_patches(
-    examples: Sequence[Example],
-    plan: Plan,
+    examples: Sequence[TrainingImage],
+    plan: ForestPlan,
     earlier: Sequence[Stage],
     probes: np.ndarray,
     rng: np.random.Generator,
@@ -132,7 +136,7 @@ def _draw_patches(
     return _Patches(features, np.concatenate(labels), np.concatenate(folds))
 
 
-def _describe(labels: np.ndarray, plan: Plan, rng: np.random.Generator) -> np.ndarray:
+def _describe(labels: np.ndarray, plan: ForestPlan, rng: np.random.Generator) -> np.ndarray:
     """Bits that are alike for alike label patches: the class of some voxels, or else their edges and shared regions."""
     flat = labels.reshape(len(labels), -1)
 
@@ -147,7 +151,7 @@ def _describe(labels: np.ndarray, plan: Plan, rng: np.random.Generator) -> np.nd
     return np.hstack([(spots(32) ^ spots(32)) % EDGE_BIT > 0, spots(96) >= EDGE_BIT]).view(np.uint8)
 
 
-def _grow(patches: _Patches, plan: Plan, last: bool, task: tuple[int, np.random.Generator]) -> _Tree:
+def _grow(patches: _Patches, plan: ForestPlan, last: bool, task: tuple[int, np.random.Generator]) -> _Tree:
     """One tree's nodes, and the mean patch of each leaf."""
     (tree, rng), labels, folds = task, patches.labels, patches.folds
     order = np.flatnonzero(rng.random(len(folds)) < 0.7 if last else folds != tree % _FOLDS).astype(np.int32)

@@ -43,7 +43,7 @@ class AcceptJob(Job):
 
         result = load_registration(self.result)
         labels = [(str(candidate.rank), candidate.name.casefold()) for candidate in result.candidates]
-        matches = [index for index, label in enumerate(labels) if self.candidate.casefold() in label]
+        matches = [index for index, (rank, name) in enumerate(labels) if self.candidate.casefold() in (rank, name)]
         if len(matches) != 1:
             listing = ", ".join(f"{rank} ({name})" for rank, name in labels)
             raise InputError(f"{self.candidate!r} does not name one candidate. Give one of: {listing}.")

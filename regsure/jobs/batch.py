@@ -8,13 +8,13 @@ from pathlib import Path
 
 from regsure.errors import InputError
 from regsure.jobs.batching.fingerprints import content_fingerprint, stamp_fingerprint
-from regsure.jobs.batching.manifest import Entry, read_manifest
+from regsure.jobs.batching.manifest import ManifestRow, read_manifest
 from regsure.jobs.batching.parallel import WorkerDied, open_pool, run_each
 from regsure.jobs.batching.pools import Pool
 from regsure.jobs.job import require_own_folder, run_job
 from regsure.outputs import RECORD, AnyPath, listed_files, remove_leftovers, staged_folder
 from regsure.progress import Progress, portion
-from regsure.report.batch_summary import RowResult, write_summary
+from regsure.report.batch_summary import ERROR, PENDING, RowResult, write_summary
 from regsure.report.record import Record, read_record
 
 
@@ -30,12 +30,12 @@ def _finished(folder: Path) -> Record | None:
     return record if "batch" in record else None
 
 
-def _result(entry: Entry, output: Path, record: Record, *, resumed: bool) -> RowResult:
+def _result(entry: ManifestRow, output: Path, record: Record, *, resumed: bool) -> RowResult:
     files = listed_files(output / entry.folder)
     return RowResult.of(entry.name, entry.folder, record, files, resumed=resumed)
 
 
-def _resumed(entry: Entry, output: Path) -> RowResult | None:
+def _resumed(entry: ManifestRow, output: Path) -> RowResult | None:
     record = _finished(output / entry.folder)
     try:
         unchanged = record is not None and record["batch"]["stamp"] == stamp_fingerprint(entry.job)
@@ -44,7 +44,7 @@ def _resumed(entry: Entry, output: Path) -> RowResult | None:
     return _result(entry, output, record, resumed=True) if record and unchanged else None
 
 
-def run_row(task: tuple[Entry, Path]) -> RowResult:
+def run_row(task: tuple[ManifestRow, Path]) -> RowResult:
     """Runs in a worker. Content is compared here, where reading it holds up no other row."""
     entry, output = task
     start = time.perf_counter()
@@ -60,7 +60,7 @@ def run_row(task: tuple[Entry, Path]) -> RowResult:
     return _result(entry, output, run_job(entry.job, output / entry.folder, notes=notes), resumed=False)
 
 
-def _memory(task: tuple[Entry, Path]) -> int:
+def _memory(task: tuple[ManifestRow, Path]) -> int:
     try:
         return task[0].job.memory_bytes()
     except OSError:  # The row will say what is wrong.
@@ -71,22 +71,24 @@ def _failure(row: RowResult, error: BaseException, output: Path) -> RowResult:
     message = str(error) if isinstance(error, InputError | WorkerDied) else f"{type(error).__name__}: {error}"
     if (output / row.folder / RECORD).exists():
         message += " Its folder still holds an earlier result, which is out of date."
-    return replace(row, status="error", reasons=(message,))
+    return replace(row, status=ERROR, reasons=(message,))
 
 
-def _require_inputs_kept(entries: list[Entry], output: Path) -> None:
+def _require_inputs_kept(entries: list[ManifestRow], output: Path) -> None:
     """Refuse a row that reads what another row would replace while it runs."""
     folders = {entry.folder for entry in entries}
-    for path in {path for entry in entries for path in entry.job.inputs() if not folders.isdisjoint(path.parts)}:
-        if path.resolve().is_relative_to(output):
-            folder, *inside = path.resolve().relative_to(output).parts or ("",)
-            if folder in folders and "/".join(inside) in listed_files(output / folder):
-                raise InputError(f"The input {path} is a result that this batch would replace. Choose another output.")
+    inputs = {path for entry in entries for path in entry.job.inputs()}
+    for path in inputs:
+        if folders.isdisjoint(path.parts) or not path.resolve().is_relative_to(output):
+            continue
+        folder, _, inside = path.resolve().relative_to(output).as_posix().partition("/")
+        if folder in folders and inside in listed_files(output / folder):
+            raise InputError(f"The input {path} is a result that this batch would replace. Choose another output.")
 
 
-def _run(pool: Pool, entries: list[Entry], rows: list[RowResult], output: Path, report: Progress) -> None:
-    """Fill in the pending rows."""
-    pending = [index for index, row in enumerate(rows) if row.status == "pending"]
+def _run(pool: Pool, entries: list[ManifestRow], rows: list[RowResult], output: Path, report: Progress) -> None:
+    """Run the pending rows, and replace each in `rows` by its result as it arrives."""
+    pending = [index for index, row in enumerate(rows) if row.status == PENDING]
     tasks = [(entries[index], output) for index in pending]
     counts = Counter(done=len(rows) - len(pending))
 
@@ -97,7 +99,7 @@ def _run(pool: Pool, entries: list[Entry], rows: list[RowResult], output: Path, 
     for position, outcome in run_each(pool, run_row, tasks, memory=_memory, idle=show):
         index = pending[position]
         rows[index] = _failure(rows[index], outcome, output) if isinstance(outcome, BaseException) else outcome
-        counts.update(done=1, errors=int(rows[index].status == "error"))
+        counts.update(done=1, errors=int(rows[index].status == ERROR))
         show()
 
 
@@ -112,11 +114,12 @@ def run_batch(
     """Run every row, write summary.csv and index.html, and return the rows in the manifest's order."""
     report = portion(progress)
     report(0.0, "Checking the manifest")
-    entries, output = read_manifest(manifest), Path(output).resolve()
+    entries = read_manifest(manifest)
+    output = Path(output).resolve()
     require_own_folder(output, "batch")
     _require_inputs_kept(entries, output)
     rows = [_resumed(entry, output) or RowResult(entry.name, entry.folder, entry.job.name) for entry in entries]
-    pending = [row for row in rows if row.status == "pending"]
+    pending = [row for row in rows if row.status == PENDING]
 
     def summarise() -> None:
         for folder in output, *(output / row.folder for row in pending):

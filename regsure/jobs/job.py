@@ -13,10 +13,14 @@ from regsure.imaging.itk_errors import is_out_of_memory
 from regsure.jobs.settings import settings_of
 from regsure.outputs import RECORD, AnyPath, listed_files, staged_folder
 from regsure.progress import Progress, portion
-from regsure.report.record import SUMMARY, Record, new_record, plain, write_record
+from regsure.report.record import SUMMARY, Record, new_record, plain, with_reason_codes, write_record
+from regsure.verdict import reasons_from
 
 # The job "train-edges" is the class TrainEdgesJob in regsure/jobs/train_edges.py.
 JOB_NAMES = ("register", "rank", "accept", "sequence", "landmarks", "edge-map", "train-selector", "train-edges")
+# A guess for a job that does not read its inputs' headers: they unpack and become floats, but large ones are streamed.
+_MEMORY_PER_STORED_BYTE = 8
+_MOST_GUESSED_BYTES = 2**31
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +51,10 @@ class Job(ABC):
         paths = []
         for setting in settings_of(type(self)).values():
             value = getattr(self, setting.name)
-            for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, Path) or (setting.or_file and item and item not in setting.choices):
+            items = value if isinstance(value, tuple) else (value,)
+            for item in items:
+                stands_for_choice = setting.or_file and item and item not in setting.choices
+                if isinstance(item, Path) or stands_for_choice:
                     paths.append(Path(item))
         return paths
 
@@ -65,7 +71,7 @@ class Job(ABC):
     def memory_bytes(self) -> int:
         """About how much memory the job takes beyond its process, so that a batch starts no more than fit."""
         stored = sum(path.stat().st_size for path in self.inputs() if path.is_file())
-        return min(8 * stored, 2**31)
+        return min(_MEMORY_PER_STORED_BYTE * stored, _MOST_GUESSED_BYTES)
 
     def request(self) -> dict[str, Any]:
         """The job as JSON values, which `job_from_request` turns back into it."""
@@ -78,6 +84,8 @@ class Job(ABC):
 
     def record(self, **results: Any) -> Record:
         """The content of report.json. A batch shows `verdict`, `reasons`, `error_mm` and `strategy` if given."""
+        if "reason_codes" in results:  # In their stored form. `run_job` lists the codes, once all reasons are known.
+            results["reasons"] = reasons_from(results)
         return new_record(self.name, self.public_settings(), results)
 
 
@@ -111,7 +119,8 @@ def _earlier_job(output: Path) -> object:
 
 def require_own_folder(output: AnyPath, name: str) -> None:
     """Refuse a folder that holds another kind of result. A job replaces only its own."""
-    if (earlier := _earlier_job(Path(output))) not in (None, name):
+    earlier = _earlier_job(Path(output))
+    if earlier not in (None, name):
         raise InputError(f"{output} holds the result of '{earlier}', which would be lost. Choose another folder.")
 
 
@@ -121,7 +130,7 @@ def run_job(job: Job, output: AnyPath, progress: Progress | None = None, notes: 
     require_own_folder(output, job.result_of or job.name)
     with staged_folder(output, inputs=job.inputs()) as folder:
         try:
-            record = job.run(folder, portion(progress)) | notes()
+            record = with_reason_codes(job.run(folder, portion(progress))) | notes()
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not is_out_of_memory(error):
                 raise

@@ -11,12 +11,13 @@ from regsure.jobs.settings import option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
 from regsure.selection.options import EFFORTS, MODELS, SELECTORS, STRATEGIES
+from regsure.verdict import Reason
 
 if TYPE_CHECKING:
     from regsure.pairs.result import Registration
 
 
-def _carry_labels(result: "Registration", source: Path, folder: Path) -> list[str]:
+def _carry_labels(result: "Registration", source: Path, folder: Path) -> list[Reason]:
     """Write labels.nrrd, and say what is wrong with it."""
     import SimpleITK as sitk
 
@@ -26,7 +27,8 @@ def _carry_labels(result: "Registration", source: Path, folder: Path) -> list[st
     write_image(labels, folder / "labels.nrrd", compress=True)
     if sitk.GetArrayViewFromImage(labels).any():
         return []
-    return [f"No label of {source.name} lands in the fixed image. Check that it lies on the moving image."]
+    text = f"No label of {source.name} lands in the fixed image. Check that it lies on the moving image."
+    return [Reason("labels_outside", text)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +68,9 @@ class RegisterJob(PairJob["Registration"]):
         """Register, and write nothing."""
         names = "effort strategy initial fixed_mask moving_mask modalities tolerance_mm seed selector history"
         options: dict[str, Any] = {name: getattr(self, name) for name in names.split()}
-        options["edge_model"] = self.edge_model[0] if self.edge_model and len(self.edge_model) == 1 else self.edge_model
+        if self.edge_model:
+            one_for_both = len(self.edge_model) == 1
+            options["edge_model"] = self.edge_model[0] if one_for_both else self.edge_model
         given = {name: value for name, value in options.items() if value is not None}
         fixed, moving = images or self.read(progress)
         result: Registration = regsure.register(fixed, moving, self.model, progress=progress, **given)

@@ -79,7 +79,8 @@ class Setting:
     def _split(self, text: str) -> list[str]:
         if ";" in text or self.kind is Path:
             return [part.strip() for part in text.split(";") if part.strip()]
-        if self.kind is float and (parts := re.fullmatch(r"\s*(-?\d+),(\d+)\s*", text)):
+        parts = re.fullmatch(r"\s*(-?\d+),(\d+)\s*", text)
+        if self.kind is float and parts:
             one, two = f"{parts[1]}.{parts[2]}", f"{parts[1]}.0,{parts[2]}.0"
             raise InputError(f"'{self.name}' is {text!r}, which may be one number or two. Write {one} or {two}.")
         if self.kind is float and " " in text.strip():  # Here a comma may be a decimal mark.
@@ -90,13 +91,15 @@ class Setting:
         if self.kind is Path:
             return _path(value, folder)
         if self.kind is bool:
-            if (truth := _TRUTH.get(str(value).casefold())) is None:
+            truth = _TRUTH.get(str(value).casefold())
+            if truth is None:
                 raise InputError(f"'{self.name}' must be yes or no, not {value!r}.")
             return truth
         if self.kind in (int, float):
             number: Any = value if isinstance(value, Real) else parse_number(str(value))
             if number is None or not math.isfinite(number) or (self.kind is int and number != int(number)):
-                raise InputError(f"'{self.name}' must be a {'whole ' * (self.kind is int)}number, not {value!r}.")
+                wanted = "a whole number" if self.kind is int else "a number"
+                raise InputError(f"'{self.name}' must be {wanted}, not {value!r}.")
             return self.kind(number)
         text = str(value)
         if self.database and "://" not in text:
@@ -109,7 +112,7 @@ class Setting:
         if self.or_file and (Path(text).is_absolute() or os.path.isfile(folder / text)):  # noqa: PTH113 (Path's raises on an overlong name)
             return str((folder / text).absolute())
         if self.choices:
-            allowed = ", ".join(self.choices) + ", or a file" * self.or_file
+            allowed = ", ".join(self.choices) + (", or a file" if self.or_file else "")
             raise InputError(f"Unknown {self.name} {text!r}. Choose one of: {allowed}.")
         return text
 
@@ -120,11 +123,13 @@ def settings_of(job_class: type) -> dict[str, Setting]:
     hints = typing.get_type_hints(job_class)
     settings = {}
     for field in dataclasses.fields(job_class):
-        kind, count = hints[field.name], typing.cast(int | None, 1)
-        if isinstance(kind, UnionType):
+        kind = hints[field.name]
+        count: int | None = 1
+        if isinstance(kind, UnionType):  # X | None
             kind = next(member for member in typing.get_args(kind) if member is not NoneType)
-        if members := typing.get_args(kind):
-            kind, count = members[0], None if members[-1] is ... else len(members)
+        if members := typing.get_args(kind):  # tuple[X, X] or tuple[X, ...]
+            kind = members[0]
+            count = None if members[-1] is ... else len(members)
         required = field.default is dataclasses.MISSING
         default = None if required else field.default
         settings[field.name] = Setting(field.name, kind, count, required, default, **field.metadata)

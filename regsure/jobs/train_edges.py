@@ -15,7 +15,7 @@ from regsure.jobs.settings import argument, option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
 from regsure.selection.options import EFFORTS, MODALITIES
-from regsure.tables import column_key, read_table
+from regsure.tables import Row, column_key, read_table
 
 FOREST_FILE = "forest.npz"
 MAX_ROWS = 10_000
@@ -23,22 +23,27 @@ _COLUMNS = {"image": "image", "images": "image", "labels": "labels", "label": "l
 _COLUMNS |= {"subject": "subject", "patient": "subject"}
 
 
+def _find_header(table: Path, rows: list[Row]) -> tuple[int, list[str]]:
+    """The index of the header row, and the key of each column, which is empty for one to pass over."""
+    for index, row in enumerate(rows):
+        keys = [_COLUMNS.get(column_key(cell), "") for cell in row.cells]
+        if "image" in keys and "labels" in keys:
+            return index, keys
+    raise InputError(f"{table} has no header row. It needs the columns 'image' and 'labels', and may have 'subject'.")
+
+
 def read_rows(table: Path) -> list[tuple[Path, Path, str]]:
     """Each row's image, label map and subject. Paths are relative to the table; other columns are passed over."""
     rows = read_table(table, columns=_COLUMNS).rows
-    headings = ([_COLUMNS.get(column_key(cell), "") for cell in row.cells] for row in rows)
-    start, keys = next(((i, keys) for i, keys in enumerate(headings) if {"image", "labels"} <= set(keys)), (0, []))
-    if not keys:
-        raise InputError(
-            f"{table} has no header row. It needs the columns 'image' and 'labels', and may have 'subject'."
-        )
+    start, keys = _find_header(table, rows)
     if twice := [key for key in keys if key and keys.count(key) > 1]:
         raise InputError(f"{table}, line {rows[start].line}: the column '{twice[0]}' appears twice. Remove one.")
     rows = [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
     rows = [row for row in rows if len(row.cells) > 1 or not row.cells[0].startswith("#")]
     if not 0 < len(rows) <= MAX_ROWS:
         raise InputError(f"{table} has {len(rows):,} rows below its header. Give it from 1 to {MAX_ROWS:,}.")
-    found, subjects = [], dict[Path, str]()
+    found = []
+    subjects: dict[Path, str] = {}
     for line, cells in rows:
         values = dict(zip(keys, cells, strict=False))
         if len(cells) > len(keys):
@@ -50,7 +55,8 @@ def read_rows(table: Path) -> list[tuple[Path, Path, str]]:
             if not os.path.exists(path):  # noqa: PTH110 (Path's raises on an overlong or forbidden path)
                 raise InputError(f"{table}, line {line}: there is no file {path}. Check the path.")
         # An image that is listed twice must not be both learned from and validated on.
-        found.append((image, labels, subjects.setdefault(image.resolve(), values.get("subject", str(line)).casefold())))
+        subject = subjects.setdefault(image.resolve(), values.get("subject", str(line)).casefold())
+        found.append((image, labels, subject))
     return found
 
 
@@ -92,7 +98,7 @@ class TrainEdgesJob(Job):
         rows = read_rows(self.table)
         from regsure.edges.learning import train_forest, try_forest
         from regsure.jobs.batching.parallel import mapper
-        from regsure.report.edge_pages import Validation, write_training_page
+        from regsure.report.edge_pages import ForestValidation, write_training_page
         from regsure.selection.training.edge_images import read_cases
 
         cases = read_cases(rows, self.modality, portion(progress, 0.0, 0.05))
@@ -115,7 +121,7 @@ class TrainEdgesJob(Job):
             )
         replace(forest, modality=self.modality or "").save(folder / FOREST_FILE)
         unseen = [case for case in cases if case.subject in kept_out]
-        validation = Validation(len(unseen))
+        validation = ForestValidation(len(unseen))
         for index, case in enumerate(unseen):
             progress(0.9 + 0.1 * index / len(unseen), "Validating")
             validation.add(case.name, try_forest(forest, case, organ))

@@ -9,6 +9,7 @@ from regsure.jobs.job import Job
 from regsure.jobs.settings import option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
+from regsure.verdict import Reason
 
 SELECTOR_FILE = "selector.npz"
 MAX_TRAINING_PAIRS = 100_000
@@ -63,7 +64,10 @@ class TrainSelectorJob(Job):
             labels = label_pairs(recipes, each, portion(progress, 0, 0.95))
         selector, validation = train_on_labels(labels)
         selector.save(folder / SELECTOR_FILE)
-        reason = "Each subject was judged by a model that had not seen it." if validation else "One subject is too few."
+        if validation:
+            reason = Reason("cross_validated", "Each subject was judged by a model that had not seen it.")
+        else:
+            reason = Reason("not_validated", "One subject is too few.")
         return self.record(network=selector.kind, examples=count, validation=validation, hits={}, reasons=[reason])
 
     def _from_runs(self, folder: Path) -> Record:
@@ -72,5 +76,7 @@ class TrainSelectorJob(Job):
 
         selector, hits, count = train_on_runs(read_runs(self.history))
         selector.save(folder / SELECTOR_FILE)
-        reason = "Runs have no known truth, so this model learns which strategy the metrics rank first."
+        reason = Reason(
+            "no_ground_truth", "Runs have no known truth, so this model learns which strategy the metrics rank first."
+        )
         return self.record(network=selector.kind, examples=count, validation=[], hits=hits, reasons=[reason])

@@ -12,9 +12,13 @@ from regsure.outputs import RECORD
 from regsure.report.page import render
 from regsure.report.record import PAGE, SUMMARY, THUMBNAIL, Record
 from regsure.tables import write_table
+from regsure.verdict import Verdict
 
-# Worst first. "error" could not run, "pending" has not run yet, and "done" has no verdict.
-STATUSES = ("error", "failed", "pending", "check", "done", "reliable")
+# A row's status is its verdict, or one of these.
+ERROR = "error"  # It could not run.
+PENDING = "pending"  # It has not run yet.
+DONE = "done"  # Its job gives no verdict.
+STATUSES = (ERROR, Verdict.FAILED, PENDING, Verdict.CHECK, DONE, Verdict.RELIABLE)  # Worst first.
 _COLUMNS = ("name", "job", "verdict", "error_mm", "strategy", "seconds", "report", "message")
 
 
@@ -23,7 +27,7 @@ class RowResult:
     name: str
     folder: str
     job: str
-    status: str = "pending"
+    status: str = PENDING
     error_mm: float | None = None
     strategy: str = ""
     seconds: float | None = None
@@ -42,7 +46,7 @@ class RowResult:
             name,
             folder,
             record["job"],
-            status=record.get("verdict") or "done",
+            status=Verdict(record["verdict"]) if record.get("verdict") else DONE,
             error_mm=record.get("error_mm"),
             strategy=record.get("strategy") or "",
             seconds=record["batch"]["seconds"],

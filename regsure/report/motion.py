@@ -11,7 +11,7 @@ from regsure.imaging.resampling import Grid
 
 
 @dataclass(frozen=True)
-class Motion:
+class MotionSummary:
     """The affine transform closest to a transform over an image, split into its parts, and what is left over."""
 
     center_mm: NDArray[np.float64]  # Of the image.
@@ -40,7 +40,7 @@ def _rotation_vector(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
     return vector
 
 
-def describe_motion(transform: sitk.Transform, grid: Grid) -> Motion:
+def describe_motion(transform: sitk.Transform, grid: Grid) -> MotionSummary:
     steps = 2 if transform.IsLinear() else 9
     lattice = itertools.product(*(np.linspace(-0.01, size - 0.99, steps) for size in grid.size))
     points = index_to_world(grid, np.array(list(lattice)))
@@ -54,4 +54,6 @@ def describe_motion(transform: sitk.Transform, grid: Grid) -> Motion:
     matrix = np.eye(len(center) + 1)
     matrix[:-1, :-1], matrix[:-1, -1] = linear, moved_center - linear @ center
     rotation = _rotation_vector(left @ right)
-    return Motion(center, moved_center - center, rotation, stretch, matrix, float(bends.mean()), float(bends.max()))
+    return MotionSummary(
+        center, moved_center - center, rotation, stretch, matrix, float(bends.mean()), float(bends.max())
+    )

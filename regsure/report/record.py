@@ -11,6 +11,7 @@ from typing import Any
 
 from regsure.errors import InputError
 from regsure.outputs import RECORD, AnyPath
+from regsure.verdict import UNRECORDED
 from regsure.versions import package_versions
 
 SCHEMA_VERSION = 1
@@ -45,6 +46,13 @@ def new_record(job: str, settings: Mapping[str, Any], results: Mapping[str, Any]
         "versions": package_versions(),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+
+
+def with_reason_codes(record: Record) -> Record:
+    """The record with `reason_codes`: the code of each of its `reasons`, in their order."""
+    if "reasons" not in record:
+        return record
+    return record | {"reason_codes": [getattr(reason, "code", UNRECORDED) for reason in record["reasons"]]}
 
 
 def write_record(folder: Path, record: Record) -> None:

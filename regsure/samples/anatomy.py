@@ -57,7 +57,7 @@ def smooth_noise(axes: Sequence[np.ndarray], scale: float, random: np.random.Gen
     return noise
 
 
-class Canvas:
+class LabelCanvas:
     """A label volume centred on the origin. In 2D it is the single slice z = 0."""
 
     def __init__(self, extent: Sequence[float], spacing: float, dimension: int, random: np.random.Generator):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from regsure.samples.anatomy import Anatomy, Canvas, Tissue
+from regsure.samples.anatomy import Anatomy, LabelCanvas, Tissue
 
 
 def paint_cortex(spacing: float, dimension: int, random: np.random.Generator) -> tuple[Anatomy, np.ndarray]:
     """The block, and on the grid of its labels the middle surfaces of its sulci."""
-    canvas = Canvas((84, 84, 84) if dimension == 3 else (160, 160, 160), spacing, dimension, random)
+    canvas = LabelCanvas((84, 84, 84) if dimension == 3 else (160, 160, 160), spacing, dimension, random)
     field = canvas.noise(random.uniform(8, 13)) + np.float32(0.12) * canvas.noise(4)
     slope = np.sqrt(sum(np.gradient(field, spacing, axis=-1 - axis) ** 2 for axis in range(dimension)))
     # Sulci follow the zero set of the field, and end where a second one says that the white matter is deep.

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from regsure.samples.anatomy import Anatomy, Canvas, Tissue
+from regsure.samples.anatomy import Anatomy, LabelCanvas, Tissue
 
 _BRAIN = (Tissue.WHITE_MATTER, Tissue.GREY_MATTER, Tissue.CSF, Tissue.NUCLEUS)
 _SIDES = (("left", 1), ("right", -1))
 
 
 def paint_head(spacing: float, dimension: int, random: np.random.Generator) -> Anatomy:
-    canvas = Canvas((184, 224, 184), spacing, dimension, random)
+    canvas = LabelCanvas((184, 224, 184), spacing, dimension, random)
     radii = canvas.vary((75, 94, 72), 4)
     # The forehead is narrower than the back of the head.
     depth = canvas.depth((0, 2, 4), radii) + np.float32(0.0002) * canvas.y * np.abs(canvas.x) ** np.float32(1.4)
@@ -32,7 +32,7 @@ def paint_head(spacing: float, dimension: int, random: np.random.Generator) -> A
     return canvas.finish(probe=(random.uniform(-14, 14), 21 - radii[1], 4), probe_depth=125)
 
 
-def _paint_face(canvas: Canvas, radii: np.ndarray) -> None:
+def _paint_face(canvas: LabelCanvas, radii: np.ndarray) -> None:
     front = -radii[1]
     for tissue, inset in ((Tissue.FAT, 0), (Tissue.MUSCLE, 6)):
         canvas.blob(tissue, (0, 24, -66), (52 - inset, 54 - inset, 60))
@@ -48,7 +48,7 @@ def _paint_face(canvas: Canvas, radii: np.ndarray) -> None:
         canvas.blob(Tissue.MUSCLE, (side * (radii[0] - 3), 10, -22), (7, 13, 22))
 
 
-def _paint_cortex(canvas: Canvas, depth: np.ndarray) -> None:
+def _paint_cortex(canvas: LabelCanvas, depth: np.ndarray) -> None:
     # Sulci follow the zero set of a smooth noise, and close up with depth.
     fold = np.abs(canvas.noise(canvas.random.uniform(5.5, 6.5))) * 6 + np.maximum(depth - 15, 0) * np.float32(0.6)
     midline = np.abs(canvas.x - np.float32(0.03) * canvas.y * np.float32(canvas.random.uniform(-1, 1)))
@@ -58,7 +58,7 @@ def _paint_cortex(canvas: Canvas, depth: np.ndarray) -> None:
     canvas.fill(Tissue.WHITE_MATTER, (depth > 5.5) & (fold > 3.0))
 
 
-def _paint_deep_brain(canvas: Canvas) -> None:
+def _paint_deep_brain(canvas: LabelCanvas) -> None:
     cerebellum = canvas.vary((0, 46, -30), 2)
     canvas.blob(Tissue.CSF, cerebellum, (48, 33, 22), over=_BRAIN)
     canvas.blob(Tissue.GREY_MATTER, cerebellum, (45, 30, 19), over=_BRAIN)

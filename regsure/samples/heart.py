@@ -5,18 +5,18 @@ The slice z = 0 is a four-chamber view.
 
 import numpy as np
 
-from regsure.samples.anatomy import Anatomy, Canvas, Tissue
+from regsure.samples.anatomy import Anatomy, LabelCanvas, Tissue
 
 
 def paint_heart(spacing: float, dimension: int, random: np.random.Generator) -> Anatomy:
-    canvas = Canvas((272, 220, 144), spacing, dimension, random)
+    canvas = LabelCanvas((272, 220, 144), spacing, dimension, random)
     radii = canvas.vary((124, 99, 330), 4)
     _paint_chest(canvas, radii)
     apex = _paint_chambers(canvas, front=-radii[1])
     return canvas.finish(probe=(apex[0] - 12, 9 - radii[1], 0), probe_depth=165)
 
 
-def _paint_chest(canvas: Canvas, radii: np.ndarray) -> None:
+def _paint_chest(canvas: LabelCanvas, radii: np.ndarray) -> None:
     depth = canvas.depth((0, 0, -20), radii)
     fat = canvas.random.uniform(4, 8)
     canvas.fill(Tissue.FAT, depth > 0)
@@ -42,7 +42,7 @@ def _paint_chest(canvas: Canvas, radii: np.ndarray) -> None:
     canvas.mark("descending aorta", aorta)
 
 
-def _paint_chambers(canvas: Canvas, front: float) -> np.ndarray:
+def _paint_chambers(canvas: LabelCanvas, front: float) -> np.ndarray:
     """Returns the apex."""
     turn, size = canvas.random.uniform(18, 36), canvas.random.uniform(0.96, 1.12)
     cos, sin = np.cos(np.radians(turn)), np.sin(np.radians(turn))

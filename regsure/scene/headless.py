@@ -18,7 +18,7 @@ from regsure.scene import transforms
 from regsure.scene.masks import mask_on
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, run
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 from regsure.scene.worker.process import WorkerError, launch_plan
 from regsure.transforms.files import write_transform
@@ -36,8 +36,12 @@ def _file_arguments(arguments: list[str]) -> Iterator[tuple[int, str]]:
         word = arguments[place]
         if word.startswith("-"):
             setting = settings.get(word.lstrip("-").replace("-", "_"))
-            count = int(word in ("-o", "--output")) if setting is None else setting.count or 1
-            count = 0 if setting and setting.kind is bool else count
+            if setting is None:
+                count = 1 if word in ("-o", "--output") else 0
+            elif setting.kind is bool:
+                count = 0
+            else:
+                count = setting.count or 1
             if setting and setting.kind is Path and place + 1 < len(arguments):
                 yield place + 1, setting.name
             place += 1 + count
@@ -76,15 +80,15 @@ def _save(node: Node, writer: Node, path: Path) -> Path:
 def _export(node: Node, role: str, others: dict[str, Node], folder: Path) -> Steps[Path]:
     """A node as a file, in world coordinates. `others` are the nodes of all the settings."""
     if role.endswith("mask"):
-        image = others.get(role.removesuffix("_mask").replace("mask", "input"))
+        image = others.get("input" if role == "mask" else role.removesuffix("_mask"))
         if image is not None:
             image = image.GetNthDataNode(0) if image.IsA("vtkMRMLSequenceNode") else image
-            mask = yield from mask_on(node, Picture.of(image).lattice.straightened())
+            mask = yield from mask_on(node, PlacedVolume.of(image).lattice.straightened())
             return (yield from mask.write(folder / "mask.nrrd"))
     if node.IsA("vtkMRMLVolumeNode"):
         # Transforms to rank take the place of the moving volume's parents, as in the panel.
         without = transforms.parents(node) if role == "moving" and "transforms" in others else []
-        return (yield from Picture.of(node, without).write(folder / f"{role}.nrrd"))
+        return (yield from PlacedVolume.of(node, without).write(folder / f"{role}.nrrd"))
     if node.IsA("vtkMRMLSequenceNode"):
         return _save(node, slicer.vtkMRMLVolumeSequenceStorageNode(), folder / "sequence.seq.nrrd")
     if node.IsA("vtkMRMLMarkupsFiducialNode"):
@@ -113,10 +117,11 @@ def _with_files(arguments: list[str], scene: str, folder: Path) -> Steps[list[st
     except RuntimeError as error:
         raise InputError(f"Cannot open the scene {scene}. Give an .mrb or .mrml file that Slicer saved.") from error
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    named = [(place, role, node) for place, role in _file_arguments(words) if (node := _find(words[place]))]
+    found = [(place, role, _find(words[place])) for place, role in _file_arguments(words)]
+    named = [(place, role, node) for place, role, node in found if node]
+    others = {role: node for _place, role, node in named}
     for place, role, node in named:
         (folder / str(place)).mkdir()
-        others = {role: node for _place, role, node in named}
         words[place] = str((yield from _export(node, role, others, folder / str(place))))
     return words
 

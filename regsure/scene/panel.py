@@ -19,6 +19,7 @@ from regsure.scene.scratch import unused_folder
 from regsure.scene.status import Status
 from regsure.scene.task import Steps, Task
 from regsure.scene.worker.process import WorkerError
+from regsure.verdict import Verdict
 
 
 class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
@@ -137,9 +138,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         except Cancelled as stop:
             self.status.message.show("note", str(stop))
         except (InputError, WorkerError) as error:
-            self.status.message.show("failed", _("Not done"), [str(error)])
+            self.status.message.show(Verdict.FAILED, _("Not done"), [str(error)])
         except Exception as error:
-            self.status.message.show("failed", _("RegSure met a fault. Please report it."), [repr(error)])
+            self.status.message.show(Verdict.FAILED, _("RegSure met a fault. Please report it."), [repr(error)])
             raise
 
     def onClick(self, button: Any, action: Callable[[], object]) -> None:

@@ -15,8 +15,13 @@ _FORMAT = 1
 
 
 class Field(Generic[Kind]):
+    """An attribute that is kept in the node under its own name, or under `stored_as` if saved scenes use another."""
+
+    def __init__(self, stored_as: str = "") -> None:
+        self.name = stored_as
+
     def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+        self.name = self.name or name
 
     def __get__(self, settings: "Settings", owner: type) -> Kind:
         return self.read(settings.checked_node())
@@ -40,7 +45,8 @@ class Field(Generic[Kind]):
 class Value(Field[Kind]):
     """Anything that JSON can hold."""
 
-    def __init__(self, default: Kind) -> None:
+    def __init__(self, default: Kind, stored_as: str = "") -> None:
+        super().__init__(stored_as)
         self.default = default
 
     def read(self, node: Node) -> Kind:

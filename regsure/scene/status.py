@@ -6,12 +6,20 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
+from regsure.verdict import Verdict
+
 # Translucent, so that the theme's own text colour reads well in the light and in the dark style.
-_COLOURS = {"reliable": (46, 160, 67), "check": (227, 160, 8), "failed": (218, 54, 51), "note": (128, 128, 128)}
+_COLOURS: dict[str, tuple[int, int, int]] = {
+    Verdict.RELIABLE: (46, 160, 67),
+    Verdict.CHECK: (227, 160, 8),
+    Verdict.FAILED: (218, 54, 51),
+    "note": (128, 128, 128),
+}
 
 
 def verdict_title(verdict: str) -> str:
-    return str({"reliable": _("Reliable"), "check": _("Check the result"), "failed": _("Failed")}[verdict])
+    titles = {Verdict.RELIABLE: _("Reliable"), Verdict.CHECK: _("Check the result"), Verdict.FAILED: _("Failed")}
+    return str(titles[Verdict(verdict)])
 
 
 def plain_label() -> Any:
@@ -27,7 +35,8 @@ class Banner:
     """A coloured box with a bold title and lines of detail. It is hidden while it has no title."""
 
     def __init__(self, layout: Any) -> None:
-        self.frame, self.title, self.details = qt.QFrame(), plain_label(), plain_label()
+        self.frame = qt.QFrame()
+        self.title, self.details = plain_label(), plain_label()
         self.frame.objectName = "banner"
         self.title.styleSheet = "font-weight: bold"
         inside = qt.QVBoxLayout(self.frame)
@@ -40,10 +49,14 @@ class Banner:
     def show(self, kind: str, title: str, details: Iterable[str] = ()) -> None:
         """`kind` is a verdict or "note"."""
         if kind != self._kind:  # A style sheet is slow to apply, and a live panel calls this for every drag.
-            self._kind, colour = kind, ", ".join(map(str, _COLOURS[kind]))
+            self._kind = kind
+            colour = ", ".join(map(str, _COLOURS[kind]))
             self.frame.styleSheet = f"#banner {{background: rgba({colour}, 40); border-left: 5px solid rgb({colour})}}"
         lines = list(details)
-        self.title.text, self.details.text = title, "\n".join("• " * (len(lines) > 1) + line for line in lines)
+        if len(lines) > 1:
+            lines = [f"• {line}" for line in lines]
+        self.title.text = title
+        self.details.text = "\n".join(lines)
         self.details.visible = bool(self.details.text)
         self.frame.visible = bool(title)
 
@@ -57,7 +70,9 @@ class Status:
     def __init__(self, area: Any) -> None:
         layout = qt.QVBoxLayout(area)
         layout.setContentsMargins(0, 0, 0, 0)
-        self.hint, self.bar, self.cancelButton = plain_label(), qt.QProgressBar(), qt.QPushButton(_("Cancel"))
+        self.hint = plain_label()
+        self.bar = qt.QProgressBar()
+        self.cancelButton = qt.QPushButton(_("Cancel"))
         self.cancelButton.toolTip = _("Stop the work and leave the scene as it was.")
         row = qt.QHBoxLayout()
         row.addWidget(self.bar, 1)

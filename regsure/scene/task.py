@@ -19,8 +19,9 @@ from regsure.progress import Progress
 Node = Any  # A vtkMRMLNode.
 Result = TypeVar("Result")
 
-_TURN_SECONDS = 0.03
-_IDLE_MILLISECONDS = 10
+_TURN_SECONDS = 0.03  # Of work, before the event loop gets to draw again.
+_IDLE_MILLISECONDS = 10  # Between looks at the worker, from the timer.
+_BLOCKING_IDLE_SECONDS = 0.005  # The same for a script that waits.
 
 
 class Step(NamedTuple):
@@ -81,7 +82,7 @@ class Task:
                 self._advance()
                 slicer.app.processEvents()
                 if self._idle and not self.done:
-                    time.sleep(_IDLE_MILLISECONDS / 2000)
+                    time.sleep(_BLOCKING_IDLE_SECONDS)
         finally:
             self.cancel()
         if self.error is not None:
@@ -128,11 +129,11 @@ class Task:
         deadline = time.perf_counter() + _TURN_SECONDS
         while self._stop is None:
             fraction, message, self._idle = next(self._steps)
-            over = self._idle or time.perf_counter() > deadline
-            if self._progress is not None and (over or message != self._message):
+            turn_is_over = self._idle or time.perf_counter() > deadline
+            if self._progress is not None and (turn_is_over or message != self._message):
                 self._message = message
                 self._progress(fraction, message)
-            if self._stop is None and over:
+            if self._stop is None and turn_is_over:
                 return
         raise self._stop
 

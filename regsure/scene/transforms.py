@@ -20,7 +20,8 @@ from regsure.transforms.itk import to_matrix, to_transform
 VtkTransform = Any  # A vtkAbstractTransform.
 
 FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # From LPS to RAS, and back.
-_FIELD_SIZE = 48
+_FIELD_SIZE = 48  # Points along each axis of a field that stands in for a transform.
+_FIELD_MARGIN = 0.05  # Around its region, as a part of the longest side.
 
 
 def array_of(matrix: Any) -> np.ndarray:
@@ -185,7 +186,7 @@ def _is_plain_spline(part: VtkTransform) -> bool:
 
 def _sampled(transform: VtkTransform, region: np.ndarray) -> sitk.Transform:
     corners = region @ FLIP[:3, :3]
-    margin = 0.05 * np.ptp(corners, axis=0).max()
+    margin = _FIELD_MARGIN * np.ptp(corners, axis=0).max()
     axes = np.linspace(corners.min(axis=0) - margin, corners.max(axis=0) + margin, _FIELD_SIZE).T
     points = np.stack(np.meshgrid(*axes[::-1], indexing="ij")[::-1], axis=-1)
     moved = move_points(transform, points @ FLIP[:3, :3]).reshape(points.shape) @ FLIP[:3, :3]

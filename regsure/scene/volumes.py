@@ -25,10 +25,13 @@ from regsure.scene.transforms import FLIP, VtkTransform
 
 # What one step resamples. Inverting a warp costs a search for every voxel.
 _LINEAR_VOXELS, _WARPED_VOXELS = 2_000_000, 40_000
+_CHECKSUM_VALUES = 2**20  # About so many are read for a fingerprint, which a panel takes at every refresh.
+_SAVED_PRECISION = 1e-4  # Saving a scene rounds positions by less than this part of their extent.
+_LEAST_VOXEL_VOLUME = 1e-6  # As a part of what perpendicular axes would span. Less means flattened.
 
 
 @dataclass(frozen=True)
-class Lattice:
+class VoxelGrid:
     """Voxel positions: `size` is (i, j, k), and `placement` maps voxel indices to RAS world points."""
 
     size: tuple[int, ...]
@@ -39,7 +42,7 @@ class Lattice:
         indices = itertools.product(*(np.linspace(0, length - 1, count) for length in self.size))
         return transforms.move_points(self.placement, list(indices))
 
-    def straightened(self) -> "Lattice":
+    def straightened(self) -> "VoxelGrid":
         """Itself if it is straight, else a straight lattice of like spacing that covers it."""
         if transforms.as_matrix(self.placement) is not None:
             return self
@@ -50,13 +53,14 @@ class Lattice:
         matrix = np.eye(4)
         matrix[:3] = np.linalg.lstsq(rows, transforms.move_points(self.placement, indices), rcond=None)[0].T
         reached = transforms.move_points(transforms.from_matrix(np.linalg.inv(matrix)), self.points(9))
-        low, high = np.floor(reached.min(axis=0)) * (size > 1), np.ceil(reached.max(axis=0)) * (size > 1)
+        low = np.where(size > 1, np.floor(reached.min(axis=0)), 0)
+        high = np.where(size > 1, np.ceil(reached.max(axis=0)), 0)
         matrix[:3, 3] += matrix[:3, :3] @ low
-        return Lattice(tuple(int(length) for length in high - low + 1), transforms.from_matrix(matrix))
+        return VoxelGrid(tuple(int(length) for length in high - low + 1), transforms.from_matrix(matrix))
 
 
 @dataclass(frozen=True)
-class Picture:
+class PlacedVolume:
     """Voxels (k, j, i[, channel]) and where they lie. It shares its voxels with the node that it came from."""
 
     voxels: np.ndarray
@@ -64,51 +68,53 @@ class Picture:
     labels: bool = False
 
     @classmethod
-    def of(cls, node: Node, without: Collection[Node] = ()) -> "Picture":
+    def of(cls, node: Node, without: Collection[Node] = ()) -> "PlacedVolume":
         """A volume node under its parent transforms, leaving out those in `without`."""
         require_volume(node)
         placement = transforms.in_turn(transforms.from_matrix(ijk_to_ras(node)), transforms.to_world(node, without))
         return cls.of_data(node.GetImageData(), placement, bool(node.IsA("vtkMRMLLabelMapVolumeNode")))
 
     @classmethod
-    def of_data(cls, data: Any, placement: VtkTransform, labels: bool) -> "Picture":
+    def of_data(cls, data: Any, placement: VtkTransform, labels: bool) -> "PlacedVolume":
         first = np.eye(4)
         first[:3, 3] = data.GetExtent()[::2]
         return cls(voxels_of(data), transforms.in_turn(transforms.from_matrix(first), placement), labels)
 
     @property
-    def lattice(self) -> Lattice:
-        return Lattice(self.voxels.shape[2::-1], self.placement)
+    def lattice(self) -> VoxelGrid:
+        return VoxelGrid(self.voxels.shape[2::-1], self.placement)
 
-    def then(self, transform: VtkTransform) -> "Picture":
-        return Picture(self.voxels, transforms.in_turn(self.placement, transform), self.labels)
+    def then(self, transform: VtkTransform) -> "PlacedVolume":
+        return PlacedVolume(self.voxels, transforms.in_turn(self.placement, transform), self.labels)
 
-    def sighting(self) -> dict[str, Any]:
-        """JSON values by which to tell later whether the picture has been moved or edited."""
-        values, matrix = self.voxels.reshape(-1), transforms.as_matrix(self.placement)
+    def fingerprint(self) -> dict[str, Any]:
+        """JSON values by which to tell later whether the volume has been moved or edited."""
+        values = self.voxels.reshape(-1)
+        stride = (len(values) // _CHECKSUM_VALUES) | 1  # Odd, so that it seldom falls in step with the rows.
+        matrix = transforms.as_matrix(self.placement)
         return {
-            "checksum": zlib.crc32(values[:: len(values) // 2**20 | 1].tobytes()),
+            "checksum": zlib.crc32(values[::stride].tobytes()),
             "points": self.lattice.points().tolist(),
             "matrix": None if matrix is None else matrix.tolist(),
         }
 
-    def matches(self, sighting: dict[str, Any]) -> bool:
-        return same_sighting(self.sighting(), sighting)
+    def matches(self, fingerprint: dict[str, Any]) -> bool:
+        return same_fingerprint(self.fingerprint(), fingerprint)
 
-    def as_sighted(self, sighting: dict[str, Any]) -> "Picture":
-        """Back where it was then, if it was not warped."""
-        if sighting["matrix"] is None:
+    def placed_as(self, fingerprint: dict[str, Any]) -> "PlacedVolume":
+        """Back where it was when the fingerprint was taken, if it was not warped."""
+        if fingerprint["matrix"] is None:
             return self
-        return Picture(self.voxels, transforms.from_matrix(np.array(sighting["matrix"])), self.labels)
+        return PlacedVolume(self.voxels, transforms.from_matrix(np.array(fingerprint["matrix"])), self.labels)
 
     def background(self) -> float:
-        """What lies beyond the picture: air for CT, otherwise zero."""
+        """What lies beyond the volume: air for CT, otherwise zero."""
         if self.labels or self.voxels.ndim == 4:
             return 0.0
         return background_value(sitk.GetImageFromArray(self.voxels[:: len(self.voxels) // 16 + 1]))
 
-    def resampled(self, lattice: Lattice, outside: float | None = None) -> Steps["Picture"]:
-        """The picture on another lattice. The type is kept, unless `outside` is NaN, and labels stay labels."""
+    def resampled(self, lattice: VoxelGrid, outside: float | None = None) -> Steps["PlacedVolume"]:
+        """The volume on another lattice. The type is kept, unless `outside` is NaN, and labels stay labels."""
         require_size("The resampled volume", lattice.size, int(np.prod(self.voxels.shape[3:])))
         outside = self.background() if outside is None else outside
         mapping = transforms.in_turn(lattice.placement, transforms.inverse(self.placement))
@@ -125,26 +131,27 @@ class Picture:
         result = np.empty(
             (depth, height, width, *self.voxels.shape[3:]), "f4" if np.isnan(outside) else self.voxels.dtype
         )
-        rows = max(1, (_WARPED_VOXELS if transforms.as_matrix(mapping) is None else _LINEAR_VOXELS) // width)
+        voxels_per_step = _WARPED_VOXELS if transforms.as_matrix(mapping) is None else _LINEAR_VOXELS
+        rows = max(1, voxels_per_step // width)
         slices = max(1, rows // height)
         for k, j in itertools.product(range(0, depth, slices), range(0, height, rows)):
             yield Step(k / depth, _("Resampling"))
             reslice.SetOutputExtent(0, width - 1, j, min(j + rows, height) - 1, k, min(k + slices, depth) - 1)
             reslice.Update()
             result[k : k + slices, j : j + rows] = voxels_of(reslice.GetOutput())
-        return Picture(result, lattice.placement, self.labels)
+        return PlacedVolume(result, lattice.placement, self.labels)
 
     def image(self) -> Steps[sitk.Image]:
-        """In LPS world coordinates. Only a warped picture is resampled, with NaN where it has no content."""
-        picture = self
+        """In LPS world coordinates. Only a warped volume is resampled, with NaN where it has no content."""
+        volume = self
         if transforms.as_matrix(self.placement) is None:
             plain = self.labels or self.voxels.ndim == 4
-            picture = yield from self.resampled(self.lattice.straightened(), 0.0 if plain else np.nan)
-        matrix = FLIP @ np.asarray(transforms.as_matrix(picture.placement))
+            volume = yield from self.resampled(self.lattice.straightened(), 0.0 if plain else np.nan)
+        matrix = FLIP @ np.asarray(transforms.as_matrix(volume.placement))
         spacing = np.linalg.norm(matrix[:3, :3], axis=0)
-        if not abs(np.linalg.det(matrix)) > 1e-6 * spacing.prod():
+        if not abs(np.linalg.det(matrix)) > _LEAST_VOXEL_VOLUME * spacing.prod():
             raise InputError(_("A volume is flattened by its transform or has no spacing. Correct its geometry."))
-        image = sitk.GetImageFromArray(picture.voxels, isVector=picture.voxels.ndim == 4)
+        image = sitk.GetImageFromArray(volume.voxels, isVector=volume.voxels.ndim == 4)
         image.SetOrigin(matrix[:3, 3].tolist())
         image.SetSpacing(spacing.tolist())
         image.SetDirection((matrix[:3, :3] / spacing).ravel().tolist())
@@ -162,10 +169,10 @@ class Picture:
 
 
 def same_points(now: ArrayLike, then: ArrayLike) -> bool:
-    return np.allclose(now, then, rtol=0, atol=1e-4 * np.ptp(now, axis=0).max())  # Saving a scene rounds.
+    return np.allclose(now, then, rtol=0, atol=_SAVED_PRECISION * np.ptp(now, axis=0).max())
 
 
-def same_sighting(now: dict[str, Any], then: dict[str, Any]) -> bool:
+def same_fingerprint(now: dict[str, Any], then: dict[str, Any]) -> bool:
     return now["checksum"] == then["checksum"] and same_points(now["points"], then["points"])
 
 
@@ -177,9 +184,9 @@ def require_volume(node: Node) -> None:
         raise InputError(_("{name} is empty. Choose a volume that holds an image.").format(name=node.GetName()))
 
 
-def require_unchanged(nodes: Sequence[Node], sightings: Sequence[dict[str, Any]]) -> None:
-    for node, sighting in zip(nodes, sightings, strict=True):
-        if not Picture.of(node).matches(sighting):
+def require_unchanged(nodes: Sequence[Node], fingerprints: Sequence[dict[str, Any]]) -> None:
+    for node, fingerprint in zip(nodes, fingerprints, strict=True):
+        if not PlacedVolume.of(node).matches(fingerprint):
             message = _("{name} was moved or edited during the work, so the result would not fit. Try again.")
             raise InputError(message.format(name=node.GetName()))
 
@@ -224,7 +231,8 @@ def fill_volume(node: Node, voxels: np.ndarray, matrix: np.ndarray, *, copy: boo
 
 def add_volume(image: sitk.Image, name: str, *, labels: bool = False, into: Node = None) -> Node:
     """Show a 2D or 3D SimpleITK image in a new volume node, or in `into`."""
-    dimension, voxels = image.GetDimension(), sitk.GetArrayViewFromImage(image)
+    dimension = image.GetDimension()
+    voxels = sitk.GetArrayViewFromImage(image)
     matrix = np.eye(4)
     matrix[:dimension, :dimension] = np.reshape(image.GetDirection(), (dimension, dimension)) * image.GetSpacing()
     matrix[:dimension, 3] = image.GetOrigin()

@@ -69,7 +69,7 @@ def test_volumes_under_a_warp_are_registered_where_they_are_seen(logic, under):
     warp, image = bend(10), getattr(PAIR, under)
     straight = volumes.add_volume(image, "Straight")
     back = transforms.inverse(transforms.to_vtk(warp))
-    picture = volumes.Picture.of(straight)
+    picture = volumes.PlacedVolume.of(straight)
     bent = run(picture.then(transforms.inverse(back)).resampled(picture.lattice))
     points = np.array([warp.TransformPoint(point) for point in getattr(PAIR, f"{under}_points").tolist()])
     pair = dataclasses.replace(PAIR, **{under: run(bent.image()), f"{under}_points": points})

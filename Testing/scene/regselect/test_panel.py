@@ -231,8 +231,8 @@ def test_the_edge_map_of_a_chosen_forest_lies_on_its_volume(host, panel):
     host.click(panel, panel.ui.movingEdgesButton)
     edges = slicer.util.getNode("Moving edges")
     assert edges.GetParentTransformNode() is parent
-    lattice = volumes.Picture.of(moving).lattice
-    strength = run(volumes.Picture.of(edges).resampled(lattice)).voxels
+    lattice = volumes.PlacedVolume.of(moving).lattice
+    strength = run(volumes.PlacedVolume.of(edges).resampled(lattice)).voxels
     boundary = sitk.GetArrayFromImage(sitk.LabelContour(PAIR.moving_labels)) > 0
     assert np.nanmean(strength[boundary]) > 1.3 * np.nanmean(strength[~boundary])
 

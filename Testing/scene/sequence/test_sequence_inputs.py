@@ -13,7 +13,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.sequence.frames import browser_of
 from regsure.scene.sequence.logic import MSTSequenceLogic, add_sequence
 from regsure.scene.task import run
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from Testing.support.scene import add_transform, rigid, scene_state
 
 MOVIE = make_sequence("head", count=8, spacing=2.5)
@@ -36,7 +36,7 @@ def world_misses(movie, result, sequence):
 
     def seen(index):
         points = movie.points[index] / movie.spacing
-        placement = Picture.of(sequence.GetNthDataNode(index)).placement
+        placement = PlacedVolume.of(sequence.GetNthDataNode(index)).placement
         own = transforms.move_points(placement, np.pad(points, ((0, 0), (0, 3 - points.shape[1]))))
         return transforms.move_points(result.GetNthDataNode(index).GetTransformToParent(), own)
 
@@ -60,8 +60,10 @@ def test_the_transforms_reproduce_the_frames_in_an_oblique_plane_after_reopening
 
     stored = logic.stored
     assert world_misses(movie, stored.transforms, stored.input).max() < 0.5 * movie.spacing[0]
-    last = Picture.of(stored.input.GetNthDataNode(4)).then(stored.transforms.GetNthDataNode(4).GetTransformToParent())
-    aligned = Picture.of(stored.aligned.GetNthDataNode(4))
+    last = PlacedVolume.of(stored.input.GetNthDataNode(4)).then(
+        stored.transforms.GetNthDataNode(4).GetTransformToParent()
+    )
+    aligned = PlacedVolume.of(stored.aligned.GetNthDataNode(4))
     assert np.corrcoef(run(last.resampled(aligned.lattice)).voxels.ravel(), aligned.voxels.ravel())[0, 1] > 0.995
     if model == "deformable":
         spline = transforms.to_sitk(stored.transforms.GetNthDataNode(4).GetTransformFromParent(), np.eye(3))
@@ -87,7 +89,7 @@ def test_slices_across_another_axis_and_at_changing_places_are_aligned(logic):
     places = []
     for index in range(8):
         points = np.insert(MOVIE.points[index] / 2.5, 1, 0, axis=1)
-        own = transforms.move_points(Picture.of(sequence.GetNthDataNode(index)).placement, points)
+        own = transforms.move_points(PlacedVolume.of(sequence.GetNthDataNode(index)).placement, points)
         places.append(
             transforms.move_points(result.transformSequenceNode.GetNthDataNode(index).GetTransformToParent(), own)
         )
@@ -228,10 +230,10 @@ def test_a_parent_that_changes_with_the_frame_does_not_shake_the_result(logic):
     shown.SetAndObserveTransformNodeID(first.transformNode.GetID())
     state, second = scene_state(), logic.align(sequence, anchor=5)
     logic.showFrame(5)
-    place = Picture.of(shown).lattice.points()
+    place = PlacedVolume.of(shown).lattice.points()
     for frame in (0, 5, 7):
         logic.showFrame(frame)
-        np.testing.assert_allclose(Picture.of(second.volumeNode).lattice.points(), place, atol=1e-6)
+        np.testing.assert_allclose(PlacedVolume.of(second.volumeNode).lattice.points(), place, atol=1e-6)
     logic.undo()
     assert scene_state() == state
 

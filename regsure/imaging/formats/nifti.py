@@ -130,7 +130,7 @@ def read_nifti(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
     header, (header_file, data_file) = read_header(path), header_and_data_files(path)
     size = header["dim"][1 : header["dim"][0] + 1].tolist()
     require_size(path, [max(side, 0) for side in size])
-    start = max(int(header["offset"]), _LENGTH * (header_file == data_file))
+    start = max(int(header["offset"]), _LENGTH if header_file == data_file else 0)
     kind = _TYPES.get(header["datatype"])
     item_bytes = np.dtype(kind).itemsize if kind else max(header["bitpix"] // 8, 1)
     content = _content(data_file, start, math.prod(size) * int(item_bytes))

@@ -22,7 +22,7 @@ def _start_child(prepare: Callable[..., None], *arguments: Any) -> None:
     prepare(*arguments)
 
 
-class Child(ProcessPoolExecutor):
+class ChildProcess(ProcessPoolExecutor):
     """One process, which starts with the first task and runs `prepare(*arguments)` before it."""
 
     def __init__(self, prepare: Callable[..., None], *arguments: Any) -> None:

@@ -18,12 +18,13 @@ BATCH_JOBS = ("register", "sequence", "landmarks")
 MAX_ROWS = 100_000
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _MOST_PROBLEMS = 20
+_LONGEST_FOLDER_NAME = 50  # Windows limits a whole path to 260 characters.
 # The batch's own files, and the names that Windows keeps for devices.
 _RESERVED = re.compile(r"index\.html|summary\.csv|report\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Entry:
+class ManifestRow:
     name: str
     folder: str  # One component, directly inside the output folder.
     job: Job
@@ -31,7 +32,10 @@ class Entry:
 
 def folder_names(names: list[str]) -> list[str]:
     """A name is its own folder where that is safe on every system. Otherwise it is cleaned up and gains a hash."""
-    cleaned = [re.sub(r"[^\w .+()-]+", "_", unicodedata.normalize("NFC", name))[:50].strip(" .-") for name in names]
+    cleaned = [
+        re.sub(r"[^\w .+()-]+", "_", unicodedata.normalize("NFC", name))[:_LONGEST_FOLDER_NAME].strip(" .-")
+        for name in names
+    ]
     uses = Counter(name.casefold() for name in cleaned)
     folders = []
     for name, folder in zip(names, cleaned, strict=True):
@@ -98,12 +102,13 @@ def _job(values: dict[str, str], folder: Path) -> Job:
     return job
 
 
-def read_manifest(path: AnyPath) -> list[Entry]:
+def read_manifest(path: AnyPath) -> list[ManifestRow]:
     """Every row as a job. One error lists the rows that cannot run."""
     known = {"name", "job"}.union(*(settings_of(job_class(name)) for name in BATCH_JOBS))
     rows = read_table(path, columns=known).rows
     start = _find_header(path, rows)
-    header, columns = rows[start], _columns(path, rows[start], known)
+    header = rows[start]
+    columns = _columns(path, header, known)
     # Joined manifests repeat their header.
     rows = [row for row in rows[start + 1 :] if row.cells != header.cells]
     rows = [row for row in rows if not (row.cells[0].startswith("#") and len(row.cells) == 1)]
@@ -116,8 +121,9 @@ def read_manifest(path: AnyPath) -> list[Entry]:
         try:
             values = _values(row, columns)
             name = values.get("name", f"row-{number}")
-            if lines.setdefault(name, row.line) != row.line:
+            if name in lines:
                 raise InputError(f"The name {name!r} is also on line {lines[name]}. Give each row its own.")
+            lines[name] = row.line
             jobs.append(_job(values, folder))
         except InputError as error:
             problems.append(f"\n  line {row.line}: {error}")
@@ -125,4 +131,4 @@ def read_manifest(path: AnyPath) -> list[Entry]:
         more = f"\n  and {len(problems) - _MOST_PROBLEMS:,} more" if len(problems) > _MOST_PROBLEMS else ""
         listing = "".join(problems[:_MOST_PROBLEMS]) + more
         raise InputError(f"Nothing was run, because {path} has problems in {len(problems):,} of its rows:{listing}")
-    return [Entry(*parts) for parts in zip(lines, folder_names(list(lines)), jobs, strict=True)]
+    return [ManifestRow(*parts) for parts in zip(lines, folder_names(list(lines)), jobs, strict=True)]

@@ -15,6 +15,8 @@ from regsure.threads import Mapper
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+_IDLE_SECONDS = 0.25  # How soon a progress callback gets the chance to cancel.
+
 
 class WorkerDied(RuntimeError):
     def __init__(self) -> None:
@@ -47,7 +49,8 @@ def run_each(
 
     A worker may die of a neighbour's task, so an item that loses its worker gets a second try at the end, alone.
     """
-    waiting, suspects = deque(range(len(items))), deque[int]()
+    waiting = deque(range(len(items)))
+    to_retry: deque[int] = deque()
     running: dict[Future[Outcome], int] = {}
     finished: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
     need = cache(lambda index: memory(items[index]))
@@ -61,14 +64,14 @@ def run_each(
         return sum(map(need, (*running.values(), waiting[0])))
 
     alone = False
-    while waiting or running or suspects:
+    while waiting or running or to_retry:
         while waiting and (not running or pool.has_room(len(running), memory_with_next)):
             start(waiting.popleft())
         if not running:
             alone = True
-            start(suspects.popleft())
+            start(to_retry.popleft())
         try:
-            future = finished.get(timeout=0.25)
+            future = finished.get(timeout=_IDLE_SECONDS)
         except queue.Empty:
             idle()
             continue
@@ -81,7 +84,7 @@ def run_each(
         elif alone:
             yield index, WorkerDied()
         else:
-            suspects.append(index)
+            to_retry.append(index)
 
 
 @contextmanager

@@ -12,10 +12,11 @@ from typing import Any, Protocol
 import psutil
 
 from regsure.errors import InputError
-from regsure.jobs.batching.child import Child
+from regsure.jobs.batching.child import ChildProcess
 from regsure.threads import limit_threads, thread_count
 
 PROCESS_BYTES = 500 * 2**20  # A worker with its packages and kernels loaded.
+_USABLE_MEMORY = 0.85  # The rest is for the system, and for errors in the tasks' estimates.
 _MOST_SUBMITTED = 4096  # Keeps a large cluster busy, and spares its scheduler a whole cohort at once.
 
 
@@ -60,11 +61,11 @@ class LocalPool:
     lost_worker: type[BaseException] = BrokenExecutor
 
     def __init__(self, workers: int | None, tasks: int | None = None) -> None:
-        self._memory = int(0.85 * available_memory())
+        self._memory = int(_USABLE_MEMORY * available_memory())
         count = workers or min(thread_count(), self._memory // (2 * PROCESS_BYTES))
         count = max(1, min(count, tasks or count))
         self._threads = max(1, thread_count() // count)
-        self._workers = [Child(_use_threads, self._threads) for _ in range(count)]
+        self._workers = [ChildProcess(_use_threads, self._threads) for _ in range(count)]
         self._tasks: list[Future[Any] | None] = [None] * count
 
     def has_room(self, running: int, memory: Callable[[], int]) -> bool:
@@ -76,16 +77,17 @@ class LocalPool:
         try:
             task = self._workers[free].submit(function, item)
         except BrokenExecutor:
-            self._workers[free] = Child(_use_threads, self._threads)
+            self._workers[free] = ChildProcess(_use_threads, self._threads)
             task = self._workers[free].submit(function, item)
         self._tasks[free] = task
         return task
 
     def close(self, *, abandon: bool) -> None:
-        for worker in self._workers if abandon else ():
-            worker.kill()
+        if abandon:
+            for worker in self._workers:
+                worker.kill()
         with ThreadPoolExecutor(len(self._workers)) as closing:
-            list(closing.map(Child.shutdown, self._workers))
+            list(closing.map(ChildProcess.shutdown, self._workers))
 
 
 def _on_cluster(function: Callable[[Any], Any], item: Any) -> Any:

@@ -24,18 +24,18 @@ from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, part
 from regsure.scene.transforms import FLIP
 from regsure.scene.views import show_volumes
-from regsure.scene.volumes import Lattice, Picture
+from regsure.scene.volumes import PlacedVolume, VoxelGrid
 from regsure.scene.worker.client import worker
 
 
-def _picture(result: SceneFit, side: str) -> Picture:
+def _picture(result: SceneFit, side: str) -> PlacedVolume:
     volume = getattr(result.inputs.request, f"{side}_volume")
     if volume is None:
         raise InputError(_("Choose the fixed volume.") if side == "fixed" else _("Choose the moving volume."))
-    return Picture.of(volume, result.outputs.placements)
+    return PlacedVolume.of(volume, result.outputs.placements)
 
 
-def _fixed_lattice(result: SceneFit) -> tuple[Lattice, np.ndarray]:
+def _fixed_lattice(result: SceneFit) -> tuple[VoxelGrid, np.ndarray]:
     lattice = _picture(result, "fixed").lattice.straightened()
     return lattice, np.asarray(transforms.as_matrix(lattice.placement))
 

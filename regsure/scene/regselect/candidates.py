@@ -1,5 +1,6 @@
 """The table of candidates, with preview, acceptance and the ranking plots."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,10 @@ from regsure.scene.status import plain_label
 from regsure.scene.task import Steps
 from regsure.scene.worker.client import worker
 
-Contest = StoredRegistration | StoredRanking
+StoredCandidates = StoredRegistration | StoredRanking
 
-_PLOT_WIDTH = 380
+_PLOT_COUNT = 3
+_PLOT_WIDTH = 380  # In screen pixels, which fit the module panel.
 
 
 def _button(row: Any, name: str, text: str, tip: str) -> Any:
@@ -31,21 +33,25 @@ def _button(row: Any, name: str, text: str, tip: str) -> Any:
 
 def _score(candidate: Candidate, metric: str) -> str:
     score = candidate.scores.get(metric, float("nan"))
-    return f"{score:.3f}" if score == score else ""
+    return "" if math.isnan(score) else f"{score:.3f}"
 
 
 class CandidateTable:
     """Fills the widget `area` of a panel. `moved` is called after it has moved the volume."""
 
-    def __init__(self, panel: Panel, area: Any, moved: Callable[[Contest], None]) -> None:
+    def __init__(self, panel: Panel, area: Any, moved: Callable[[StoredCandidates], None]) -> None:
         self._panel, self._moved = panel, moved
-        self._contest: Contest | None = None
+        self._stored: StoredCandidates | None = None
         self._shown: object = None
         self._order: list[int] = []
-        layout, row, name = qt.QVBoxLayout(area), qt.QHBoxLayout(), area.objectName
+        name = area.objectName
+        layout = qt.QVBoxLayout(area)
+        row = qt.QHBoxLayout()
         layout.setContentsMargins(0, 0, 0, 0)
-        self.explanation, self.table = plain_label(), qt.QTableWidget()
-        self.plots, self._captions = [qt.QLabel() for _n in range(3)], [plain_label() for _n in range(3)]
+        self.explanation = plain_label()
+        self.table = qt.QTableWidget()
+        self.plots = [qt.QLabel() for _n in range(_PLOT_COUNT)]
+        self._captions = [plain_label() for _n in range(_PLOT_COUNT)]
         self.table.toolTip = _("Select a row to preview it. Scores run from 0 to 1, and 1 is best.")
         self.table.connect("itemSelectionChanged()", self._onSelection)
         self.acceptButton = _button(row, name + "Accept", _("Accept"), _("Keep the selected row as the result."))
@@ -66,39 +72,46 @@ class CandidateTable:
         panel.onClick(self.backButton, lambda: self._preview(None))
         panel.onClick(self.plotsButton, lambda: panel.start(self._drawPlots()))
 
-    def show(self, contest: Contest | None, whyNone: str) -> None:
-        self._contest = contest
-        candidates = contest.candidates if contest else []
-        if (node := contest and contest.node) is not self._shown:
+    def show(self, stored: StoredCandidates | None, whyNone: str) -> None:
+        self._stored = stored
+        candidates = stored.candidates if stored else []
+        node = stored.node if stored else None
+        if node is not self._shown:
             self._shown = node
             self._order = sorted(range(len(candidates)), key=lambda index: candidates[index].rank)
             for label in (*self.plots, *self._captions):
                 label.visible = False
-        obstacle = contest.obstacle() if contest else whyNone
-        self.explanation.text = "\n".join([*(contest.explanation if contest else ()), *[obstacle] * bool(obstacle)])
-        self.table.visible = contest is not None
-        if contest is not None:
-            self._fill(contest)
+        obstacle = stored.obstacle() if stored else whyNone
+        lines = list(stored.explanation) if stored else []
+        if obstacle:
+            lines.append(obstacle)
+        self.explanation.text = "\n".join(lines)
+        self.table.visible = stored is not None
+        if stored is not None:
+            self._fill(stored)
             self.table.enabled = not obstacle and self._panel.task is None
-        idle = "" if contest and contest.previewed is not None else obstacle or _("Select a row first.")
+        idle = "" if stored and stored.previewed is not None else obstacle or _("Select a row first.")
         self._panel.enable(self.acceptButton, obstacle or idle)
         self._panel.enable(self.backButton, idle)
         few = _("The plots need at least two candidates.") if len(candidates) < 2 else ""
-        self._panel.enable(self.plotsButton, few if contest else whyNone)
+        self._panel.enable(self.plotsButton, few if stored else whyNone)
 
-    def _fill(self, contest: Contest) -> None:
-        candidates, metrics, current, rows = contest.candidates, contest.metrics_used, contest.current, []
+    def _fill(self, stored: StoredCandidates) -> None:
+        candidates = stored.candidates
+        metrics = stored.metrics_used
+        current = stored.current
+        rows = []
         for index in self._order:
             candidate = candidates[index]
             scores = [_score(candidate, metric) for metric in metrics]
-            name = candidate.name + " ✓" * (index == current)
+            name = f"{candidate.name} ✓" if index == current else candidate.name
             rows.append([str(candidate.rank), name, f"{candidate.overlap:.0%}", *scores, candidate.note])
         fill_table(self.table, [_("Rank"), _("Candidate"), _("Overlap"), *metrics, _("Note")], rows, fit=8)
         blocked = self.table.blockSignals(True)
-        if contest.previewed is None:
+        if stored.previewed is None:
             self.table.clearSelection()
         else:
-            self.table.selectRow(self._order.index(contest.previewed))
+            self.table.selectRow(self._order.index(stored.previewed))
         self.table.blockSignals(blocked)
 
     def _onSelection(self) -> None:
@@ -108,19 +121,19 @@ class CandidateTable:
         self._panel.update()
 
     def _preview(self, index: int | None) -> None:
-        assert self._contest is not None
-        self._contest.preview(index)
-        self._moved(self._contest)
+        assert self._stored is not None
+        self._stored.preview(index)
+        self._moved(self._stored)
 
     def _accept(self) -> None:
-        contest = self._contest
-        assert contest is not None
-        assert contest.previewed is not None
-        self._panel.start(contest.accept(contest.previewed), lambda nothing: self._moved(contest))
+        stored = self._stored
+        assert stored is not None
+        assert stored.previewed is not None
+        self._panel.start(stored.accept(stored.previewed), lambda nothing: self._moved(stored))
 
     def _drawPlots(self) -> Steps[None]:
-        assert self._contest is not None
-        values = ranking_values(Ranking(self._contest.candidates, self._contest.metrics_used))
+        assert self._stored is not None
+        values = ranking_values(Ranking(self._stored.candidates, self._stored.metrics_used))
         with scratch_folder() as folder:
             files = yield from worker.call(worker_side.draw_plots, values=values, folder=str(folder))
             for plot, caption, file in zip(self.plots, self._captions, files, strict=False):

@@ -12,10 +12,10 @@ from regsure.scene.regselect import worker_side
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Step, Steps, part
 from regsure.scene.views import show_volumes
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 
-_SQUARES = 8
+_SQUARES = 8  # Of the checkerboard, along the volume's longest side.
 
 
 def _grey(voxels: np.ndarray, node: Node) -> np.ndarray:
@@ -39,13 +39,14 @@ def _odd_cubes(fixed: Node) -> tuple[np.ndarray, np.ndarray]:
 
 def comparison(fixed: Node, moving: Node, view: str) -> Steps[Node]:
     """The two volumes as they lie now: cubes of each in turn ("checkerboard"), or magenta and green ("colours")."""
-    below = Picture.of(fixed)
-    above = yield from part(Picture.of(moving).resampled(below.lattice), 0, 0.7)
+    fixed_image = PlacedVolume.of(fixed)
+    moving_image = yield from part(PlacedVolume.of(moving).resampled(fixed_image.lattice), 0, 0.7)
     squares, slices = _odd_cubes(fixed)
-    voxels = np.empty((*below.voxels.shape[:3], *[3] * (view == "colours")), np.uint8)
+    size = fixed_image.voxels.shape[:3]
+    voxels = np.empty((*size, 3) if view == "colours" else size, np.uint8)
     for z, odd in enumerate(slices):
         yield Step(0.7 + 0.3 * z / len(slices), _("Preparing the views"))
-        one, other = _grey(below.voxels[z], fixed), _grey(above.voxels[z], moving)
+        one, other = _grey(fixed_image.voxels[z], fixed), _grey(moving_image.voxels[z], moving)
         voxels[z] = np.stack([one, other, one], -1) if view == "colours" else np.where(squares ^ odd, other, one)
     node = slicer.mrmlScene.AddNewNodeByClass(volumes.volume_class(voxels), _("Comparison"))
     volumes.fill_volume(node, voxels, volumes.ijk_to_ras(fixed), copy=False)
@@ -58,7 +59,7 @@ def comparison(fixed: Node, moving: Node, view: str) -> Steps[Node]:
 def edge_map(node: Node, forest: str) -> Steps[Node]:
     """A volume's boundaries as a forest finds them, shown over it. They lie in its space, so they move with it."""
     with scratch_folder() as folder:
-        image = yield from Picture.of(node, transforms.parents(node)).write(folder / "image.nrrd")
+        image = yield from PlacedVolume.of(node, transforms.parents(node)).write(folder / "image.nrrd")
         job = job_from_request({"job": "edge-map", "image": image, "forest": forest})
         yield from worker.call(worker_side.edge_map, request=job.request(), file=str(folder / "edges.nrrd"))
         edges = read_image(folder / "edges.nrrd")

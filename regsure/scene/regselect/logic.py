@@ -67,7 +67,8 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
 
     def loadSample(self) -> tuple[Node, Node]:
         """Add simulated T1 and T2 scans of one head, and choose them as fixed and moving."""
-        pair, settings = sample_pair(), self.settings
+        pair = sample_pair()
+        settings = self.settings
         fixed, moving = volumes.add_volume(pair.fixed, "Sample T1"), volumes.add_volume(pair.moving, "Sample T2")
         settings.fixed, settings.moving = fixed, moving
         show_volumes(fixed, moving, fit=True)
@@ -88,7 +89,9 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         `carry` (nodes that move along), `resample`, `outputTransform` and `outputVolume`.
         Without volumes, the inputs and options are those of the panel.
         """
-        return run(self.registerSteps(fixedNode, movingNode, **options, **{"model": model} if model else {}), progress)
+        if model:
+            options["model"] = model
+        return run(self.registerSteps(fixedNode, movingNode, **options), progress)
 
     def registerSteps(
         self, fixedNode: Node = None, movingNode: Node = None, **options: Any
@@ -97,7 +100,8 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         if fixedNode is None and movingNode is None:
             if obstacle := settings.obstacle():
                 raise InputError(obstacle)
-            fixedNode, movingNode, options = settings.fixed, settings.moving, settings.options() | options
+            fixedNode, movingNode = settings.fixed, settings.moving
+            options = settings.options() | options
         self.endPreviews()
         earlier = self.stored
         given = {
@@ -129,9 +133,9 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
 
     def endPreviews(self) -> None:
         """Put back a volume that shows a candidate."""
-        for contest in (self.storedRanking, self.stored):
-            if contest is not None:
-                contest.preview(None)
+        for stored in (self.storedRanking, self.stored):
+            if stored is not None:
+                stored.preview(None)
 
     def undo(self) -> None:
         """Take back the latest registration. The one before it becomes the latest."""

@@ -17,22 +17,22 @@ from regsure.scene.regselect import worker_side
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Step, Steps, part
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 from regsure.transforms.files import write_transform
 
 
-def _pictures(fixed: Node, moving: Node) -> list[Picture]:
+def _images(fixed: Node, moving: Node) -> list[PlacedVolume]:
     """A ranked transform takes the place of the moving volume's parents."""
-    return [Picture.of(fixed), Picture.of(moving, transforms.parents(moving))]
+    return [PlacedVolume.of(fixed), PlacedVolume.of(moving, transforms.parents(moving))]
 
 
-def _sightings(fixed: Node, moving: Node, parents: Sequence[Node]) -> dict[str, Any]:
+def _fingerprints(fixed: Node, moving: Node, parents: Sequence[Node]) -> dict[str, Any]:
     """JSON values by which to tell later whether the volumes or the transforms have changed."""
-    pictures = _pictures(fixed, moving)
-    points = pictures[0].lattice.points()
+    images = _images(fixed, moving)
+    points = images[0].lattice.points()
     return {
-        "volumes": [picture.sighting() for picture in pictures],
+        "volumes": [volume.fingerprint() for volume in images],
         "transforms": [transforms.move_points(transforms.from_world(node), points).tolist() for node in parents],
     }
 
@@ -40,16 +40,16 @@ def _sightings(fixed: Node, moving: Node, parents: Sequence[Node]) -> dict[str, 
 def _job(
     fixed: Node, moving: Node, parents: Sequence[Node], names: Sequence[str], folder: Path
 ) -> Steps[tuple[RankJob, list[sitk.Transform]]]:
-    below, above = _pictures(fixed, moving)
+    fixed_image, moving_image = _images(fixed, moving)
     found, files = [], []
     for index, parent in enumerate(parents):
         yield Step(index / len(parents), _("Passing the transforms to the worker"))
-        found.append(transforms.to_sitk(transforms.from_world(parent), below.lattice.points()))
+        found.append(transforms.to_sitk(transforms.from_world(parent), fixed_image.lattice.points()))
         files.append(folder / f"{index}.h5")
         write_transform(found[-1], files[-1])
     job = RankJob(
-        fixed=(yield from below.write(folder / "fixed.nrrd")),
-        moving=(yield from above.write(folder / "moving.nrrd")),
+        fixed=(yield from fixed_image.write(folder / "fixed.nrrd")),
+        moving=(yield from moving_image.write(folder / "moving.nrrd")),
         transforms=tuple(files),
         names=tuple(names),
     )
@@ -62,13 +62,13 @@ def rank(fixed: Node, moving: Node, nodes: Sequence[Node]) -> Steps[tuple[Rankin
         raise InputError(_("Ranking needs at least two transforms."))
     # One that is above the volume already is judged together with what lies between the two.
     parents = [moving.GetParentTransformNode() if node in transforms.parents(moving) else node for node in nodes]
-    sightings = _sightings(fixed, moving, parents)
+    fingerprints = _fingerprints(fixed, moving, parents)
     with scratch_folder() as folder:
         job, found = yield from part(_job(fixed, moving, parents, [node.GetName() for node in nodes], folder), 0, 0.1)
         values = yield from part(worker.call(worker_side.rank, request=job.request()), 0.1, 1, needs=parents)
     stored = StoredRanking(volumes.add_node("vtkMRMLScriptedModuleNode", "RegSelect ranking"))
     stored.fixed, stored.moving, stored.parents = fixed, moving, parents
-    stored.values, stored.sightings = values, sightings
+    stored.values, stored.fingerprints = values, fingerprints
     return ranking_from(values, found), stored
 
 
@@ -76,7 +76,7 @@ class StoredRanking(Settings):
     """The scores of a ranking. The transforms themselves stay in their nodes."""
 
     values = Value[dict[str, Any]]({})  # Those of the rank job's report.
-    sightings = Value[dict[str, Any]]({})
+    fingerprints = Value[dict[str, Any]]({}, stored_as="sightings")
     fixed = Reference()
     moving = Reference()
     parents = References()  # For each candidate, the node that the moving volume goes under.
@@ -106,10 +106,10 @@ class StoredRanking(Settings):
         """Why the ranks no longer hold, if so."""
         if self._incomplete():
             return str(_("A node of this ranking has been deleted. Rank again."))
-        now, then = _sightings(self.fixed, self.moving, self.parents), self.sightings
-        if all(map(volumes.same_sighting, now["volumes"], then["volumes"])) and all(
-            map(volumes.same_points, now["transforms"], then["transforms"])
-        ):
+        now, then = _fingerprints(self.fixed, self.moving, self.parents), self.fingerprints
+        same_volumes = all(map(volumes.same_fingerprint, now["volumes"], then["volumes"]))
+        same_transforms = all(map(volumes.same_points, now["transforms"], then["transforms"]))
+        if same_volumes and same_transforms:
             return ""
         return str(_("A volume or a transform has changed since this ranking. Rank again."))
 

@@ -18,9 +18,10 @@ from regsure.scene.placement import Correction, vacate
 from regsure.scene.regselect.stored import StoredRegistration, load, resampled
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, part
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 from regsure.transforms.files import read_transform, write_transform
+from regsure.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -60,56 +61,64 @@ class PairNodes:
         return [node for node in nodes if isinstance(node, slicer.vtkMRMLNode)]
 
 
-def _write_inputs(nodes: PairNodes, pictures: dict[str, Picture], folder: Path) -> Steps[dict[str, Path]]:
+def _write_inputs(nodes: PairNodes, images: dict[str, PlacedVolume], folder: Path) -> Steps[dict[str, Path]]:
     files = {}
-    for name, picture in pictures.items():
-        files[name] = yield from picture.write(folder / f"{name}.nrrd")
+    for name, placed in images.items():
+        files[name] = yield from placed.write(folder / f"{name}.nrrd")
         if mask_node := getattr(nodes, f"{name}_mask"):
-            mask = yield from mask_on(mask_node, picture.lattice.straightened())
+            mask = yield from mask_on(mask_node, placed.lattice.straightened())
             files[f"{name}_mask"] = yield from mask.write(folder / f"{name}_mask.nrrd")
     initial = nodes.initial
     if initial in transforms.parents(nodes.moving):  # It is in effect already.
         initial = sitk.Transform(3, sitk.sitkIdentity)
     elif isinstance(initial, slicer.vtkMRMLTransformNode):
-        initial = transforms.to_sitk(transforms.from_world(initial), pictures["fixed"].lattice.points())
+        initial = transforms.to_sitk(transforms.from_world(initial), images["fixed"].lattice.points())
     if initial is not None:
         files["initial"] = folder / "initial.h5"
         write_transform(read_transform(initial), files["initial"])
     return files
 
 
-def _compute(nodes: PairNodes, resample: bool, options: dict[str, Any]) -> Steps[tuple[str, list[Any], Picture | None]]:
-    pictures = {"fixed": Picture.of(nodes.fixed), "moving": Picture.of(nodes.moving)}
-    sightings = [picture.sighting() for picture in pictures.values()]
+def _compute(
+    nodes: PairNodes, resample: bool, options: dict[str, Any]
+) -> Steps[tuple[str, list[Any], PlacedVolume | None]]:
+    images = {"fixed": PlacedVolume.of(nodes.fixed), "moving": PlacedVolume.of(nodes.moving)}
+    fingerprints = [placed.fingerprint() for placed in images.values()]
     with scratch_folder() as folder:
         # The options are checked before anything is written.
         job = job_from_request(options | {"job": "register", "fixed": folder, "moving": folder, "transform_only": True})
         job.check()
-        files = yield from part(_write_inputs(nodes, pictures, folder), 0, 0.05)
+        files = yield from part(_write_inputs(nodes, images, folder), 0, 0.05)
         yield from part(worker.run_job(replace(job, **files), folder / "result"), 0.05, 0.95)
         archive = pack(folder / "result")
-    result, volume = load(archive), None
-    if resample and result.verdict != "failed":
-        volume = yield from part(resampled(pictures["fixed"], pictures["moving"], result.transform), 0.95, 1)
-    volumes.require_unchanged((nodes.fixed, nodes.moving), sightings)
-    return archive, sightings, volume
+    result = load(archive)
+    volume = None
+    if resample and result.verdict != Verdict.FAILED:
+        volume = yield from part(resampled(images["fixed"], images["moving"], result.transform), 0.95, 1)
+    volumes.require_unchanged((nodes.fixed, nodes.moving), fingerprints)
+    return archive, fingerprints, volume
 
 
 def register(nodes: PairNodes, resample: bool, options: dict[str, Any]) -> Steps[StoredRegistration]:
     nodes.check()
-    archive, sightings, volume = yield from part(_compute(nodes, resample, options), 0, 1, needs=nodes.all())
+    archive, fingerprints, volume = yield from part(_compute(nodes, resample, options), 0, 1, needs=nodes.all())
 
-    result, output = load(archive), nodes.outputTransform
-    failed = result.verdict == "failed"
+    result = load(archive)
+    output = nodes.outputTransform
+    failed = result.verdict == Verdict.FAILED
     if output is not None and (failed or output in transforms.parents(nodes.fixed)):
         vacate(output)
     name = _("{moving} to {fixed}").format(moving=nodes.moving.GetName(), fixed=nodes.fixed.GetName())
     carried = [node for node in dict.fromkeys(nodes.carry) if node is not nodes.moving]
     correction = Correction.create([nodes.moving, *carried], name, linear=result.transform.IsLinear(), into=output)
     stored = StoredRegistration(volumes.add_node("vtkMRMLScriptedModuleNode", "RegSelect result"))
-    stored.archive, stored.sightings, stored.resample = archive, sightings, resample
-    stored.fixed, stored.moving, stored.carried = nodes.fixed, nodes.moving, carried
-    stored.corrections, stored.chosenTransform, stored.chosenVolume = correction.nodes, output, nodes.outputVolume
+    stored.archive = archive
+    stored.fingerprints = fingerprints
+    stored.resample = resample
+    stored.fixed, stored.moving = nodes.fixed, nodes.moving
+    stored.carried = carried
+    stored.corrections = correction.nodes
+    stored.chosenTransform, stored.chosenVolume = output, nodes.outputVolume
     stored.show(result.transform, applied=not failed)
     if volume is not None:
         stored.store_volume(volume)

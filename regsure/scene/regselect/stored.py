@@ -18,7 +18,7 @@ from regsure.scene.archive import unpacked
 from regsure.scene.placement import Correction, set_parent
 from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Steps, part
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 
 
@@ -28,13 +28,14 @@ def load(archive: str) -> Registration:
         return load_registration(folder)
 
 
-def resampled(fixed: Picture, moving: Picture, transform: sitk.Transform) -> Steps[Picture]:
+def resampled(fixed: PlacedVolume, moving: PlacedVolume, transform: sitk.Transform) -> Steps[PlacedVolume]:
     return moving.then(transforms.inverse(transforms.to_vtk(transform))).resampled(fixed.lattice)
 
 
 class StoredRegistration(Settings):
     archive = Value("")
-    sightings = Value[list[dict[str, Any]]]([])  # Of the fixed and the moving volume, when they were registered.
+    # Of the fixed and the moving volume, when they were registered.
+    fingerprints = Value[list[dict[str, Any]]]([], stored_as="sightings")
     fixed = Reference()
     moving = Reference()
     carried = References()
@@ -86,11 +87,14 @@ class StoredRegistration(Settings):
         """Whether the volumes or the result's own transform have been moved or edited since."""
         if self.obstacle() or self.previewed is not None:
             return False
-        fixed, moving = pictures = [Picture.of(node, self.corrections) for node in (self.fixed, self.moving)]
-        if not all(map(Picture.matches, pictures, self.sightings)):
+        images = [PlacedVolume.of(node, self.corrections) for node in (self.fixed, self.moving)]
+        if not all(map(PlacedVolume.matches, images, self.fingerprints)):
             return True
-        points, shown = fixed.lattice.points(), Picture.of(self.moving).placement
-        now = transforms.move_points(transforms.in_turn(transforms.inverse(shown), moving.placement), points)
+        fixed, uncorrected = images
+        corrected = PlacedVolume.of(self.moving)
+        correction = transforms.in_turn(transforms.inverse(corrected.placement), uncorrected.placement)
+        points = fixed.lattice.points()
+        now = transforms.move_points(correction, points)
         then = transforms.move_points(transforms.to_vtk(self.result.transform), points)
         return self.correction.applied and not volumes.same_points(now, then)
 
@@ -103,7 +107,7 @@ class StoredRegistration(Settings):
         if index is None and self.previewed is None:
             return
         if index is not None:
-            self._registered_pictures()
+            self._registered_images()
             if self.previewed is None:
                 self.appliedBeforePreview = self.correction.applied
         transform = self.result.transform if index is None else self.candidates[index].transform
@@ -112,25 +116,28 @@ class StoredRegistration(Settings):
 
     def accept(self, index: int) -> Steps[None]:
         """Make a candidate the result, and resample again if there was to be a resampled volume."""
-        fixed, moving = self._registered_pictures()
+        fixed, moving = self._registered_images()
         transform = self.candidates[index].transform
         if self.resample:
             needs = (self.node, self.fixed, self.moving)
             self.store_volume((yield from part(resampled(fixed, moving, transform), 0, 1, needs=needs)))
         self.show(transform, True)
-        self.accepted, self.previewed = index, None
+        self.accepted = index
+        self.previewed = None
 
-    def store_volume(self, picture: Picture) -> None:
+    def store_volume(self, placed: PlacedVolume) -> None:
         name = _("{name} registered").format(name=self.moving.GetName())
         node = self.volume or self.chosenVolume or volumes.add_node(self.moving.GetClassName(), name)
-        volumes.fill_volume(node, picture.voxels, volumes.ijk_to_ras(self.fixed))
+        volumes.fill_volume(node, placed.voxels, volumes.ijk_to_ras(self.fixed))
         set_parent(node, self.fixed.GetParentTransformNode())
         volumes.display_like(node, self.moving)
         self.volume = node
 
     def harden(self) -> None:
-        if obstacle := self.obstacle() or ("" if self.correction.applied else _("The result is not applied.")):
+        if obstacle := self.obstacle():
             raise InputError(obstacle)
+        if not self.correction.applied:
+            raise InputError(_("The result is not applied."))
         for node in (self.moving, *self.carried):
             node.HardenTransform()
         self.hardened = True
@@ -147,26 +154,26 @@ class StoredRegistration(Settings):
         """Write what `regsure register` writes."""
         if self.fixed is None or self.moving is None:
             raise InputError(_("A node of this result has been deleted."))
-        pictures = [
-            Picture.of(node, self.corrections).as_sighted(sighting)
-            for node, sighting in zip((self.fixed, self.moving), self.sightings, strict=True)
+        images = [
+            PlacedVolume.of(node, self.corrections).placed_as(fingerprint)
+            for node, fingerprint in zip((self.fixed, self.moving), self.fingerprints, strict=True)
         ]
-        self._require_unchanged(pictures)
+        self._require_unchanged(images)
         with unpacked(self.archive) as folder:
             record = read_record(folder)
-            for name, picture in zip(("fixed", "moving"), pictures, strict=True):
-                path = yield from part(picture.write(folder.parent / f"{name}.nrrd"), 0, 0.1)
+            for name, placed in zip(("fixed", "moving"), images, strict=True):
+                path = yield from part(placed.write(folder.parent / f"{name}.nrrd"), 0, 0.1)
                 record["settings"][name] = str(path)
             write_record(folder, record)
             yield from part(worker.run_job(AcceptJob(result=folder, candidate=self.result.strategy), output), 0.1, 1)
 
-    def _registered_pictures(self) -> list[Picture]:
+    def _registered_images(self) -> list[PlacedVolume]:
         if obstacle := self.obstacle():
             raise InputError(obstacle)
-        pictures = [Picture.of(node, self.corrections) for node in (self.fixed, self.moving)]
-        self._require_unchanged(pictures)
-        return pictures
+        images = [PlacedVolume.of(node, self.corrections) for node in (self.fixed, self.moving)]
+        self._require_unchanged(images)
+        return images
 
-    def _require_unchanged(self, pictures: list[Picture]) -> None:
-        if not all(map(Picture.matches, pictures, self.sightings)):
+    def _require_unchanged(self, images: list[PlacedVolume]) -> None:
+        if not all(map(PlacedVolume.matches, images, self.fingerprints)):
             raise InputError(_("A volume has been moved or edited since it was registered. Register again."))

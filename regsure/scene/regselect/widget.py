@@ -8,7 +8,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from regsure.scene.panel import Panel, model_labels
-from regsure.scene.regselect.candidates import CandidateTable, Contest
+from regsure.scene.regselect.candidates import CandidateTable, StoredCandidates
 from regsure.scene.regselect.logic import RegSelectLogic
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
@@ -71,15 +71,15 @@ class RegSelectWidget(Panel):
         self.enable(ui.fixedEdgesButton, "" if settings.fixed else _("Choose a fixed volume."))
         self.enable(ui.movingEdgesButton, "" if settings.moving else _("Choose a moving volume."))
 
-        none = "" if stored else _("Register first.")
+        no_result = "" if stored else _("Register first.")
         applied = stored is not None and (stored.hardened or stored.correction.applied)
-        obstacle = stored.obstacle() if stored else none
+        obstacle = stored.obstacle() if stored else no_result
         previewing = _("Accept the candidate or end its preview.") if stored and stored.previewed is not None else ""
         ui.toggleButton.text = _("Show after") if stored and not applied else _("Show before")
         self.enable(ui.toggleButton, obstacle or previewing)
-        self.enable(ui.undoButton, obstacle if stored and stored.hardened else none)
+        self.enable(ui.undoButton, obstacle if stored and stored.hardened else no_result)
         self.enable(ui.hardenButton, obstacle or previewing or ("" if applied else _("Show the result first.")))
-        self.enable(ui.reportButton, none or previewing)
+        self.enable(ui.reportButton, no_result or previewing)
         self._showVerdict(stored, applied)
         self.candidates.show(stored, _("After a registration, the strategies that were tried appear here."))
 
@@ -98,7 +98,8 @@ class RegSelectWidget(Panel):
             title = _("Previewing {name}").format(name=stored.candidates[stored.previewed].name)
             self.status.verdict.show("note", title, [_("The verdict is not about this candidate.")])
             return
-        title, details = verdict_title(result.verdict), list(result.reasons)
+        title = verdict_title(result.verdict)
+        details: list[str] = list(result.reasons)
         if stored.outdated():
             detail = _("A volume or a transform has been changed, so the verdict ({title}) may no longer hold.")
             self.status.verdict.show("note", _("Out of date"), [detail.format(title=title)])
@@ -110,7 +111,7 @@ class RegSelectWidget(Panel):
         state = _("{moving} has been moved onto {fixed}.") if applied else _("{moving} is shown without this result.")
         self.status.verdict.show(result.verdict, title, [*details, state.format(**names)])
 
-    def _compare(self, pair: Contest | RegSelectSettings) -> None:
+    def _compare(self, pair: StoredCandidates | RegSelectSettings) -> None:
         if pair.fixed is None or pair.moving is None:
             return
         if self.settings.view == "overlay":

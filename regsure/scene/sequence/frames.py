@@ -15,7 +15,7 @@ from regsure.errors import InputError
 from regsure.scene import transforms, volumes
 from regsure.scene.masks import mask_on
 from regsure.scene.task import Node, Step, Steps, counting
-from regsure.scene.volumes import Lattice, Picture
+from regsure.scene.volumes import PlacedVolume, VoxelGrid
 
 
 def browser_of(sequence: Node) -> Node:
@@ -83,7 +83,7 @@ class Frames:
         step = Step(0.0, _("Reading the frames"))
         yield step
         if self.is_stack:
-            self.voxels = list(Picture.of(self.node).voxels[:, None])
+            self.voxels = list(PlacedVolume.of(self.node).voxels[:, None])
             self.matrices = np.repeat(volumes.ijk_to_ras(self.node)[None], len(self.voxels), axis=0)
             self.values = [str(index) for index in range(len(self.voxels))]
             return
@@ -137,7 +137,9 @@ class Frames:
         """In a stack, what the mask covers in any slice counts in all."""
         to_world = transforms.to_world(self.shown) if self.shown else transforms.in_turn()
         placement = transforms.in_turn(transforms.from_matrix(self.matrices[0]), to_world)
-        lattice = Picture.of(self.node).lattice if self.is_stack else Lattice(self.voxels[0].shape[2::-1], placement)
+        lattice = (
+            PlacedVolume.of(self.node).lattice if self.is_stack else VoxelGrid(self.voxels[0].shape[2::-1], placement)
+        )
         inside = (yield from mask_on(mask_node, lattice)).voxels
         np.save(path, inside.max(axis=0) if self.dimension == 2 else inside)
         return path

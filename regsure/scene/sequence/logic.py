@@ -22,7 +22,7 @@ from regsure.scene.sequence.settings import MSTSequenceSettings
 from regsure.scene.sequence.stored import StoredAlignment
 from regsure.scene.task import Node, Steps, run
 from regsure.scene.views import show_volumes
-from regsure.scene.volumes import Picture
+from regsure.scene.volumes import PlacedVolume
 from regsure.sequence.result import Alignment
 
 
@@ -140,7 +140,7 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
             self.showAfter(False)
         if stored.input is not None and stored.input.IsA("vtkMRMLVolumeNode"):
             size = stored.input.GetImageData().GetDimensions()
-            centre = Picture.of(stored.input).placement.TransformPoint(size[0] / 2, size[1] / 2, index)
+            centre = PlacedVolume.of(stored.input).placement.TransformPoint(size[0] / 2, size[1] / 2, index)
             slicer.vtkMRMLSliceNode.JumpAllSlices(slicer.mrmlScene, *centre, slicer.vtkMRMLSliceNode.OffsetJumpSlice)
 
     def undo(self) -> None:

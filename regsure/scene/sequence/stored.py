@@ -15,7 +15,7 @@ from regsure.scene.sequence import worker_side
 from regsure.scene.sequence.frames import Frames, browser_of
 from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Steps, part
-from regsure.scene.worker.client import sweeping, worker
+from regsure.scene.worker.client import cleaning_up_after, worker
 from regsure.sequence.result import Alignment
 
 
@@ -73,4 +73,4 @@ class StoredAlignment(Settings):
                 raise InputError(_("The sequence has been edited since it was aligned. Align it again."))
             job = job_from_request(self.options | described | {"job": "sequence", "transforms": folder / TRANSFORMS})
             steps = worker.call(worker_side.report, request=job.request(), output=str(output))
-            yield from part(sweeping(steps, output), 0.2, 1)
+            yield from part(cleaning_up_after(steps, output), 0.2, 1)

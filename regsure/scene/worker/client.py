@@ -18,7 +18,7 @@ from regsure.scene.worker.process import WorkerError, WorkerProcess, package_fol
 _PACKAGES = "regsure.scene.worker.packages"
 
 
-def sweeping(steps: Steps[None], output: Path) -> Steps[None]:
+def cleaning_up_after(steps: Steps[None], output: Path) -> Steps[None]:
     """A killed worker cannot remove what it had half written for the folder `output`, so this does."""
     home = next(folder for folder in (output, *output.parents) if folder.exists())
     earlier = set(home.glob(STAGING_PREFIX + "*"))
@@ -41,7 +41,7 @@ class Worker:
 
     def run_job(self, job: Job, output: Path) -> Steps[None]:
         """Run a job into the folder `output`, as the command line does."""
-        return sweeping(self.call(serve.run_job, request=job.request(), output=str(output)), output)
+        return cleaning_up_after(self.call(serve.run_job, request=job.request(), output=str(output)), output)
 
     def call(self, function: Callable[..., Any], **arguments: Any) -> Steps[Any]:
         """Run `function(**arguments, progress=...)` in the worker. Arguments and result are JSON values."""
@@ -79,10 +79,12 @@ class Worker:
         return self.process
 
     def _start(self) -> Steps[None]:
-        if lacking := (yield from self._restart().call(_PACKAGES, "lacking", _("Starting the worker"))):
+        lacking = yield from self._restart().call(_PACKAGES, "lacking", _("Starting the worker"))
+        if lacking:
             self._ask_consent(lacking)
             yield from self._install()
-            if lacking := (yield from self._restart().call(_PACKAGES, "lacking", _("Starting the worker"))):
+            lacking = yield from self._restart().call(_PACKAGES, "lacking", _("Starting the worker"))
+            if lacking:
                 raise _install_failure(_("{names} cannot be loaded.").format(names=", ".join(lacking)))
         self._ready = True
 

@@ -17,7 +17,8 @@ def lacking(progress: Progress) -> list[str]:
     """The names of the required packages that this process lacks, or has in an unfit version."""
     lines = (REQUIREMENTS / "worker.txt").read_text(encoding="utf-8").splitlines()
     names = []
-    for wanted in map(Requirement, filter(None, (line.partition("#")[0].strip() for line in lines))):
+    without_comments = [line.partition("#")[0].strip() for line in lines]
+    for wanted in (Requirement(line) for line in without_comments if line):
         try:
             fits = wanted.specifier.contains(metadata.version(wanted.name), prereleases=True)
         except metadata.PackageNotFoundError:

@@ -23,6 +23,9 @@ _BOOTSTRAP = (
     "import json, os, runpy, sys; sys.path[:0], module, sys.argv[1:] = json.loads(os.environ.pop('REGSURE_LAUNCH')); "
     "runpy.run_module(module, run_name='__main__', alter_sys=True)"
 )
+_LOG_CHARACTERS = 8000  # Enough for a traceback.
+_EXIT_MILLISECONDS = 300  # To end on request, before it is killed.
+_KILL_MILLISECONDS = 500
 
 
 class WorkerError(RuntimeError):
@@ -70,7 +73,8 @@ class WorkerProcess:
         request = {"module": module, "function": function, "arguments": arguments, "scratch": folders}
         self.log = ""
         self._process.write(qt.QByteArray(json.dumps(request).encode() + b"\n"))
-        step, reply = Step(0.0, message, idle=True), None
+        step = Step(0.0, message, idle=True)
+        reply = None
         try:
             while reply is None:
                 yield step
@@ -100,12 +104,12 @@ class WorkerProcess:
             with suppress(OSError):
                 os.kill(self.pid, signal.SIGTERM)  # QProcess would kill only the launcher.
         self._process.closeWriteChannel()
-        if self.alive and not self._process.waitForFinished(300):
+        if self.alive and not self._process.waitForFinished(_EXIT_MILLISECONDS):
             self._process.kill()
-            self._process.waitForFinished(500)
+            self._process.waitForFinished(_KILL_MILLISECONDS)
 
     def _read(self) -> list[dict[str, Any]]:
-        self.log = (self.log + self._process.readAllStandardError().data().decode(errors="replace"))[-8000:]
+        self.log = (self.log + self._process.readAllStandardError().data().decode(errors="replace"))[-_LOG_CHARACTERS:]
         *lines, self._unread = (self._unread + self._process.readAllStandardOutput().data()).split(b"\n")
         return [json.loads(line) for line in lines if line.startswith(b"{")]  # The launcher may print too.
 

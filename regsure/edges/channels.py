@@ -2,20 +2,41 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy import float32, uint64
 
 from regsure.compiled import compiled, inlined
 from regsure.edges.forest import IMAGE_CHANNELS, channel_count
+from regsure.edges.working_grid import blur, spanned_axes
 from regsure.errors import InputError
 from regsure.imaging.pyramid import filter_array
 from regsure.threads import split_rows
 
-# Channel 0 is constant, so that its difference from another is that other's plain value.
-INTENSITY_CHANNELS = (1, 2, 3)
-_NEUTRAL = 128
+# The image's channels. The first is constant, so that its difference from another is that other's plain value.
+_CONSTANT = 0
+_FINE, _MIDDLE, _COARSE = 1, 2, 3
+_FINE_GRADIENT, _MIDDLE_GRADIENT = 4, 5
+_FINE_CONTRAST, _MIDDLE_CONTRAST = 6, 7  # Differences of Gaussians.
+_FINE_RIDGE, _MIDDLE_RIDGE = 8, 9
+INTENSITY_CHANNELS = (_FINE, _MIDDLE, _COARSE)
+
+# The numbers below are part of the model format: with others, stored forests would see other features.
+# Gaussian sigmas in voxels, some by the forest's dimension. Each scale is blurred from the one before it.
+_FINE_SIGMA = 0.7
+_MIDDLE_SIGMA = 1.5
+_COARSE_SIGMA = {2: 3.5, 3: 2.5}
+_SPREAD_SIGMA = {2: 3.0, 3: 2.0}  # Over which the local spread of the intensities is averaged.
+_CONTEXT_SIGMA = 3.0
+# Gains spread a channel's usual values over a byte. Floors keep the noise of flat regions from being amplified.
+_CONTRAST_GAIN, _SPREAD_FLOOR = float32(40), float32(0.012)
+_GRADIENT_GAIN = float32(360)
+_FINE_SLOPE_WEIGHT, _FINE_RIDGE_FLOOR = float32(0.5), float32(0.01)
+_MIDDLE_SLOPE_WEIGHT, _MIDDLE_RIDGE_FLOOR = float32(0.3), float32(0.004)
+_RADIAL_SLOPE_GAINS = {_FINE: 3, _MIDDLE: 8}
+_CENTRE_SHRINK = 4  # The organ's centre is sought on a grid so many times coarser.
+_CENTRE_SHARPNESS = 4  # A power of the weights, so that the strongest peak outweighs look-alikes.
+_NEUTRAL = 128  # The byte that stands for zero in a signed channel.
 _MOST_BYTES = 2**32  # So that a step from a voxel to its probe fits in 32 bits.
 
 
@@ -41,18 +62,23 @@ def _byte(value: float32) -> int:
 
 
 @inlined
-def _or_else(value: float32, other: float32) -> float32:
-    return value if value == value else other
+def _zero_if_nan(value: float32) -> float32:
+    return value if value == value else float32(0)
 
 
 @compiled
 def _local_shape(image: np.ndarray, z: int, y: int, through: int, out: np.ndarray) -> None:
-    """For each voxel of a row, the gradient's length and the curvature: positive on a ridge, negative in a valley."""
+    """Fill `out` (2, x) with the gradient's length and the curvature along one row of a (z, y, x) image.
+
+    Both come from central differences in voxels, across slices only if `through` is 1. The curvature is the
+    Frobenius norm of the Hessian, positive on a ridge and negative in a valley.
+    """
     back, front = max(z - through, 0), min(z + through, image.shape[0] - 1)
     up, down = max(y - 1, 0), min(y + 1, image.shape[1] - 1)
     row, above, below, behind, before = image[z, y], image[z, up], image[z, down], image[back, y], image[front, y]
     corner_a, corner_b, corner_c, corner_d = image[back, up], image[back, down], image[front, up], image[front, down]
-    zero, quarter, count = float32(0), float32(0.25), uint64(len(row))
+    zero, quarter = float32(0), float32(0.25)
+    count = uint64(len(row))
     for column in range(max(len(row) - 2, 0)):
         left = uint64(column)
         x, right = left + uint64(1), left + uint64(2)
@@ -62,9 +88,9 @@ def _local_shape(image: np.ndarray, z: int, y: int, through: int, out: np.ndarra
         xy = quarter * (below[right] - below[left] - above[right] + above[left])
         xz = quarter * (before[right] - before[left] - behind[right] + behind[left])
         yz = quarter * (corner_d[x] - corner_c[x] - corner_b[x] + corner_a[x])
-        bend = np.sqrt(xx * xx + yy * yy + zz * zz + float32(2) * (xy * xy + xz * xz + yz * yz))
-        out[0, x] = _or_else(np.sqrt(gx * gx + gy * gy + gz * gz), zero)
-        out[1, x] = _or_else(bend if xx + yy + zz > zero else -bend, zero)
+        curvature = np.sqrt(xx * xx + yy * yy + zz * zz + float32(2) * (xy * xy + xz * xz + yz * yz))
+        out[0, x] = _zero_if_nan(np.sqrt(gx * gx + gy * gy + gz * gz))
+        out[1, x] = _zero_if_nan(curvature if xx + yy + zz > zero else -curvature)
     for kind in range(2):
         out[kind, 0] = out[kind, count - uint64(1)] = zero
 
@@ -73,71 +99,94 @@ def _local_shape(image: np.ndarray, z: int, y: int, through: int, out: np.ndarra
 def _fill_image_channels(
     start: int, stop: int, scales: tuple[np.ndarray, ...], through: int, margin: np.ndarray, out: np.ndarray
 ) -> None:
+    """Write the rows `start` to `stop`, counted through all slices, into `out` (z, y, x, channel) within its margin."""
     fine, middle, coarse, spread = scales
-    near, wide = np.empty((2, fine.shape[2]), float32), np.empty((2, fine.shape[2]), float32)
+    fine_shape = np.empty((2, fine.shape[2]), float32)
+    middle_shape = np.empty((2, fine.shape[2]), float32)
     neutral = float32(_NEUTRAL)
     for row in range(start, stop):
         z, y = divmod(row, fine.shape[1])
-        _local_shape(fine, z, y, through, near)
-        _local_shape(middle, z, y, through, wide)
+        _local_shape(fine, z, y, through, fine_shape)
+        _local_shape(middle, z, y, through, middle_shape)
         line = out[z + margin[0], y + margin[1], margin[2] :]
         for x in range(fine.shape[2]):
-            a, b, c = fine[z, y, x], middle[z, y, x], coarse[z, y, x]
-            gain = float32(40) / (spread[z, y, x] + float32(0.012))
-            if a + b + c + gain == a + b + c + gain:
-                line[x, 1], line[x, 2], line[x, 3] = _byte(255 * a), _byte(255 * b), _byte(255 * c)
-                line[x, 4], line[x, 5] = _byte(gain * near[0, x]), _byte(float32(360) * np.sqrt(wide[0, x]))
-                line[x, 6], line[x, 7] = _byte(neutral + gain * (a - b)), _byte(neutral + gain * (b - c))
-                # Curvature against slope tells the crest of a ridge from the shoulder of a step.
-                crest = near[1, x] / (abs(near[1, x]) + float32(0.5) * near[0, x] + float32(0.01))
-                wide_crest = wide[1, x] / (abs(wide[1, x]) + float32(0.3) * wide[0, x] + float32(0.004))
-                line[x, 8], line[x, 9] = _byte(neutral + neutral * crest), _byte(neutral + neutral * wide_crest)
+            fine_value, middle_value, coarse_value = fine[z, y, x], middle[z, y, x], coarse[z, y, x]
+            gain = _CONTRAST_GAIN / (spread[z, y, x] + _SPREAD_FLOOR)
+            if np.isnan(fine_value + middle_value + coarse_value + gain):
+                continue
+            line[x, _FINE] = _byte(255 * fine_value)
+            line[x, _MIDDLE] = _byte(255 * middle_value)
+            line[x, _COARSE] = _byte(255 * coarse_value)
+            line[x, _FINE_GRADIENT] = _byte(gain * fine_shape[0, x])
+            line[x, _MIDDLE_GRADIENT] = _byte(_GRADIENT_GAIN * np.sqrt(middle_shape[0, x]))
+            line[x, _FINE_CONTRAST] = _byte(neutral + gain * (fine_value - middle_value))
+            line[x, _MIDDLE_CONTRAST] = _byte(neutral + gain * (middle_value - coarse_value))
+            # Curvature against slope tells the crest of a ridge from the shoulder of a step.
+            slope, curvature = fine_shape[0, x], fine_shape[1, x]
+            ridge = curvature / (abs(curvature) + _FINE_SLOPE_WEIGHT * slope + _FINE_RIDGE_FLOOR)
+            line[x, _FINE_RIDGE] = _byte(neutral + neutral * ridge)
+            slope, curvature = middle_shape[0, x], middle_shape[1, x]
+            ridge = curvature / (abs(curvature) + _MIDDLE_SLOPE_WEIGHT * slope + _MIDDLE_RIDGE_FLOOR)
+            line[x, _MIDDLE_RIDGE] = _byte(neutral + neutral * ridge)
 
 
-def _blur(array: np.ndarray, sigma: float, dimension: int) -> np.ndarray:
-    return filter_array(array, np.array([sigma, sigma, sigma * (dimension == 3)]))
+def _even_tissue(coarse: np.ndarray, count: int) -> np.ndarray:
+    """The `count` channels of a voxel amid even tissue of the image's mean intensity."""
+    some = coarse[::2, ::4, ::4]
+    mean = 255 * np.nansum(some) / max(1, np.count_nonzero(~np.isnan(some)))
+    values = np.zeros(count, np.uint8)
+    values[list(INTENSITY_CHANNELS)] = int(mean)
+    values[[_CONSTANT, _FINE_CONTRAST, _MIDDLE_CONTRAST, _FINE_RIDGE, _MIDDLE_RIDGE]] = _NEUTRAL
+    return values
 
 
 def image_channels(voxels: np.ndarray, dimension: int, margin: np.ndarray, maps: int) -> Channels:
-    """The channels of intensities from 0 to 1, with room for `maps` predicted ones. NaN looks like even tissue."""
+    """The channels of intensities (z, y, x) from 0 to 1, with room for `maps` predicted ones.
+
+    NaN and the margin look like even tissue.
+    """
     shape = (*(voxels.shape + 2 * margin).tolist(), channel_count(maps))
     if prod(shape) >= _MOST_BYTES:
         raise InputError("The image is too large for this forest. Crop it around the part that matters.")
-    fine = _blur(voxels, 0.7, dimension)
-    middle = _blur(fine, 1.5, dimension)
-    coarse = _blur(middle, 3.5 if dimension == 2 else 2.5, dimension)
-    spread = _blur(np.abs(fine - coarse), 3.0 if dimension == 2 else 2.0, dimension)
-    glimpse = coarse[::2, ::4, ::4]
-    mean = 255 * np.nansum(glimpse) / max(1, np.count_nonzero(~np.isnan(glimpse)))
+    fine = blur(voxels, _FINE_SIGMA, dimension)
+    middle = blur(fine, _MIDDLE_SIGMA, dimension)
+    coarse = blur(middle, _COARSE_SIGMA[dimension], dimension)
+    spread = blur(np.abs(fine - coarse), _SPREAD_SIGMA[dimension], dimension)
     values = np.empty(shape, np.uint8)
-    values[0, 0] = [_NEUTRAL, *[int(mean)] * 3, 0, 0, *[_NEUTRAL] * 4, *[0] * (channel_count(maps) - IMAGE_CHANNELS)]
+    # Copying whole rows is much faster than broadcasting one voxel.
+    values[0, 0] = _even_tissue(coarse, channel_count(maps))
     values.reshape(-1, values[0, 0].size)[1:] = values[0, 0].flatten()
     rows = len(voxels) * voxels.shape[1]
-    split_rows(_fill_image_channels, rows, (fine, middle, coarse, spread), dimension - 2, margin, values, grain=512)
+    through = 1 if dimension == 3 else 0
+    split_rows(_fill_image_channels, rows, (fine, middle, coarse, spread), through, margin, values, grain=512)
     return Channels(values, margin)
 
 
 def set_context(channels: Channels, maps: np.ndarray, dimension: int) -> None:
-    """Show the next stage these predicted maps (z, y, x, map), sharp and blurred."""
-    for scale, blurred in enumerate((maps, _blur(maps, 3.0, dimension))):
-        first = IMAGE_CHANNELS + scale * maps.shape[3]
-        channels.inner[..., first : first + maps.shape[3]] = blurred * 255
-    if maps.shape[3] > 1:
-        _point_to_organ(maps[..., 1], channels.inner, IMAGE_CHANNELS + 2 * maps.shape[3], dimension)
+    """Write predicted maps (z, y, x, map) into `channels`, sharp and blurred: auto-context (Tu and Bai, 2010)."""
+    count = maps.shape[3]
+    for scale, blurred in enumerate((maps, blur(maps, _CONTEXT_SIGMA, dimension))):
+        first = IMAGE_CHANNELS + scale * count
+        channels.inner[..., first : first + count] = blurred * 255
+    if count > 1:
+        _point_to_organ(maps[..., 1], channels.inner, IMAGE_CHANNELS + 2 * count, dimension)
 
 
 def _organ_centre(probability: np.ndarray, dimension: int) -> list[np.ndarray]:
     """Where (z, y, x) the organ most likely is. In 2D each slice has its own answer, which its neighbours inform."""
-    shape, spanned = np.array(probability.shape), np.arange(3) >= 3 - dimension
-    coarse = np.where(spanned, np.maximum(shape // 4, 1), shape)
-    weights = filter_array(probability**2, np.where(spanned, 2.0, 1.5)[::-1], coarse[::-1])
-    over: dict[str, Any] = {"axis": tuple(np.flatnonzero(spanned)), "keepdims": True}
-    weights = _blur(weights, 3.0, dimension).astype(float)
-    weights = (weights / (weights.max(**over) + 1e-12)) ** 4 + 1e-12
-    means = [
-        np.sum(weights * places, **over) / weights.sum(**over) for places in np.indices(weights.shape, sparse=True)
-    ]
-    return [((mean + 0.5) * ratio - 0.5).astype(np.float32) for mean, ratio in zip(means, shape / coarse, strict=True)]
+    shape = np.array(probability.shape)
+    spanned = spanned_axes(dimension)
+    coarse_shape = np.where(spanned, np.maximum(shape // _CENTRE_SHRINK, 1), shape)
+    sigmas = np.where(spanned, _CENTRE_SHRINK / 2, _MIDDLE_SIGMA)
+    weights = filter_array(probability**2, sigmas[::-1], coarse_shape[::-1])
+    weights = blur(weights, _CONTEXT_SIGMA, dimension).astype(float)
+    axes = tuple(np.flatnonzero(spanned))
+    weights = (weights / (weights.max(axes, keepdims=True) + 1e-12)) ** _CENTRE_SHARPNESS + 1e-12
+    centre = []
+    for indices, ratio in zip(np.indices(weights.shape, sparse=True), shape / coarse_shape, strict=True):
+        mean = np.sum(weights * indices, axes, keepdims=True) / weights.sum(axes, keepdims=True)
+        centre.append(((mean + 0.5) * ratio - 0.5).astype(np.float32))
+    return centre
 
 
 def _point_to_organ(probability: np.ndarray, values: np.ndarray, first: int, dimension: int) -> None:
@@ -151,7 +200,7 @@ def _point_to_organ(probability: np.ndarray, values: np.ndarray, first: int, dim
     for axis, offset in enumerate(offsets):
         values[..., first + axis] = np.clip(_NEUTRAL + offset, 0, 255)
     values[..., first + 3] = np.minimum(2 * distance, 255)
-    for index, (channel, gain) in enumerate(((1, 3), (2, 8))):
+    for index, (channel, gain) in enumerate(_RADIAL_SLOPE_GAINS.items()):
         image = values[..., channel].astype(np.float32)
         slope = sum(np.gradient(image, axis=axis) * offsets[axis] for axis in range(3 - dimension, 3))
         values[..., first + 4 + index] = np.clip(_NEUTRAL + gain * slope / distance, 0, 255)
@@ -159,6 +208,7 @@ def _point_to_organ(probability: np.ndarray, values: np.ndarray, first: int, dim
 
 @inlined
 def feature_value(flat: np.ndarray, first: int, second: int) -> int:
+    """The difference of two channel values, as a byte."""
     difference = int(np.int64(flat[uint64(first)]) - np.int64(flat[uint64(second)]))
     return min(max(difference + _NEUTRAL, 0), 255)
 

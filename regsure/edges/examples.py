@@ -7,11 +7,22 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from regsure.edges.working_grid import spanned_axes
 from regsure.imaging.volume import Volume
 from regsure.samples.anatomy import smooth_noise
 
 EDGE_BIT = 128
-_VIEW_SIDE = {2: 256, 3: 72}
+_VIEW_SIDE = {2: 256, 3: 72}  # In voxels, by dimension.
+_MOST_BOUNDARY_POINTS = 2000
+
+# Data augmentation. Spreads are standard deviations, and lengths are in voxels.
+_CENTRED_ON_BOUNDARY = 0.85  # The part of the views. The rest show what has no edge.
+_DEFORMED = 0.85  # The part of the views. The rest keep the sharpness that interpolation takes away.
+_TILT_RADIANS, _ANY_TURN_RADIANS = 0.15, 10.0
+_LOG_ZOOM, _LOG_STRETCH = 0.12, 0.08
+_WARP, _WARP_SCALE = 3, 24
+_LOG_GAIN, _GAIN_SCALE = 0.15, 40
+_LOG_GAMMA = 0.25
 
 
 def boundaries(labels: np.ndarray, dimension: int) -> np.ndarray:
@@ -27,7 +38,8 @@ def boundaries(labels: np.ndarray, dimension: int) -> np.ndarray:
 
 def labels_on(labels: Volume, grid: Volume) -> np.ndarray:
     """The nearest label at each voxel of another volume, and 0 beyond the label map."""
-    to_labels = (labels.to_index @ grid.to_world)[[2, 1, 0, 3]][:, [2, 1, 0, 3]]
+    zyx = [2, 1, 0, 3]
+    to_labels = (labels.to_index @ grid.to_world)[zyx][:, zyx]
     values = labels.voxels.astype(np.int32)
     return ndimage.affine_transform(values, to_labels, output_shape=grid.voxels.shape, order=0, mode="grid-constant")
 
@@ -44,33 +56,52 @@ class TrainingImage:
     subject: int
 
     @cached_property
-    def _landmarks(self) -> np.ndarray:
+    def _boundary_points(self) -> np.ndarray:
         """A few voxels (z, y, x) near the boundaries."""
         places = np.argwhere(boundaries(self.regions, 2) & ~np.isnan(self.voxels))
-        return places[:: 1 + len(places) // 2000]
+        return places[:: 1 + len(places) // _MOST_BOUNDARY_POINTS]
 
     def random_view(self, dimension: int, any_orientation: bool, rng: np.random.Generator) -> "TrainingImage":
         """A part of the image, bent and shaded anew, and mostly with boundaries in it. In 2D it lies in one slice."""
-        shape, spanned = np.array(self.voxels.shape), np.arange(3) >= 3 - dimension
-        view = np.where(spanned, np.minimum(shape, _VIEW_SIDE[dimension]), 1)
-        centre = rng.choice(self._landmarks) if len(self._landmarks) and rng.random() < 0.85 else rng.integers(shape)
+        shape = np.array(self.voxels.shape)
+        view = np.where(spanned_axes(dimension), np.minimum(shape, _VIEW_SIDE[dimension]), 1)
+        on_boundary = len(self._boundary_points) > 0 and rng.random() < _CENTRED_ON_BOUNDARY
+        centre = rng.choice(self._boundary_points) if on_boundary else rng.integers(shape)
         centre = np.clip(centre - view // 2, 0, shape - view) + (view - 1) / 2
         axes = [np.arange(side, dtype=np.float32) - (side - 1) / 2 for side in view]
-        steps = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-        if any_orientation:
-            steps *= np.where(spanned, rng.choice([-1, 1], 3), 1)
-        if rng.random() < 0.85:  # The rest keep the sharpness that interpolation takes away.
-            turn = rng.normal(0, 10.0 if any_orientation else 0.15, 3) * (1 if dimension == 3 else ~spanned)
-            stretch = np.exp(spanned * (rng.normal(0, 0.12) + rng.normal(0, 0.08, 3)))
-            steps = steps @ (Rotation.from_rotvec(turn).as_matrix() * stretch).T.astype(np.float32)
-            for axis in np.flatnonzero(spanned):
-                steps[..., axis] += 3 * smooth_noise(axes, 24, rng)
-        places = steps + centre.astype(np.float32)
+        places = _deformed_grid(axes, dimension, any_orientation, rng) + centre.astype(np.float32)
         nearest = np.clip(np.rint(places).astype(np.int32), 0, shape - 1)
         source = self.voxels
         if dimension == 2:  # Only the one slice is interpolated, lest its neighbours' missing content spread to it.
-            source, places[..., 0] = source[round(centre[0])][None], 0
+            source = source[round(centre[0])][None]
+            places[..., 0] = 0
         voxels = np.maximum(Volume(source, np.eye(4)).at(places[..., ::-1]), 0)
-        gain = rng.normal(0, 0.15) + 0.15 * smooth_noise(axes, 40, rng)
-        voxels = np.minimum(voxels ** np.exp(rng.normal(0, 0.25)).item() * np.exp(gain), 1, dtype=np.float32)
-        return TrainingImage(voxels, self.regions[nearest[..., 0], nearest[..., 1], nearest[..., 2]], self.subject)
+        regions = self.regions[nearest[..., 0], nearest[..., 1], nearest[..., 2]]
+        return TrainingImage(_shaded(voxels, axes, rng), regions, self.subject)
+
+
+def _deformed_grid(
+    axes: list[np.ndarray], dimension: int, any_orientation: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """The offsets (z, y, x, 3) of a view's voxels from its centre, randomly turned, scaled and warped."""
+    spanned = spanned_axes(dimension)
+    offsets = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    if any_orientation:
+        offsets *= np.where(spanned, rng.choice([-1, 1], 3), 1)
+    if rng.random() >= _DEFORMED:
+        return offsets
+    turn = rng.normal(0, _ANY_TURN_RADIANS if any_orientation else _TILT_RADIANS, 3)
+    if dimension == 2:
+        turn[spanned] = 0  # Only about the axis across the slices.
+    stretch = np.where(spanned, np.exp(rng.normal(0, _LOG_ZOOM) + rng.normal(0, _LOG_STRETCH, 3)), 1)
+    offsets = offsets @ (Rotation.from_rotvec(turn).as_matrix() * stretch).T.astype(np.float32)
+    for axis in np.flatnonzero(spanned):
+        offsets[..., axis] += _WARP * smooth_noise(axes, _WARP_SCALE, rng)
+    return offsets
+
+
+def _shaded(voxels: np.ndarray, axes: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Intensities from 0 to 1 with a random gamma, and a gain that varies smoothly."""
+    log_gain = rng.normal(0, _LOG_GAIN) + _LOG_GAIN * smooth_noise(axes, _GAIN_SCALE, rng)
+    gamma = np.exp(rng.normal(0, _LOG_GAMMA)).item()
+    return np.minimum(voxels**gamma * np.exp(log_gain), 1, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""A trained structured forest, and its file."""
+"""A trained structured forest for edge detection (Dollár and Zitnick, 2015), and its file."""
 
 from dataclasses import dataclass, fields
 from functools import cache
@@ -14,12 +14,17 @@ SHIPPED_FOLDER = Path(__file__).with_name("models")
 IMAGE_CHANNELS = 10
 LEAF_LEVELS = 15  # A leaf's probabilities are whole fifteenths, which pack well; the trees' mean is much finer.
 _KIND, _VERSION = "edge forest", 2
+_ORGAN_CHANNELS = 6  # The offset (z, y, x) and the distance from the organ's centre, and two slopes away from it.
+# What a file may hold. These are far above what training makes, and bound a prediction's memory and sums.
 _FARTHEST_PROBE = 64
+_MOST_TREES = 256
+_LONGEST_PATCH_SIDE = 31
+_MOST_MAPS = 8
 
 
 def channel_count(maps: int) -> int:
     """Of the image, of each predicted map at two scales, and with regions six that tell the way to the organ."""
-    return IMAGE_CHANNELS + 2 * maps + 6 * (maps > 1)
+    return IMAGE_CHANNELS + 2 * maps + (_ORGAN_CHANNELS if maps > 1 else 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,26 +94,51 @@ def _is_sound(forest: Forest) -> bool:
         return False
     channels = IMAGE_CHANNELS
     for stage in forest.stages:
-        nodes = len(stage.children)
-        types = [getattr(stage, field.name).dtype for field in fields(stage)]
-        if types != [np.int32, np.int8, np.uint8, np.int32, np.uint8] or stage.patches.ndim != 5:
+        if not (_has_sound_arrays(stage) and _has_sound_trees(stage) and _has_sound_probes(stage, channels)):
             return False
-        inner, offsets = stage.children >= 0, stage.probes[..., :3]
-        if not (
-            stage.children.shape == stage.thresholds.shape == (nodes,)
-            and stage.probes.shape == (nodes, 2, 4)
-            and stage.roots.ndim == 1
-            and 0 < len(stage.roots) <= 256
-            and np.all((stage.roots >= 0) & (stage.roots < nodes))
-            and np.all((stage.children[inner] > np.flatnonzero(inner)) & (stage.children[inner] < nodes - 1))
-            and np.all(~stage.children[~inner] < len(stage.patches))
-            and np.all((stage.probes[..., 3] >= 0) & (stage.probes[..., 3] < channels))
-            and -_FARTHEST_PROBE <= offsets.min() <= offsets.max() <= _FARTHEST_PROBE
-            and all(side % 2 == 1 and side < 32 for side in stage.patches.shape[1:4])
-            and min(stage.patches.shape[4 - forest.dimension : 4]) > 1
-            and 0 < stage.patches.shape[4] <= 8
-            and stage.patches.max() <= LEAF_LEVELS
-        ):
+        if not _has_sound_patches(stage, forest.dimension):
             return False
         channels = channel_count(stage.patches.shape[4])
     return bool(forest.stages) and 0 < forest.spacing_mm < np.inf
+
+
+def _has_sound_arrays(stage: Stage) -> bool:
+    nodes = len(stage.children)
+    types = [getattr(stage, field.name).dtype for field in fields(stage)]
+    return (
+        types == [np.int32, np.int8, np.uint8, np.int32, np.uint8]
+        and stage.roots.ndim == 1
+        and stage.probes.shape == (nodes, 2, 4)
+        and stage.thresholds.shape == (nodes,)
+        and stage.children.shape == (nodes,)
+        and stage.patches.ndim == 5
+    )
+
+
+def _has_sound_trees(stage: Stage) -> bool:
+    """Children come after their parents, so every path ends, and it ends at a patch."""
+    nodes = len(stage.children)
+    splits = np.flatnonzero(stage.children >= 0)
+    left_children = stage.children[splits]
+    patch_indices = ~stage.children[stage.children < 0]
+    return bool(
+        0 < len(stage.roots) <= _MOST_TREES
+        and np.all((stage.roots >= 0) & (stage.roots < nodes))
+        and np.all((left_children > splits) & (left_children < nodes - 1))
+        and np.all(patch_indices < len(stage.patches))
+    )
+
+
+def _has_sound_probes(stage: Stage, channels: int) -> bool:
+    offsets, probed = stage.probes[..., :3].astype(int), stage.probes[..., 3]
+    return bool(np.all(np.abs(offsets) <= _FARTHEST_PROBE) and np.all((probed >= 0) & (probed < channels)))
+
+
+def _has_sound_patches(stage: Stage, dimension: int) -> bool:
+    _, *sides, maps = stage.patches.shape
+    return bool(
+        all(side % 2 == 1 and side <= _LONGEST_PATCH_SIDE for side in sides)
+        and min(sides[-dimension:]) > 1
+        and 0 < maps <= _MOST_MAPS
+        and stage.patches.max() <= LEAF_LEVELS
+    )

@@ -1,17 +1,25 @@
-"""Growing one structured tree: at each node the label patches are clustered, and an entropy split is learned."""
+"""Growing one structured tree (Dollár and Zitnick, 2015).
+
+At each node the label patches are clustered into two groups, and the split of least entropy is learned for those.
+"""
 
 import numpy as np
 
 from regsure.compiled import compiled
 
 _SEARCH_SAMPLES = 3000  # More would choose the same split.
-_CLUSTER_SAMPLES = 256
+_CLUSTER_SAMPLES = 256  # Enough to find the first principal component.
+_POWER_ITERATIONS = 6
+_PURE_VARIANCE = 0.002  # Label patches that vary less, for each bit, make a leaf.
 _MAX_DEPTH = 40
+
+# The columns of a tree's table of nodes. LEFT_CHILD is 0 at a leaf, and the right child follows the left.
+FEATURE, THRESHOLD, LEFT_CHILD, DEPTH, START, STOP = range(6)
 
 
 @compiled
 def _cluster(descriptors: np.ndarray, members: np.ndarray, groups: np.ndarray) -> float:
-    """Part the members by the sign of their first principal component. Returns their variance for each bit."""
+    """Fill `groups` with the sign of each member's first principal component. Returns the mean variance of a bit."""
     count, width = len(members), descriptors.shape[1]
     mean, axis, update = np.zeros(width, np.float32), np.zeros(width, np.float32), np.zeros(width, np.float32)
     for member in members:
@@ -31,8 +39,8 @@ def _cluster(descriptors: np.ndarray, members: np.ndarray, groups: np.ndarray) -
             farthest = distance
             for j in range(width):
                 axis[j] = descriptors[member, j] - mean[j]
-    for step in range(6):
-        last = step == 5
+    for step in range(_POWER_ITERATIONS):
+        last = step == _POWER_ITERATIONS - 1
         length = np.float32(1e-12)
         for j in range(width):
             length += axis[j] * axis[j]
@@ -57,13 +65,16 @@ def _best_threshold(
     values: np.ndarray, members: np.ndarray, groups: np.ndarray, least: int, counts: np.ndarray, n_log_n: np.ndarray
 ) -> tuple[float, int]:
     """The entropy left by the best split `value <= threshold`, and that threshold. `counts` comes and goes empty."""
-    total, ones, low, high = len(members), 0, 255, 0
+    total = len(members)
+    ones = 0
+    low, high = 255, 0
     for i in range(total):
         value = int(values[members[i]])
         counts[value, groups[i]] += 1
         ones += groups[i]
         low, high = min(low, value), max(high, value)
-    best, threshold, left, left_ones = np.inf, 0, 0, 0
+    best, threshold = np.inf, 0
+    left, left_ones = 0, 0
     for value in range(low, high + 1):
         left += counts[value, 0] + counts[value, 1]
         left_ones += counts[value, 1]
@@ -78,31 +89,51 @@ def _best_threshold(
 
 
 @compiled
+def _partition(samples: np.ndarray, values: np.ndarray, threshold: int, spare: np.ndarray) -> int:
+    """Move the samples with `value <= threshold` to the front, and count them. Both parts stay in memory order."""
+    lefts, rights = 0, 0
+    for i in range(len(samples)):
+        if values[samples[i]] <= threshold:
+            samples[lefts] = samples[i]
+            lefts += 1
+        else:
+            spare[rights] = samples[i]
+            rights += 1
+    for i in range(rights):
+        samples[lefts + i] = spare[i]
+    return lefts
+
+
+@compiled
 def grow_tree(
     features: np.ndarray, descriptors: np.ndarray, order: np.ndarray, draws: np.ndarray, tries: int, leaf_size: int
 ) -> np.ndarray:
-    """Rows of (feature, threshold, left child or 0, depth, start, stop); the right child follows the left.
+    """The table of a tree's nodes, grown breadth first.
 
     `features` is (feature, sample) and `descriptors` (sample, bit). `order` lists this tree's samples, and is
     rearranged so that each node's are `order[start:stop]`. `draws` is a long list of random feature numbers.
     """
-    nodes = np.zeros((2 * len(order) // leaf_size + 1, 6), np.int32)
-    nodes[0, 5] = len(order)
+    nodes = np.zeros((2 * len(order) // leaf_size + 1, STOP + 1), np.int32)
+    nodes[0, STOP] = len(order)
     n_log_n = np.zeros(_SEARCH_SAMPLES + 1)
     for n in range(1, len(n_log_n)):
         n_log_n[n] = n * np.log(n)
-    chosen, groups = np.zeros(_SEARCH_SAMPLES, np.int32), np.zeros(_SEARCH_SAMPLES, np.uint8)
-    counts, spare = np.zeros((256, 2), np.int32), np.zeros(len(order), np.int32)
-    node, used, drawn = -1, 1, 0
+    chosen = np.zeros(_SEARCH_SAMPLES, np.int32)
+    groups = np.zeros(_SEARCH_SAMPLES, np.uint8)
+    counts = np.zeros((256, 2), np.int32)
+    spare = np.zeros(len(order), np.int32)
+    node = -1
+    used = 1  # Rows of the table.
+    drawn = 0
     while node + 1 < used:
         node += 1
-        start, stop = nodes[node, 4], nodes[node, 5]
-        if stop - start < 2 * leaf_size or nodes[node, 3] == _MAX_DEPTH:
+        start, stop = nodes[node, START], nodes[node, STOP]
+        if stop - start < 2 * leaf_size or nodes[node, DEPTH] == _MAX_DEPTH:
             continue
         members = chosen[: min(stop - start, _SEARCH_SAMPLES)]
         for i in range(len(members)):
             members[i] = order[start + i * (stop - start) // len(members)]
-        if _cluster(descriptors, members, groups) < 0.002:
+        if _cluster(descriptors, members, groups) < _PURE_VARIANCE:
             continue
         best = np.inf
         for _ in range(tries):
@@ -110,22 +141,16 @@ def grow_tree(
             feature = draws[drawn % len(draws)]
             entropy, threshold = _best_threshold(features[feature], members, groups, leaf_size, counts, n_log_n)
             if entropy < best:
-                best, nodes[node, 0], nodes[node, 1] = entropy, feature, threshold
+                best = entropy
+                nodes[node, FEATURE] = feature
+                nodes[node, THRESHOLD] = threshold
         if best == np.inf:
             continue
-        # A stable partition keeps the samples in memory order.
-        middle, rights = start, 0
-        for i in range(start, stop):
-            if features[nodes[node, 0], order[i]] <= nodes[node, 1]:
-                order[middle] = order[i]
-                middle += 1
-            else:
-                spare[rights] = order[i]
-                rights += 1
-        for i in range(rights):
-            order[middle + i] = spare[i]
-        nodes[node, 2] = used
-        nodes[used, 3], nodes[used, 4], nodes[used, 5] = nodes[node, 3] + 1, start, middle
-        nodes[used + 1, 3], nodes[used + 1, 4], nodes[used + 1, 5] = nodes[node, 3] + 1, middle, stop
+        middle = start + _partition(order[start:stop], features[nodes[node, FEATURE]], nodes[node, THRESHOLD], spare)
+        left, right = used, used + 1
+        nodes[node, LEFT_CHILD] = left
+        nodes[left, DEPTH] = nodes[right, DEPTH] = nodes[node, DEPTH] + 1
+        nodes[left, START], nodes[left, STOP] = start, middle
+        nodes[right, START], nodes[right, STOP] = middle, stop
         used += 2
     return nodes[:used]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,12 @@ from regsure.progress import Progress, portion
 from regsure.threads import Mapper
 
 _MOST_VOXELS = 2**30  # Of all the images at the forest's spacing.
-_MOST_CLASSES = 3
+_MOST_CLASSES = 3  # Each region that the forest recognises is one more map in every leaf.
 _THICK_SLICES = 3  # Slices this many pixels thick are better taken one by one.
 _GRADIENT_SIGMAS = (1.0, 2.0, 4.0)
-_EFFORTS = {
+# By dimension, in voxels: the plan's reach, label side and leaf side.
+_ORGAN_SIZES = {2: (40, 15, 9), 3: (24, 7, 5)}
+_EFFORTS: dict[str, dict[str, Any]] = {
     "fast": {"stages": 2, "trees": 3, "samples": 30_000, "features": 256, "tries": 24},
     "standard": {"stages": 5, "trees": 12, "samples": 150_000, "features": 768},
     "exhaustive": {"stages": 6, "trees": 12, "samples": 400_000, "features": 1024},
@@ -58,40 +61,61 @@ def train_forest(
     mapper: Mapper | None = None,
 ) -> Forest:
     """A forest for the outline of the labels in `organ` taken together, or without any for all boundaries."""
-    flat = [case.name for case in cases if case.image.size.min() == 1]
-    if dimension == 3 and flat:
-        raise InputError(f"{flat[0]} is a single slice, so it cannot train a 3D forest. Use dimension 2.")
-    thickness = np.median([case.image.spacing.max() / case.image.spacing.min() for case in cases])
-    dimension = dimension or (2 if flat or thickness > _THICK_SLICES else 3)
+    dimension = _forest_dimension(cases, dimension)
     spacing_mm = spacing_mm or _default_spacing(cases, dimension)
-    hounsfield = 2 * sum(holds_hounsfield_units(case.image) for case in cases) > len(cases)
+    hounsfield = sum(holds_hounsfield_units(case.image) for case in cases) > len(cases) / 2
     numbers, classes = _region_numbers(cases, organ)
     subjects = {subject: index for index, subject in enumerate(dict.fromkeys(case.subject for case in cases))}
-    examples, voxels = [], 0
+    examples = []
+    voxels = 0
     for case in cases:
         portion(progress)(0.0, "Preparing the images")
         volume = at_spacing(upright(case.image, dimension), spacing_mm, dimension)
-        if (voxels := voxels + volume.voxels.size) > _MOST_VOXELS:
+        voxels += volume.voxels.size
+        if voxels > _MOST_VOXELS:
             raise InputError(
                 f"At {spacing_mm:.3g} mm the images would hold more than the limit of {_MOST_VOXELS:,} voxels. "
                 "Choose a coarser spacing."
             )
         regions = _renumbered(labels_on(case.labels, volume), numbers)
         examples.append(TrainingImage(unit_range(volume.voxels, hounsfield), regions, subjects[case.subject]))
-    if not any(
-        np.any(boundaries(e.regions == 1 if organ else e.regions, dimension) & (e.voxels >= 0)) for e in examples
-    ):
+    plan = _plan(dimension, classes, bool(organ), any_orientation, effort)
+    if not any(_shows_boundary(example, plan) for example in examples):
         raise InputError("No labelled boundary lies inside the images. Check that each label map belongs to its image.")
-    # An organ is known by its surroundings, where a boundary as such is known by what is next to it.
-    reach, label_side, leaf_side = (40, 15, 9) if dimension == 2 else (24, 7, 5)
-    plan = ForestPlan(
-        dimension, classes, bool(organ), any_orientation, reach=reach, label_side=label_side, leaf_side=leaf_side
-    )
-    plan = replace(plan, overreach=3 * reach // 5 if organ else 0, **_EFFORTS[effort])  # type: ignore[arg-type]
-    if not classes:
-        plan = replace(plan, stages=2, reach=reach // 3, label_side=leaf_side)
     stages = train_stages(examples, plan, seed, progress, mapper)
-    return Forest(dimension, spacing_mm, False, hounsfield, stages, plan.overreach)
+    return Forest(
+        dimension, spacing_mm, any_scale=False, hounsfield=hounsfield, stages=stages, overreach=plan.overreach
+    )
+
+
+def _forest_dimension(cases: Sequence[LabelledImage], wanted: int | None) -> int:
+    flat = [case.name for case in cases if case.image.size.min() == 1]
+    if wanted == 3 and flat:
+        raise InputError(f"{flat[0]} is a single slice, so it cannot train a 3D forest. Use dimension 2.")
+    thickness = np.median([case.image.spacing.max() / case.image.spacing.min() for case in cases])
+    return wanted or (2 if flat or thickness > _THICK_SLICES else 3)
+
+
+def _plan(dimension: int, classes: int, one_organ: bool, any_orientation: bool, effort: str) -> ForestPlan:
+    reach, label_side, leaf_side = _ORGAN_SIZES[dimension]
+    plan = ForestPlan(
+        dimension,
+        classes,
+        one_organ,
+        any_orientation,
+        reach=reach,
+        overreach=3 * reach // 5 if one_organ else 0,  # So that the outer probes still reach the content.
+        label_side=label_side,
+        leaf_side=leaf_side,
+        **_EFFORTS[effort],
+    )
+    # An organ is known by its surroundings, where a boundary as such is known by what is next to it.
+    return plan if classes else replace(plan, stages=2, reach=reach // 3, label_side=leaf_side)
+
+
+def _shows_boundary(example: TrainingImage, plan: ForestPlan) -> bool:
+    regions = example.regions == 1 if plan.one_organ else example.regions
+    return bool(np.any(boundaries(regions, plan.dimension) & ~np.isnan(example.voxels)))
 
 
 def _default_spacing(cases: Sequence[LabelledImage], dimension: int) -> float:
@@ -128,7 +152,7 @@ class ForestEvaluation:
     """A forest and plain gradient magnitude on one unseen image."""
 
     forest: EdgeCounts
-    gradients: tuple[EdgeCounts, ...]  # At several degrees of blur, so that the rival can be shown at its best.
+    gradients: tuple[EdgeCounts, ...]  # At several degrees of blur, so that this baseline can be shown at its best.
     image: Volume  # On the forest's grid.
     edges: Volume
     truth: np.ndarray
@@ -137,7 +161,8 @@ class ForestEvaluation:
 def try_forest(forest: Forest, case: LabelledImage, organ: Sequence[int]) -> ForestEvaluation:
     dimension = forest.dimension
     image = at_spacing(upright(case.image, dimension), forest.spacing_mm, dimension)
-    edges, labels = edge_map(case.image, forest, completed=True), labels_on(case.labels, image)
+    edges = edge_map(case.image, forest, completed=True)
+    labels = labels_on(case.labels, image)
     truth = outline(np.isin(labels, organ) if organ else labels, dimension)
     voxels = unit_range(image.voxels, forest.hounsfield)
     gradients = (

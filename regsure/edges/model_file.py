@@ -28,7 +28,8 @@ def open_model(path: AnyPath, kind: str, version: int) -> Iterator[Mapping[str, 
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:  # noqa: PTH123
             if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_MODEL_BYTES:
                 raise InputError(f"{path} unpacks to more than the limit of {MAX_MODEL_BYTES >> 20} MB for a model.")
-            if (found := str(arrays["kind"])) != kind:
+            found = str(arrays["kind"])
+            if found != kind:
                 raise InputError(f"{path} holds a model of the kind '{found[:40]}'. Choose one of the kind '{kind}'.")
             if int(arrays["version"]) > version:
                 raise InputError(f"{path} was made by a newer RegSure. Update RegSure to use it.")

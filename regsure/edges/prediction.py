@@ -14,8 +14,10 @@ from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
 from regsure.threads import split_rows
 
-_STRIDE = 2
-_FEWEST_ACROSS = 64
+_STRIDE = 2  # Between the centres of patches. They overlap, so every voxel still gets votes.
+_FEWEST_ACROSS = 64  # A small image is shrunk no further than this many voxels, so that the probes have room.
+# The columns of the table of nodes that the kernel reads.
+_FIRST_OFFSET, _SECOND_OFFSET, _THRESHOLD, _LEFT_CHILD = range(4)
 
 
 @compiled
@@ -33,15 +35,19 @@ def _add_votes(
 ) -> None:
     """Add to the rows y = `start` to `stop` of `votes` (z, y, x and map), whose margin is half a patch.
 
-    A node is (first offset, second offset, threshold, left child); a leaf leads to itself.
+    `leaves` holds each node's index in `patches` (leaf, z, y, x and map). In `nodes`, a leaf leads to itself.
     """
     _, depth, height, width = patches.shape
-    flat, maps = channels.reshape(-1), (votes.shape[2] - width) // max(1, content.shape[2] - 1)
-    table, total = patches.reshape(len(patches), -1), np.empty(depth * height * width, np.uint16)
-    at = np.empty(len(roots), np.int32)
+    flat = channels.reshape(-1)
+    maps = (votes.shape[2] - width) // max(1, content.shape[2] - 1)
+    table = patches.reshape(len(patches), -1)
+    total = np.empty(depth * height * width, np.uint16)
+    at = np.empty(len(roots), np.int32)  # The node that each tree has reached.
     for z in range(0, content.shape[0], _STRIDE if depth > 1 else 1):
         for y in range(max(0, start - height + 1), min(stop, content.shape[1])):
-            for x in range(0, content.shape[2] if y % _STRIDE == 0 else 0, _STRIDE):
+            if y % _STRIDE != 0:
+                continue
+            for x in range(0, content.shape[2], _STRIDE):
                 if not content[z, y, x]:
                     continue
                 row = (z + margin[0]) * channels.shape[1] + y + margin[1]
@@ -54,8 +60,9 @@ def _add_votes(
                     moved = False
                     for tree in range(len(at)):
                         node = uint64(at[tree])
-                        value = feature_value(flat, centre + nodes[node, 0], centre + nodes[node, 1])
-                        child = nodes[node, 3] + (value > nodes[node, 2])
+                        first, second = centre + nodes[node, _FIRST_OFFSET], centre + nodes[node, _SECOND_OFFSET]
+                        goes_right = feature_value(flat, first, second) > nodes[node, _THRESHOLD]
+                        child = nodes[node, _LEFT_CHILD] + int(goes_right)
                         moved |= child != at[tree]
                         at[tree] = child
                 for k in range(len(total)):
@@ -66,42 +73,62 @@ def _add_votes(
                         total[k] += table[leaf, k]
                 for dz in range(depth):
                     for dy in range(max(0, start - y), min(height, stop - y)):
-                        first, plane, line = uint64((dz * height + dy) * width), uint64(z + dz), uint64(y + dy)
+                        patch_row = uint64((dz * height + dy) * width)
+                        plane, line = uint64(z + dz), uint64(y + dy)
                         for k in range(width):
-                            votes[plane, line, uint64(x * maps + k)] += total[first + uint64(k)]
+                            votes[plane, line, uint64(x * maps + k)] += total[patch_row + uint64(k)]
 
 
 def predict_stage(stage: Stage, channels: Channels, content: np.ndarray, trees: slice = slice(None)) -> np.ndarray:
     """The probabilities (z, y, x, map) that these trees give."""
     is_leaf = stage.children < 0
     nodes = np.empty((len(is_leaf), 4), np.int32)
-    nodes[:, :2] = channels.offsets(stage.probes)
-    nodes[:, 2] = np.where(is_leaf, 255, stage.thresholds)
-    nodes[:, 3] = np.where(is_leaf, np.arange(len(nodes)), stage.children)
-    roots, (_, *sides, maps) = stage.roots[trees].copy(), stage.patches.shape
+    nodes[:, [_FIRST_OFFSET, _SECOND_OFFSET]] = channels.offsets(stage.probes)
+    nodes[:, _THRESHOLD] = np.where(is_leaf, 255, stage.thresholds)
+    nodes[:, _LEFT_CHILD] = np.where(is_leaf, np.arange(len(nodes)), stage.children)
+    roots = stage.roots[trees].copy()
+    _, *sides, maps = stage.patches.shape
     votes = np.zeros((*(np.array(content.shape) + sides - 1), maps), np.float32)
     split_rows(
         _add_votes,
         votes.shape[1],
-        *(channels.values, channels.margin, content, roots, nodes, ~stage.children),
-        *(stage.patches.reshape(*stage.patches.shape[:3], -1), votes.reshape(*votes.shape[:2], -1)),
+        channels.values,
+        channels.margin,
+        content,
+        roots,
+        nodes,
+        ~stage.children,
+        stage.patches.reshape(*stage.patches.shape[:3], -1),
+        votes.reshape(*votes.shape[:2], -1),
         grain=32,
     )
     votes = votes[tuple(slice(side // 2, side // 2 + n) for side, n in zip(sides, content.shape, strict=True))]
-    plane, row, column = np.ix_(*map(_voters, content.shape, sides))
+    plane, row, column = np.ix_(*map(_patches_covering, content.shape, sides))
     votes /= (plane * row * np.float32(len(roots) * LEAF_LEVELS))[..., None]
     probabilities: np.ndarray = votes / column[..., None]
     return probabilities
 
 
-def _voters(length: int, side: int) -> np.ndarray:
+def _patches_covering(length: int, side: int) -> np.ndarray:
     """How many patches cover each voxel along an axis."""
     centres = np.arange(length) % (_STRIDE if side > 1 else 1) == 0
     return np.convolve(centres, np.ones(side))[side // 2 : side // 2 + length].astype(np.float32)
 
 
 def reach_of(stages: Sequence[Stage]) -> np.ndarray:
+    """How many voxels along (z, y, x) the probes look from a voxel."""
     return np.array([max(int(np.abs(stage.probes[..., axis]).max()) for stage in stages) for axis in range(3)])
+
+
+def _working_spacing(volume: Volume, forest: Forest) -> float:
+    """The voxel size in millimetres at which the forest takes an upright volume."""
+    if not forest.any_scale:
+        return forest.spacing_mm
+    extent = (volume.size * volume.spacing)[: forest.dimension]
+    wanted = min(forest.spacing_mm, extent.max() / _FEWEST_ACROSS)
+    affordable = (extent.prod() / USUAL_VOXELS) ** (1 / forest.dimension)
+    spacing = max(typical_spacing(volume, forest.dimension), wanted, affordable)
+    return float(min(spacing, extent.min() / 2))  # Every axis keeps two voxels.
 
 
 def edge_map(volume: Volume, forest: Forest, progress: Progress | None = None, *, completed: bool = False) -> Volume:
@@ -112,13 +139,10 @@ def edge_map(volume: Volume, forest: Forest, progress: Progress | None = None, *
     """
     if forest.dimension == 3 and volume.size.min() == 1:
         raise InputError("This forest was trained on volumes, and the image is 2D. Choose a forest for 2D images.")
-    dimension, report = forest.dimension, portion(progress)
-    volume, spacing = upright(volume, dimension), forest.spacing_mm
-    if forest.any_scale:
-        own, extent = typical_spacing(volume, dimension), (volume.size * volume.spacing)[:dimension]
-        spacing = max(own, min(spacing, extent.max() / _FEWEST_ACROSS))
-        spacing = min(max(spacing, (extent.prod() / USUAL_VOXELS) ** (1 / dimension)), extent.min() / 2)
-    volume = at_spacing(volume, spacing, dimension)
+    dimension = forest.dimension
+    report = portion(progress)
+    volume = upright(volume, dimension)
+    volume = at_spacing(volume, _working_spacing(volume, forest), dimension)
     report(0.1, "Finding edges")
     context = max((stage.patches.shape[4] for stage in forest.stages[:-1]), default=0)
     channels = image_channels(unit_range(volume.voxels, forest.hounsfield), dimension, reach_of(forest.stages), context)

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from regsure.edges.thinning import ridges
-from regsure.imaging.pyramid import filter_array, gradient_magnitude
+from regsure.edges.working_grid import blur
+from regsure.imaging.pyramid import gradient_magnitude
 from regsure.imaging.volume import Volume
 
 TOLERANCE_VOXELS = 2
@@ -32,12 +33,15 @@ class EdgeCounts:
     @classmethod
     def of(cls, strength: np.ndarray, truth: np.ndarray, dimension: int) -> "EdgeCounts":
         """Compare a map from 0 to 1 with a true outline. A boundary where the image has no content counts as missed."""
-        thin, ball = ridges(strength, dimension, THRESHOLDS[0]), _ball(TOLERANCE_VOXELS, dimension)
-        places, near = np.argwhere(truth), np.zeros(truth.shape, bool)
-        best = np.zeros(len(places), np.float32)
+        thin = ridges(strength, dimension, THRESHOLDS[0])
+        ball = _ball(TOLERANCE_VOXELS, dimension)
+        places = np.argwhere(truth)
+        near = np.zeros(truth.shape, bool)
+        best = np.zeros(len(places), np.float32)  # The strongest ridge near each voxel of the outline.
         for step in np.argwhere(ball) - np.array(ball.shape) // 2:  # Only around the outline, which is a small part.
             around = np.ravel_multi_index(tuple((places + step).T), truth.shape, "clip")
-            near.flat[around], best = True, np.maximum(best, thin.flat[around])
+            near.flat[around] = True
+            best = np.maximum(best, thin.flat[around])
         groups = thin[thin > 0], thin[near], np.ones(len(places)), best
         return cls(np.array([len(values) - np.searchsorted(np.sort(values), THRESHOLDS) for values in groups]))
 
@@ -65,7 +69,7 @@ class EdgeCounts:
 
 def gradient_strength(voxels: np.ndarray, dimension: int, sigma: float) -> np.ndarray:
     """The gradient magnitude of intensities from 0 to 1, scaled so that a step of 1 gives 1."""
-    smooth = filter_array(voxels, np.array([sigma, sigma, sigma * (dimension == 3)]))
+    smooth = blur(voxels, sigma, dimension)
     parts = smooth[:, None] if dimension == 2 else smooth[None]
     magnitude = np.concatenate([gradient_magnitude(Volume(part, np.eye(4))).voxels for part in parts])
     return np.where(np.isnan(voxels), np.nan, np.nan_to_num(magnitude) * sigma * np.sqrt(2 * np.pi))

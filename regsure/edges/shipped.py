@@ -27,7 +27,7 @@ _ORGANS = {"US": _BRAIN_AND_HEART, "CT": ("heart", "head"), "MR": _BRAIN_AND_HEA
 # One slice has too few voxels to average speckle away, so that forest gets a second stage and a wider view.
 _ECHO_PLAN = replace(_PLANS[2], stages=2, trees=9, reach=24, label_side=11, leaf_size=40)
 _ECHO_ORGANS = ("heart", "cortex", "heart", "head", "heart")
-_ROUNDS = {2: 40, 3: 8}
+_ROUNDS = {2: 40, 3: 8}  # Through the list of organs, by dimension.
 _COARSENESS = {"cortex": (0, 0.4), "head": (0.5, 1), "heart": (0.3, 1)}  # Within the range of spacings.
 _SPACINGS_MM = {2: (0.5, 2.5), 3: (1.0, 2.4)}
 _CONTRASTS = {"US": ("US",), "CT": ("CT",), "MR": ("T1", "T2", "FLAIR")}
@@ -41,14 +41,15 @@ _REGIONS[[Tissue.RIGHT_VENTRICLE, Tissue.ATRIUM]] = Tissue.LEFT_VENTRICLE
 
 def _subject(organ: str, dimension: int, spacing: float, seed: int) -> tuple[Anatomy, Volume]:
     """An anatomy, and the regions and sulci that the forests learn to outline."""
-    regions, sulci = _REGIONS.copy(), np.zeros(1, bool)
+    regions = _REGIONS.copy()
+    sulci = np.zeros(1, bool)
     if organ == "cortex":
         anatomy, sulci = paint_cortex(spacing / 1.6, dimension, np.random.default_rng(seed))
         regions[[Tissue.CSF, Tissue.FAT]] = Tissue.WHITE_MATTER
     else:
         anatomy = make_anatomy(organ, dimension=dimension, spacing=spacing, seed=seed)
     labels = Volume.from_image(anatomy.labels)
-    return anatomy, labels.with_voxels(regions[labels.voxels.astype(np.uint8)] + EDGE_BIT * sulci)
+    return anatomy, labels.with_voxels(regions[labels.voxels.astype(np.uint8)] + np.where(sulci, EDGE_BIT, 0))
 
 
 def _as_another_machine_shows(volume: Volume, rng: np.random.Generator) -> Volume:
@@ -56,6 +57,20 @@ def _as_another_machine_shows(volume: Volume, rng: np.random.Generator) -> Volum
     axes = [np.arange(count) * step for count, step in zip(volume.voxels.shape, volume.spacing[::-1], strict=True)]
     gain = sum(rng.uniform(0, spread) * smooth_noise(axes, scale, rng) for scale, spread in ((25, 0.15), (6, 0.06)))
     return volume.with_voxels((volume.voxels * np.exp(gain)) ** rng.uniform(0.9, 2.6))
+
+
+def _random_scan(
+    anatomy: Anatomy, organ: str, modality: str, spacing: float, seed: int, rng: np.random.Generator
+) -> Volume:
+    """A scan with its own resolution, noise and contrast."""
+    dimension = anatomy.labels.GetDimension()
+    # Slices may be thick, and an image may have been enlarged from a coarser one.
+    acquired = np.full(dimension, spacing * rng.choice([1, 1, 1.3]))
+    acquired[rng.integers(dimension)] *= 1 if modality == "US" else rng.choice([1, 1, 1, 2, 3])
+    weighting = rng.choice(_CONTRASTS[modality])
+    noise = rng.uniform(0.1, 1.1) if modality == "US" else np.exp(rng.uniform(-1.6, 1.0))
+    contrast = {"US": 0.3, "CT": 0.25, "MR": 0.12 if organ == "cortex" else 0.25}[modality]
+    return Volume.from_image(render(anatomy, weighting, acquired, noise=noise, contrast=contrast, seed=seed).image)
 
 
 def _examples(modality: str, dimension: int) -> Iterator[TrainingImage]:
@@ -66,18 +81,8 @@ def _examples(modality: str, dimension: int) -> Iterator[TrainingImage]:
         spacing = low * (high / low) ** rng.uniform(*_COARSENESS[organ])
         anatomy, regions = _subject(organ, dimension, spacing, _FIRST_SEED + subject)
         for scan_index in range(2):
-            # Slices may be thick, and an image may have been enlarged from a coarser one.
-            acquired = np.full(dimension, spacing * rng.choice([1, 1, 1.3]))
-            acquired[rng.integers(dimension)] *= 1 if modality == "US" else rng.choice([1, 1, 1, 2, 3])
-            scan = render(
-                anatomy,
-                rng.choice(_CONTRASTS[modality]),
-                acquired,
-                noise=rng.uniform(0.1, 1.1) if modality == "US" else np.exp(rng.uniform(-1.6, 1.0)),
-                contrast={"US": 0.3, "CT": 0.25, "MR": 0.12 if organ == "cortex" else 0.25}[modality],
-                seed=_FIRST_SEED + 2 * subject + scan_index,
-            )
-            volume = at_spacing(blank_padding(Volume.from_image(scan.image), fan=modality == "US"), spacing, dimension)
+            scan = _random_scan(anatomy, organ, modality, spacing, _FIRST_SEED + 2 * subject + scan_index, rng)
+            volume = at_spacing(blank_padding(scan, fan=modality == "US"), spacing, dimension)
             if modality == "US":
                 volume = _as_another_machine_shows(volume, rng)
             voxels = unit_range(volume.voxels, modality == "CT")
@@ -90,7 +95,8 @@ def _examples(modality: str, dimension: int) -> Iterator[TrainingImage]:
 def build(modality: str, dimension: int) -> Forest:
     plan = _ECHO_PLAN if (modality, dimension) == ("US", 2) else _PLANS[dimension]
     stages = train_stages(list(_examples(modality, dimension)), plan, seed=0, progress=None)
-    return Forest(dimension, 1.0 if modality == "US" else _SPACINGS_MM[dimension][0], True, modality == "CT", stages)
+    spacing_mm = 1.0 if modality == "US" else _SPACINGS_MM[dimension][0]
+    return Forest(dimension, spacing_mm, any_scale=True, hounsfield=modality == "CT", stages=stages)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ import numpy as np
 from regsure.imaging.volume import Volume
 
 _RUNS, _RUN_LENGTH = 6000, 9
+_AXIS_PREFERENCE = (1, 1.05, 1.1)  # Among nearly equal spacings, x wins, whose voxels are adjacent in memory.
+_DARKEST_TISSUE = 0.25  # From the low percentile to the median. Darker runs are the noise around a body.
+_FEWEST_RIM_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -22,28 +25,38 @@ class Appearance:
     rim: float  # The brightness just inside the blank surround, over the median; 0 without one.
 
 
-def appearance(volume: Volume) -> Appearance:
-    """Measured on short runs of voxels along the finest axis."""
-    axis = int(np.argmin(np.where(volume.size > 1, volume.spacing * [1, 1.05, 1.1], np.inf)))
+def _random_runs(volume: Volume) -> np.ndarray:
+    """Short runs (run, voxel) along the finest axis, the same at every call. Infinite values become NaN."""
+    axis = int(np.argmin(np.where(volume.size > 1, volume.spacing * _AXIS_PREFERENCE, np.inf)))
     lines = np.moveaxis(volume.voxels, 2 - axis, -1)
     rng = np.random.default_rng(0)
     z, y, x = (rng.integers(0, max(1, n), (_RUNS, 1)) for n in np.subtract(lines.shape, (0, 0, _RUN_LENGTH - 1)))
     runs = lines[z, y, np.minimum(x + np.arange(_RUN_LENGTH), lines.shape[2] - 1)].astype(float)
     runs[np.isinf(runs)] = np.nan
+    return runs
+
+
+def _rim_values(runs: np.ndarray, content: np.ndarray) -> np.ndarray:
+    """The middle voxel of each run that has three blank voxels at one end and content in the rest."""
+    entering = ~content[:, :3].any(axis=1) & content[:, 3:].all(axis=1)
+    leaving = ~content[:, -3:].any(axis=1) & content[:, :-3].all(axis=1)
+    return runs[entering | leaving, _RUN_LENGTH // 2]
+
+
+def appearance(volume: Volume) -> Appearance:
+    """Measured on short runs of voxels along the finest axis."""
+    runs = _random_runs(volume)
     content = runs > np.nanmin(runs, initial=np.inf)
     if not content.any():
-        return Appearance(0, 0, 0, 1, 0, 0, 0, 0, 0)
+        return Appearance(low=0, median=0, high=0, blank=1, skew=0, noise=0, texture=0, speckle=0, rim=0)
     low, median, high = np.percentile(runs[content][::3], [0.5, 50, 99.5])
     span = max(high - low, 1e-30)
     inner = runs[content.all(axis=1)]
-    inner = inner[inner.mean(axis=1) >= low + 0.25 * (median - low)]
+    inner = inner[inner.mean(axis=1) >= low + _DARKEST_TISSUE * (median - low)]
     if not len(inner):
         inner = np.zeros((1, _RUN_LENGTH))
     change = np.abs(inner[:, 6] - inner[:, 2])
-    rims = np.r_[
-        runs[~content[:, :3].any(axis=1) & content[:, 3:].all(axis=1), 4],
-        runs[~content[:, -3:].any(axis=1) & content[:, :-3].all(axis=1), -5],
-    ]
+    rims = _rim_values(runs, content)
     return Appearance(
         low=float(low),
         median=float(median),
@@ -53,5 +66,5 @@ def appearance(volume: Volume) -> Appearance:
         noise=float(np.median(np.abs(inner[:, 3] - 2 * inner[:, 4] + inner[:, 5])) / span),
         texture=float(np.median(change) / span),
         speckle=float(np.median(change / np.maximum(np.abs(inner.mean(axis=1)), 1e-3 * span))),
-        rim=float((np.median(rims) - low) / max(median - low, 1e-30)) if len(rims) > 5 else 0.0,
+        rim=float((np.median(rims) - low) / max(median - low, 1e-30)) if len(rims) >= _FEWEST_RIM_RUNS else 0.0,
     )

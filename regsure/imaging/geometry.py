@@ -20,8 +20,10 @@ def translations(shifts: np.ndarray) -> np.ndarray:
 
 def homogeneous(linear: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """The 4x4 matrix of x -> linear @ x + offset, in 2D or 3D."""
-    dimension, matrix = len(offset), np.eye(4)
-    matrix[:dimension, :dimension], matrix[:dimension, 3] = linear, offset
+    dimension = len(offset)
+    matrix = np.eye(4)
+    matrix[:dimension, :dimension] = linear
+    matrix[:dimension, 3] = offset
     return matrix
 
 

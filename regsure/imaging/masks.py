@@ -9,8 +9,18 @@ from regsure.compiled import compiled
 from regsure.errors import InputError
 from regsure.imaging.volume import Volume
 
-_BELOW_AIR_HU = -1100
-_FEWEST_VALUES = 16
+_BELOW_AIR_HU = -1100  # Scanners pad their field of view with values below this.
+_AIR_UP_TO_HU = -990
+_CT_TISSUE_ABOVE_HU = -300.0
+_FEWEST_VALUES = 16  # With fewer, an image is a mask or a label map.
+# Parts of an image's voxels.
+_MOST_SPREAD_BELOW_AIR = 0.02  # Padding has one value. An image with many others below air is no CT.
+_MOST_ZEROS_IN_CT = 0.03  # Noise keeps even water from being exactly 0 this often.
+_LEAST_PADDING = 0.002
+_MOST_PADDING = 0.97
+_TISSUE_BRIGHTNESS = 0.3  # Of the mean above the lowest value. Anything darker is background.
+_FEWEST_MASKED_VOXELS = 64
+_GOLDEN_RATIO = 0.6180339887498949
 
 
 @compiled
@@ -19,8 +29,9 @@ def _mark_border_runs(voxels: np.ndarray, bounds: np.ndarray, padding: np.ndarra
 
     A run that fades into voxels darker than `bright` is the air around a body. It shows the outline, so it stays.
     """
-    (outer, length, inner), low, high, bright = voxels.shape, bounds[0], bounds[1], bounds[2]
-    counts = np.empty(inner, np.int32)
+    outer, length, inner = voxels.shape
+    low, high, bright = bounds[0], bounds[1], bounds[2]
+    counts = np.empty(inner, np.int32)  # The length of the run at each inner index.
     for line in range(outer):
         for first, step in ((0, 1), (length - 1, -1)):
             longest = 0
@@ -31,7 +42,8 @@ def _mark_border_runs(voxels: np.ndarray, bounds: np.ndarray, padding: np.ndarra
             else:
                 counts[:] = 0
                 for position in range(length):
-                    values, going = voxels[line, first + step * position], 0
+                    values = voxels[line, first + step * position]
+                    going = 0
                     for k in range(inner):
                         continues = (counts[k] == position) & (low <= values[k]) & (values[k] <= high)
                         counts[k] += continues
@@ -41,7 +53,8 @@ def _mark_border_runs(voxels: np.ndarray, bounds: np.ndarray, padding: np.ndarra
             longest = 0
             for k in range(inner):
                 behind = voxels[line, first + step * min(counts[k], length - 1), k]
-                counts[k] = 0 if counts[k] < 2 or behind < bright else min(counts[k] + 1, length)
+                stays = counts[k] < 2 or behind < bright
+                counts[k] = 0 if stays else min(counts[k] + 1, length)
                 longest = max(longest, counts[k])
             for position in range(longest):
                 marks = padding[line, first + step * position]
@@ -54,7 +67,7 @@ def sample_values(voxels: np.ndarray, count: int = 20_000) -> np.ndarray:
     flat = voxels.reshape(-1)
     if len(flat) > count:
         # Golden-ratio steps never fall in time with the rows.
-        flat = flat[(np.arange(count) * 0.6180339887498949 % 1 * len(flat)).astype(np.intp)]
+        flat = flat[(np.arange(count) * _GOLDEN_RATIO % 1 * len(flat)).astype(np.intp)]
     return flat[np.isfinite(flat)]
 
 
@@ -63,14 +76,16 @@ def _padding(values: np.ndarray, fan: bool) -> tuple[float, float, float] | None
     if len(np.unique(values)) < _FEWEST_VALUES:
         return None  # A mask or a label map: its outline is all that it has.
     lowest = float(values.min())
-    if lowest < _BELOW_AIR_HU and np.mean((values > lowest) & (values < _BELOW_AIR_HU)) < 0.02:
+    if lowest < _BELOW_AIR_HU and np.mean((values > lowest) & (values < _BELOW_AIR_HU)) < _MOST_SPREAD_BELOW_AIR:
         return -np.inf, _BELOW_AIR_HU, -np.inf
-    is_ct = _BELOW_AIR_HU <= lowest <= -990
-    if is_ct and np.mean(values == 0) > 0.03:
+    is_ct = _BELOW_AIR_HU <= lowest <= _AIR_UP_TO_HU
+    if is_ct and np.mean(values == 0) > _MOST_ZEROS_IN_CT:
         return 0.0, 0.0, -np.inf  # As a careless resampling leaves it.
-    if np.mean(values == lowest) < 0.002:
+    if np.mean(values == lowest) < _LEAST_PADDING:
         return None
-    bright = -300.0 if is_ct else lowest + 0.3 * float(np.mean(values[values > lowest] - lowest))
+    bright = (
+        _CT_TISSUE_ABOVE_HU if is_ct else lowest + _TISSUE_BRIGHTNESS * float(np.mean(values[values > lowest] - lowest))
+    )
     return lowest, lowest, -np.inf if fan else bright
 
 
@@ -88,7 +103,7 @@ def blank_padding(volume: Volume, *, fan: bool = False) -> Volume:
             shape = prod(voxels.shape[:axis]), voxels.shape[axis], -1
             _mark_border_runs(voxels.reshape(shape), np.array(bounds, np.float32), padding.reshape(shape))
         # Sparse spots on an empty ground would be left with nothing around them.
-        if np.count_nonzero(padding) < 0.97 * padding.size:
+        if np.count_nonzero(padding) < _MOST_PADDING * padding.size:
             np.putmask(voxels, padding, np.float32(np.nan))
     return volume.with_voxels(voxels)
 
@@ -98,6 +113,6 @@ def keep_inside(volume: Volume, mask: sitk.Image, name: str) -> Volume:
     inside = Volume.from_image(mask)
     inside = inside.with_voxels(np.nan_to_num(inside.voxels) != 0).resampled(volume.voxels.shape, volume.to_world)
     kept = volume.with_voxels(np.where(inside.voxels >= 0.5, volume.voxels, np.nan))
-    if np.count_nonzero(kept.mask) < 64:
+    if np.count_nonzero(kept.mask) < _FEWEST_MASKED_VOXELS:
         raise InputError(f"The {name} mask covers next to nothing of the {name} image. Draw it on that image.")
     return kept

@@ -16,8 +16,15 @@ from regsure.threads import split_rows
 Value = TypeVar("Value")
 
 _BLUR = 0.45  # The standard deviation of a level's blur, in its voxels.
-_LEAST_SIZE = 4
-_LINE = 2048
+_LEAST_SHRINK_SIGMA = 0.55  # Below half a voxel a sampled Gaussian would no longer be centred where it should be.
+_NEGLIGIBLE_SIGMA = 0.3  # In voxels. The neighbours would weigh less than one percent.
+_LEAST_SIZE = 4  # Voxels along an axis of a level.
+_WORTH_SHRINKING = 0.8  # An axis that would keep more than this part of its voxels keeps them all.
+_LINE = 2048  # Values that are filtered together, so that they stay in the fastest cache.
+_LEAST_VALUES_PER_THREAD = 100_000
+# Up to this many times the finest spacing, a level is made from the base. A huge image takes a longer first step,
+# which spares the memory of a level that is never used.
+_FIRST_STEP, _HUGE_FIRST_STEP = 3.5, 7
 _HUGE_VOXELS = 2e7
 
 
@@ -25,9 +32,16 @@ _HUGE_VOXELS = 2e7
 def _filter_axis(
     start: int, stop: int, source: np.ndarray, firsts: np.ndarray, taps: np.ndarray, out: np.ndarray
 ) -> None:
-    """Weighted means along the middle axis, over the values that are not NaN; NaN where they are the lesser part."""
-    (_, length, inner), width, zero = source.shape, taps.shape[1], float32(0)
-    flat, flat_out, covered = source.reshape(-1), out.reshape(-1), np.empty(max(inner, _LINE), float32)
+    """Normalised convolution (Knutsson and Westin, 1993) along the middle axis of `source` (outer, length, inner).
+
+    Fills the rows `start` to `stop` of `out`, counted over its first two axes, with weighted means of the values that
+    are not NaN, or with NaN where those hold no more than half the weight. `firsts` and `taps` come from `_taps`.
+    """
+    _, length, inner = source.shape
+    width = taps.shape[1]
+    zero = float32(0)
+    flat, flat_out = source.reshape(-1), out.reshape(-1)
+    covered = np.empty(max(inner, _LINE), float32)
     outer, position = divmod(start, len(firsts))
     row = start
     while row < stop:
@@ -35,7 +49,8 @@ def _filter_axis(
         rows = 1
         if len(firsts) == length and position >= width // 2:
             rows = max(1, min(length - width // 2 - position, stop - row, _LINE // inner))
-        count, first = rows * inner, (outer * length + firsts[uint64(position)]) * inner
+        count = rows * inner
+        first = (outer * length + firsts[uint64(position)]) * inner
         if inner == 1 and len(firsts) != length:
             total = weight = zero
             for tap in range(width):
@@ -48,7 +63,8 @@ def _filter_axis(
             for k in range(count):
                 totals[k] = covered[k] = zero
             for tap in range(width):
-                line, share = flat[first + tap * inner : first + tap * inner + count], taps[position, tap]
+                line = flat[first + tap * inner : first + tap * inner + count]
+                share = taps[position, tap]
                 for k in range(count):
                     value = line[k]
                     totals[k] += share * value if value == value else zero
@@ -74,15 +90,16 @@ def _taps(size: int, new_size: int, sigma: float) -> tuple[np.ndarray, np.ndarra
 def filter_array(array: np.ndarray, sigmas: np.ndarray, size: np.ndarray | None = None) -> np.ndarray:
     """Blur an array (z, y, x[, channel]) by `sigmas` voxels (x, y, z), and shrink it to `size` if given."""
     for axis in range(3):
-        old, sigma = array.shape[axis], float(sigmas[2 - axis])
+        old = array.shape[axis]
+        sigma = float(sigmas[2 - axis])
         new = old if size is None else int(size[2 - axis])
-        if new == old and (old == 1 or sigma < 0.3):
+        if new == old and (old == 1 or sigma < _NEGLIGIBLE_SIGMA):
             continue
         source = array.reshape(prod(array.shape[:axis]), old, -1)
         out = np.empty((len(source), new, source.shape[2]), np.float32)
-        split_rows(
-            _filter_axis, len(source) * new, source, *_taps(old, new, sigma), out, grain=1 + 100_000 // out.shape[2]
-        )
+        firsts, taps = _taps(old, new, sigma)
+        grain = 1 + _LEAST_VALUES_PER_THREAD // out.shape[2]
+        split_rows(_filter_axis, len(source) * new, source, firsts, taps, out, grain=grain)
         array = out.reshape(*array.shape[:axis], new, *array.shape[axis + 1 :])
     return array
 
@@ -94,12 +111,16 @@ def smooth(volume: Volume, sigma_mm: float) -> Volume:
 def shrink(volume: Volume, spacing_mm: float) -> Volume:
     """The same field of view with voxels of about `spacing_mm`. Axes that are nearly that coarse stay as they are."""
     size = np.maximum(np.round(volume.size * volume.spacing / spacing_mm), _LEAST_SIZE)
-    size = np.where(size < 0.8 * volume.size, size, volume.size)
+    return resized(volume, np.where(size < _WORTH_SHRINKING * volume.size, size, volume.size))
+
+
+def resized(volume: Volume, size: np.ndarray) -> Volume:
+    """The same field of view on `size` (x, y, z) voxels, blurred against aliasing."""
     ratio = volume.size / size
     if np.all(ratio == 1):
         return volume
-    # Below half a voxel a sampled Gaussian would no longer be centred where it should be.
-    sigmas = np.where(ratio > 1, np.maximum(_BLUR * np.sqrt(ratio**2 - 1), 0.55), 0)
+    added_blur = _BLUR * np.sqrt(np.maximum(ratio**2 - 1, 0))
+    sigmas = np.where(ratio == 1, 0, np.maximum(added_blur, _LEAST_SHRINK_SIGMA))
     to_old = np.diag([*ratio, 1.0])
     to_old[:3, 3] = (ratio - 1) / 2
     return Volume(filter_array(volume.voxels, sigmas, size), volume.to_world @ to_old)
@@ -131,10 +152,11 @@ class Pyramid:
     def level(self, spacing_mm: float) -> Volume:
         """The volume with voxels of about `spacing_mm`, or its own where they are coarser."""
         finest = self.base.spacing[: self.base.dimension].min()
-        # Each level comes from the one an octave finer, whichever was asked for first. A huge image takes a longer
-        # first step, which spares the memory of a level that is never used.
-        first_step = 3.5 if self.base.voxels.size < _HUGE_VOXELS else 7
-        return self.keep(
-            spacing_mm,
-            lambda: shrink(self.level(spacing_mm / 2) if spacing_mm > first_step * finest else self.base, spacing_mm),
-        )
+        first_step = _FIRST_STEP if self.base.voxels.size < _HUGE_VOXELS else _HUGE_FIRST_STEP
+
+        def make() -> Volume:
+            # Each level comes from the one an octave finer, whichever was asked for first.
+            source = self.level(spacing_mm / 2) if spacing_mm > first_step * finest else self.base
+            return shrink(source, spacing_mm)
+
+        return self.keep(spacing_mm, make)

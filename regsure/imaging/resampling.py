@@ -9,6 +9,9 @@ from regsure.errors import InputError
 from regsure.imaging.files import ImageSource, read_image
 
 AIR_HU = -1000.0
+# A CT has at least this part of its voxels in air or lung, and some in tissue.
+_LEAST_AIR, _AIR_BELOW_HU, _TISSUE_ABOVE_HU = 0.001, -500, -200
+_SAMPLED_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Grid:
 def _some_rows(image: sitk.Image) -> np.ndarray:
     """A few thousand whole rows, spread over the image."""
     rows = sitk.GetArrayViewFromImage(image).reshape(-1, image.GetWidth())
-    return rows[np.unique(np.linspace(0, len(rows) - 1, 2000).astype(int))]
+    return rows[np.unique(np.linspace(0, len(rows) - 1, _SAMPLED_ROWS).astype(int))]
 
 
 def looks_like_labels(image: sitk.Image) -> bool:
@@ -48,7 +51,8 @@ def background_value(image: sitk.Image) -> float:
     if image.GetNumberOfComponentsPerPixel() > 1:
         return 0.0
     rows = _some_rows(image)
-    return AIR_HU if np.mean(rows < -500) > 0.001 and np.any(rows > -200) else 0.0
+    is_ct = np.mean(rows < _AIR_BELOW_HU) > _LEAST_AIR and np.any(rows > _TISSUE_ABOVE_HU)
+    return AIR_HU if is_ct else 0.0
 
 
 def resample(source: ImageSource, grid: Grid, transform: sitk.Transform, *, labels: bool | None = None) -> sitk.Image:

@@ -15,7 +15,8 @@ def count_time_points(image: sitk.Image) -> int:
 
 def time_point(image: sitk.Image, number: object, what: object) -> sitk.Image:
     """The time point with this number, from 1."""
-    count, text = count_time_points(image), str(number).strip()
+    count = count_time_points(image)
+    text = str(number).strip()
     if not (text.isdecimal() and 1 <= int(text) <= count):
         raise InputError(f"{what} has {count} time points, so its 'series' must be from 1 to {count}, not {number!r}.")
     index = int(text) - 1
@@ -30,7 +31,8 @@ def time_point(image: sitk.Image, number: object, what: object) -> sitk.Image:
 
 def still_image(image: sitk.Image, what: str) -> sitk.Image:
     """The image itself, unless it is a sequence."""
-    if (count := count_time_points(image)) > 1 or image.GetDimension() > 4:
+    count = count_time_points(image)
+    if count > 1 or image.GetDimension() > 4:
         raise InputError(
             f"{what} is a sequence of {count} time points. Choose one by its number as this input's 'series' "
             "(--fixed-series or --moving-series), or align them with each other as a sequence."

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from regsure.imaging.resampling import Grid
 
+_POINTS_PER_AXIS = 9  # At which a deformation is sampled. For a linear transform the corners do.
+
 
 @dataclass(frozen=True)
 class MotionSummary:
@@ -30,6 +32,7 @@ def index_to_world(grid: Grid, indices: NDArray[np.float64]) -> NDArray[np.float
 
 
 def _rotation_vector(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A rotation matrix as its axis times its angle in degrees; in 2D, the angle alone."""
     if len(rotation) == 2:
         return np.degrees([np.arctan2(rotation[1, 0], rotation[0, 0])])
     versor = sitk.VersorTransform()
@@ -41,18 +44,22 @@ def _rotation_vector(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def describe_motion(transform: sitk.Transform, grid: Grid) -> MotionSummary:
-    steps = 2 if transform.IsLinear() else 9
+    steps = 2 if transform.IsLinear() else _POINTS_PER_AXIS
+    # A little beyond the voxel centres, so that a single slice has a thickness and the fit is determined.
     lattice = itertools.product(*(np.linspace(-0.01, size - 0.99, steps) for size in grid.size))
     points = index_to_world(grid, np.array(list(lattice)))
     moved = np.array([transform.TransformPoint(point) for point in points.tolist()])
     center, moved_center = points.mean(axis=0), moved.mean(axis=0)
     linear = np.linalg.lstsq(points - center, moved - moved_center)[0].T
     bends = np.linalg.norm((points - center) @ linear.T + moved_center - moved, axis=1)
+    # The polar decomposition. A mirror image goes into the last stretch, so that the rest is a rotation.
     left, stretch, right = np.linalg.svd(linear)
     if np.linalg.det(left @ right) < 0:
-        left[:, -1], stretch[-1] = -left[:, -1], -stretch[-1]
+        left[:, -1] *= -1
+        stretch[-1] *= -1
     matrix = np.eye(len(center) + 1)
-    matrix[:-1, :-1], matrix[:-1, -1] = linear, moved_center - linear @ center
+    matrix[:-1, :-1] = linear
+    matrix[:-1, -1] = moved_center - linear @ center
     rotation = _rotation_vector(left @ right)
     return MotionSummary(
         center, moved_center - center, rotation, stretch, matrix, float(bends.mean()), float(bends.max())

@@ -18,6 +18,7 @@ from regsure.report.record import PAGE, THUMBNAIL, Record
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_THUMBNAIL_PIXELS = 192
 _drawing = threading.Lock()  # matplotlib's settings and fonts are shared by all threads.
 
 
@@ -45,7 +46,7 @@ def picture_uri(pixels: NDArray[np.uint8]) -> str:
 def write_thumbnail(folder: Path, pixels: NDArray[np.uint8]) -> None:
     """The small picture that stands for this result in a batch summary."""
     picture = Image.fromarray(pixels).convert("RGB")
-    picture.thumbnail((192, 192))
+    picture.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
     picture.save(folder / THUMBNAIL, quality=85)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
+_NEAR_SLICE_MM = 12  # About an organ's radius: a landmark this near to the slice is still seen in it.
+
 
 class Tissue(IntEnum):
     """The values in the label maps."""
@@ -61,7 +63,10 @@ class LabelCanvas:
     """A label volume centred on the origin. In 2D it is the single slice z = 0."""
 
     def __init__(self, extent: Sequence[float], spacing: float, dimension: int, random: np.random.Generator):
-        self.extent, self.spacing, self.dimension, self.random = np.array(extent, float), spacing, dimension, random
+        self.extent = np.array(extent, float)
+        self.spacing = spacing
+        self.dimension = dimension
+        self.random = random
         counts = [int(length / spacing) + 1 for length in extent[:dimension]] + [1] * (3 - dimension)
         self.axes = [((np.arange(count) - (count - 1) / 2) * spacing).astype(np.float32) for count in counts]
         self.z, self.y, self.x = np.ix_(*self.axes[::-1])
@@ -78,7 +83,8 @@ class LabelCanvas:
 
     def depth(self, center: ArrayLike, radii: ArrayLike) -> np.ndarray:
         """Roughly how many millimetres each voxel lies inside a large, slightly dented ellipsoid."""
-        (x, y, z), (a, b, c) = np.asarray(center, np.float32), np.asarray(radii, np.float32)
+        x, y, z = np.asarray(center, np.float32)
+        a, b, c = np.asarray(radii, np.float32)
         radius = np.sqrt(((self.x - x) / a) ** 2 + ((self.y - y) / b) ** 2 + ((self.z - z) / c) ** 2)
         return (1 - radius) * min(a, b) + np.float32(0.6) * self._dents
 
@@ -106,7 +112,7 @@ class LabelCanvas:
     def mark(self, name: str, position: ArrayLike) -> None:
         """Name a landmark. In 2D, those far from the slice are left out."""
         point = np.asarray(position, float)
-        if self.dimension == 3 or abs(point[2]) < 12:
+        if self.dimension == 3 or abs(point[2]) < _NEAR_SLICE_MM:
             self.landmarks[name] = point[: self.dimension]
 
     def finish(self, probe: ArrayLike, probe_depth: float) -> Anatomy:

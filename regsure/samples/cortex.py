@@ -21,7 +21,7 @@ def paint_cortex(spacing: float, dimension: int, random: np.random.Generator) ->
         canvas.fill(Tissue.FAT, (distance < gap + np.float32(0.3)) & (canvas.noise(5) > random.uniform(0, 1.2)))
     sulci = distance < np.float32(1.4 * spacing)
     for tissue, radii in (Tissue.LESION, (17, 17, 17)), (Tissue.VENTRICLE, (9, 28, 12)):
-        center = canvas.vary((0, 0, 0), 26) * (1, 1, dimension == 3)
+        center = canvas.vary((0, 0, 0), 26) * (1, 1, 1 if dimension == 3 else 0)
         canvas.blob(tissue, center, canvas.vary(radii, 5), random.uniform(0, 180))
     anatomy = canvas.finish(probe=(0, -canvas.extent[1] / 2 - 14, 0), probe_depth=canvas.extent[1] + 10)
     sulci &= (canvas.labels != Tissue.LESION) & (canvas.labels != Tissue.VENTRICLE)

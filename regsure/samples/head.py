@@ -1,4 +1,7 @@
-"""A head: scalp, skull, folded cortex, ventricles, deep nuclei, cerebellum, eyes, sinuses and a lesion."""
+"""A head: scalp, skull, folded cortex, ventricles, deep nuclei, cerebellum, eyes, sinuses and a lesion.
+
+Positions and radii are (x, y, z) in LPS millimetres from the middle of the head, and roughly an adult's.
+"""
 
 import numpy as np
 

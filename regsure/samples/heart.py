@@ -1,6 +1,6 @@
 """A heart in its chest: four chambers, valves, great vessels, lungs, ribs, spine and liver.
 
-The slice z = 0 is a four-chamber view.
+The slice z = 0 is a four-chamber view. Positions and radii are (x, y, z) in LPS millimetres, and roughly an adult's.
 """
 
 import numpy as np
@@ -44,7 +44,8 @@ def _paint_chest(canvas: LabelCanvas, radii: np.ndarray) -> None:
 
 def _paint_chambers(canvas: LabelCanvas, front: float) -> np.ndarray:
     """Returns the apex."""
-    turn, size = canvas.random.uniform(18, 36), canvas.random.uniform(0.96, 1.12)
+    turn = canvas.random.uniform(18, 36)
+    size = canvas.random.uniform(0.96, 1.12)
     cos, sin = np.cos(np.radians(turn)), np.sin(np.radians(turn))
     axes = size * np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
     apex = np.array([canvas.random.uniform(28, 38), front + 25, 0])
@@ -54,7 +55,7 @@ def _paint_chambers(canvas: LabelCanvas, front: float) -> np.ndarray:
         return apex + axes @ (across, down, up)
 
     wall = canvas.random.uniform(7, 12)
-    chambers = [
+    chambers = [  # The tissue, centre, inner radii and wall thickness of each.
         (Tissue.ATRIUM, place(-38, 92, -2), canvas.vary((18, 20, 21), 3), 3.0),
         (Tissue.ATRIUM, place(2, 99, 4), canvas.vary((19, 20, 20), 3), 3.0),
         (Tissue.RIGHT_VENTRICLE, place(-27, 48), canvas.vary((25, 31, 30), 3), 4.0),

@@ -16,6 +16,7 @@ from regsure.samples.ultrasound import HALF_ANGLE, sweep
 
 ORGANS = ("head", "heart")
 MODALITIES = ("CT", "T1", "T2", "PET", "US", "FLAIR")
+_PARTIAL_VOLUME_SIGMA = 0.4  # The blur of a scan, in its voxels.
 
 # Hounsfield units (the chest with contrast agent), MR signal, uptake, and the three properties that form ultrasound.
 _COLUMNS = ("CT", "T1", "T2", "FLAIR", "PET", "scatter", "impedance", "absorption")
@@ -89,47 +90,93 @@ def render(
     CT is int16, ultrasound uint8, the rest float32.
     """
     require_choice("sample modality", modality, MODALITIES)
-    look, random = (np.random.default_rng([seed, MODALITIES.index(modality), part]) for part in (0, frame + 1))
     grid = _field_of_view(anatomy, modality, spacing, anatomy.probe if probe is None else probe)
     to_rest = to_rest or sitk.Transform(grid.GetDimension(), sitk.sitkIdentity)
-    steps = np.array(grid.GetSpacing())[::-1]
-
-    def show(column: str, texture: float = 0.0, blur_mm: float = 0.0) -> np.ndarray:
-        table = np.array([_PROPERTIES[tissue][_COLUMNS.index(column)] for tissue in Tissue], np.float32)
-        table[1:] *= np.exp(look.normal(0, contrast * (column != "impedance"), len(table) - 1))
-        air = float(table[0])
-        values = table.take(sitk.GetArrayViewFromImage(anatomy.labels))
-        if texture:
-            values += np.float32(texture) * anatomy.texture * (values - air if column != "CT" else values > air)
-        sigma = np.maximum(0.4 * steps, blur_mm) / anatomy.labels.GetSpacing()[0]
-        source = sitk.GetImageFromArray(ndimage.gaussian_filter(values, sigma, truncate=2.5))
-        source.CopyInformation(anatomy.labels)
-        return sitk.GetArrayFromImage(
-            sitk.Resample(source, grid, to_rest, sitk.sitkLinear, air, sitk.sitkFloat32, True)
-        )
-
-    def grain(deviation: float) -> np.ndarray:
-        return np.float32(noise * deviation) * random.standard_normal(grid.GetSize()[::-1], dtype=np.float32)
-
+    scanner = _Scanner(
+        anatomy,
+        grid,
+        to_rest,
+        noise,
+        contrast,
+        subject_random=np.random.default_rng([seed, MODALITIES.index(modality), 0]),
+        frame_random=np.random.default_rng([seed, MODALITIES.index(modality), frame + 1]),
+    )
     if modality == "CT":
-        voxels = np.rint(show("CT", texture=3) + grain(5)).astype(np.int16)
+        voxels = scanner.ct()
     elif modality == "PET":
-        uptake = show("PET", texture=0.05, blur_mm=2.5)
-        voxels = np.maximum(uptake + np.sqrt(np.abs(uptake)) * ndimage.gaussian_filter(grain(0.4), 0.7), 0)
+        voxels = scanner.pet()
     elif modality == "US":
-        tissue = show("scatter", texture=0.22), show("impedance"), show("absorption")
-        voxels = np.rint(sweep(*tissue, steps, random, speckle=noise)).astype(np.uint8)
+        voxels = scanner.ultrasound()
     else:
-        axes = [np.arange(count) * step for count, step in zip(grid.GetSize()[::-1], steps, strict=True)]
-        coil_bias = np.exp(np.float32(0.07) * smooth_noise(axes, 110, look))
-        voxels = np.hypot(show(modality, texture=0.035) * coil_bias + grain(14), grain(14))
+        voxels = scanner.mr(modality)
     image = sitk.GetImageFromArray(voxels)
     image.CopyInformation(grid)
     return Scan(image, sitk.Resample(anatomy.labels, grid, to_rest, sitk.sitkNearestNeighbor, 0, sitk.sitkUInt8, True))
 
 
+@dataclass(frozen=True)
+class _Scanner:
+    """Forms the voxels `([z,] y, x)` of each modality on one grid."""
+
+    anatomy: Anatomy
+    grid: sitk.Image
+    to_rest: sitk.Transform
+    noise: float
+    contrast: float
+    subject_random: np.random.Generator  # For what all frames share.
+    frame_random: np.random.Generator
+
+    def ct(self) -> np.ndarray:
+        return np.rint(self._tissue_map("CT", texture=3) + self._white_noise(5)).astype(np.int16)
+
+    def pet(self) -> np.ndarray:
+        """Blurred uptake, with correlated noise that grows as its square root, as counts do."""
+        uptake = self._tissue_map("PET", texture=0.05, blur_mm=2.5)
+        return np.maximum(uptake + np.sqrt(np.abs(uptake)) * ndimage.gaussian_filter(self._white_noise(0.4), 0.7), 0)
+
+    def ultrasound(self) -> np.ndarray:
+        scatter = self._tissue_map("scatter", texture=0.22)
+        impedance = self._tissue_map("impedance")
+        absorption = self._tissue_map("absorption")
+        grey = sweep(scatter, impedance, absorption, self._steps, self.frame_random, speckle=self.noise)
+        return np.rint(grey).astype(np.uint8)
+
+    def mr(self, weighting: str) -> np.ndarray:
+        """A magnitude image, with a coil's bias field and Rician noise."""
+        axes = [np.arange(count) * step for count, step in zip(self.grid.GetSize()[::-1], self._steps, strict=True)]
+        coil_bias = np.exp(np.float32(0.07) * smooth_noise(axes, 110, self.subject_random))
+        real = self._tissue_map(weighting, texture=0.035) * coil_bias + self._white_noise(14)
+        return np.hypot(real, self._white_noise(14))
+
+    @property
+    def _steps(self) -> np.ndarray:
+        """The spacing along `([z,] y, x)`."""
+        return np.array(self.grid.GetSpacing())[::-1]
+
+    def _tissue_map(self, column: str, texture: float = 0.0, blur_mm: float = 0.0) -> np.ndarray:
+        """One of `_COLUMNS` on the grid. `texture` is its spread within a tissue: in units for CT, else relative."""
+        table = np.array([_PROPERTIES[tissue][_COLUMNS.index(column)] for tissue in Tissue], np.float32)
+        spread = 0.0 if column == "impedance" else self.contrast  # Echoes come from its small differences.
+        table[1:] *= np.exp(self.subject_random.normal(0, spread, len(table) - 1))
+        air = float(table[Tissue.AIR])
+        values = table.take(sitk.GetArrayViewFromImage(self.anatomy.labels))
+        if texture:
+            amplitude = (values > air).astype(np.float32) if column == "CT" else values - air
+            values += np.float32(texture) * self.anatomy.texture * amplitude
+        sigma = np.maximum(_PARTIAL_VOLUME_SIGMA * self._steps, blur_mm) / self.anatomy.labels.GetSpacing()[0]
+        source = sitk.GetImageFromArray(ndimage.gaussian_filter(values, sigma, truncate=2.5))
+        source.CopyInformation(self.anatomy.labels)
+        resampled = sitk.Resample(source, self.grid, self.to_rest, sitk.sitkLinear, air, sitk.sitkFloat32, True)
+        return sitk.GetArrayFromImage(resampled)
+
+    def _white_noise(self, usual_deviation: float) -> np.ndarray:
+        values = self.frame_random.standard_normal(self.grid.GetSize()[::-1], dtype=np.float32)
+        return np.float32(self.noise * usual_deviation) * values
+
+
 def _field_of_view(anatomy: Anatomy, modality: str, spacing: ArrayLike, probe: ArrayLike) -> sitk.Image:
-    extent, center = anatomy.extent, np.zeros(len(anatomy.extent))
+    extent = anatomy.extent
+    center = np.zeros(len(anatomy.extent))
     steps = np.broadcast_to(np.asarray(spacing, float), extent.shape)
     if modality == "US":
         extent = np.full(len(extent), 2 * anatomy.probe_depth * np.sin(HALF_ANGLE))

@@ -13,7 +13,7 @@ from regsure.samples import motion as motions
 from regsure.samples.scanner import make_anatomy, render
 
 FLAWS = ("blank", "noise", "blurred")
-_FRAMES_A_BREATH = 9.3
+_FRAMES_A_BREATH = 9.3  # Not a whole number, so that no pose repeats.
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,12 @@ def make_sequence(
     random = np.random.default_rng([seed, 2])
     shifts = shift_mm * _wander(count, dimension, random)
     turns = (0 if motion == "translation" else degrees) * _wander(count, 3, random)
-    strain = motions.random_strain(dimension, random) * (motion == "affine")
-    bends = [motions.random_bend(anatomy, bend_mm, random) for _ in range(2 * (motion == "deformable"))]
-    frames, points, rest_points = [], [], None
+    strain = motions.random_strain(dimension, random)  # Always drawn, so that a seed's later draws stay the same.
+    if motion != "affine":
+        strain = np.zeros_like(strain)
+    bends = [motions.random_bend(anatomy, bend_mm, random) for _ in range(2)] if motion == "deformable" else []
+    frames, points = [], []
+    rest_points = None
     for index in range(count):
         phase = 2 * np.pi * index / _FRAMES_A_BREATH
         linear = motions.linear_motion(turns[index], shifts[index], strain * np.sin(phase))

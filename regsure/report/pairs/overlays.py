@@ -15,12 +15,18 @@ Vectors = NDArray[np.float64]
 
 _PIXELS = 384
 _PROBES = 24  # Along each axis, to find where the images overlap.
+_MARGIN = 0.15  # Shown around the overlap, as a part of its size.
+_SAMPLED_VALUES = 50_000
+_WINDOW_PERCENTILES = (1, 99.5)
+_SOFT_TISSUE_WINDOW_HU = (-250.0, 450.0)
+# A CT has air, a median between air and contrast-filled tissue, and little that is denser than teeth.
+_AIR_BELOW_HU, _MEDIAN_RANGE_HU, _DENSEST_HU = -800, (-1100, 200), 4000
 # The patient axes (L, P, S) that run across and down each plane, and whether it runs down against that axis.
 _PLANES = {"Axial": (0, 1, 1), "Coronal": (0, 2, -1), "Sagittal": (1, 2, -1)}
 
 
 @dataclass(frozen=True)
-class _Shading:
+class _WindowedImage:
     """An image with the range of values that goes from black to white."""
 
     image: sitk.Image
@@ -28,16 +34,17 @@ class _Shading:
     high: float
 
     @classmethod
-    def of(cls, image: sitk.Image) -> "_Shading":
+    def of(cls, image: sitk.Image) -> "_WindowedImage":
         voxels = sitk.GetArrayViewFromImage(image).ravel()
-        values = voxels[np.random.default_rng(0).integers(voxels.size, size=50_000)].astype(np.float32)
+        values = voxels[np.random.default_rng(0).integers(voxels.size, size=_SAMPLED_VALUES)].astype(np.float32)
         values = values[np.isfinite(values)]
         content = values[values > values.min(initial=np.inf)]
         if not content.size:
             return cls(image, 0.0, 1.0)
-        low, high = np.percentile(content, [1, 99.5])
-        if values.min() < -800 and -1100 < np.median(content) < 200 and high < 4000:  # Hounsfield units
-            return cls(image, -250.0, 450.0)
+        low, high = np.percentile(content, _WINDOW_PERCENTILES)
+        least_median, most_median = _MEDIAN_RANGE_HU
+        if values.min() < _AIR_BELOW_HU and least_median < np.median(content) < most_median and high < _DENSEST_HU:
+            return cls(image, *_SOFT_TISSUE_WINDOW_HU)
         return cls(image, float(low if low < high else values.min()), float(high))
 
     def sample(self, grid: Grid, transform: sitk.Transform) -> NDArray[np.float32]:
@@ -64,7 +71,7 @@ class Overlays:
     """The planes that show a pair best under one transform, ready to draw under any other."""
 
     def __init__(self, fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform) -> None:
-        self._fixed, self._moving = _Shading.of(fixed), _Shading.of(moving)
+        self._fixed, self._moving = _WindowedImage.of(fixed), _WindowedImage.of(moving)
         self.identity = sitk.Transform(fixed.GetDimension(), sitk.sitkIdentity)
         self._planes = self._choose_planes(Grid.of(fixed), transform)
         self._backdrops = {name: self._fixed.sample(plane, self.identity) for name, plane in self._planes.items()}
@@ -78,10 +85,10 @@ class Overlays:
         moving = self._moving.sample(probes, transform).T
         weights = np.nan_to_num(np.sqrt(moving * self._fixed.sample(probes, self.identity).T))
         if not weights.any():
-            return size * 0, size, size // 2
+            return np.zeros_like(size), size, size // 2
         covered = np.argwhere(np.isfinite(moving))
         low, high = covered.min(axis=0) * step, (covered.max(axis=0) + 1) * step
-        margin = 0.15 * (high - low)
+        margin = _MARGIN * (high - low)
         middle = np.average(np.argwhere(weights), axis=0, weights=weights[weights > 0])
         return np.maximum(low - margin, 0), np.minimum(high + margin, size), np.round((middle + 0.5) * step - 0.5)
 

@@ -13,7 +13,9 @@ from regsure.pairs.result import Ranking
 from regsure.selection.metrics import column_ranks
 
 _BEST, _INK, _PALE = "#d9480f", "#1c2430", "#98a2b0"
-_NAMED = 5
+_NAMED = 5  # The best candidates, which the legend lists.
+_MOST_NUMBERED = 20  # More points or lines are drawn small, and without their ranks.
+_NARROW_INCHES = 8  # Below this there is no room for the legend and the scores' ranges.
 
 
 def ranking_figures(ranking: Ranking, width: float = 10.0) -> dict[str, Figure]:
@@ -65,12 +67,12 @@ def _write(axes: Axes, x: float, y: float, text: str, colour: object = _INK, **s
 def _parallel_coordinates(
     table: np.ndarray, names: list[str], used: list[str], colours: np.ndarray, labels: list[str], width: float
 ) -> Figure:
-    narrow = width < 8
+    narrow = width < _NARROW_INCHES
     figure, axes = _axes(width, 3.3, (0.02, 0.17, 0.96 if narrow else 0.78, 0.75))
     low, high = table.min(axis=0), table.max(axis=0)
     heights = np.where(high > low, (table - low) / np.maximum(high - low, 1e-12), 0.5)
     lines = np.stack(np.broadcast_arrays(np.arange(len(names)), heights), axis=2)
-    widths = np.where(np.arange(len(table)) == 0, 2.6, 1.4 if len(table) < 20 else 0.7)
+    widths = np.where(np.arange(len(table)) == 0, 2.6, 1.4 if len(table) < _MOST_NUMBERED else 0.7)
     axes.vlines(range(len(names)), 0, 1, "#d5dae1", linewidth=1)
     axes.add_collection(LineCollection(list(lines[::-1]), colors=colours[::-1], linewidths=widths[::-1]))
     for x, name in enumerate(names):
@@ -81,15 +83,17 @@ def _parallel_coordinates(
         _write(axes, x, -0.16, name[:9], colour, size=10)
         _write(axes, x, 1.05, f"{high[x]:.3f}", _PALE, size=8)
         _write(axes, x, -0.06, f"{low[x]:.3f}", _PALE, size=8)
-    for row, label in enumerate([] if narrow else labels):
-        _write(axes, len(names) - 0.6, 0.97 - 0.09 * row, label, _INK if row else _BEST, ha="left")
     if narrow:
         _write(axes, 0, 1.06, labels[0], _BEST, ha="left")
+    else:
+        for row, label in enumerate(labels):
+            _write(axes, len(names) - 0.6, 0.97 - 0.09 * row, label, _INK if row else _BEST, ha="left")
     axes.set(xlim=(-0.3, len(names) - 0.8), ylim=(-0.01, 1.01))
     return figure
 
 
 def _correlations(table: np.ndarray, names: list[str], used: list[str], side: float) -> Figure:
+    """Spearman's correlations between the metrics, in the order of an average-linkage clustering."""
     figure, axes = _axes(side, 0.88 * side, (0.15, 0.15, 0.7, 0.8))
     ranks = column_ranks(table) - (len(table) - 1) / 2
     ranks /= np.maximum(np.linalg.norm(ranks, axis=0), 1e-12)
@@ -118,13 +122,16 @@ def _components(points: np.ndarray, colours: np.ndarray, side: float) -> Figure:
     axes.scatter(
         points[::-1, 0],
         points[::-1, 1],
-        s=150 if len(points) <= 20 else 24,
+        s=150 if len(points) <= _MOST_NUMBERED else 24,
         c=colours[::-1],
         edgecolors="white",
         linewidths=0.5,
     )
-    for rank, (x, y) in list(enumerate(points if len(points) <= 20 else points[:0], 1))[::-1]:
-        _write(axes, x, y, str(rank), "white" if rank <= 0.7 * len(points) else _INK, size=8)
+    if len(points) <= _MOST_NUMBERED:
+        for rank in range(len(points), 0, -1):  # The best last, so that it lies on top.
+            x, y = points[rank - 1]
+            on_dark_point = rank <= 0.7 * len(points)
+            _write(axes, x, y, str(rank), "white" if on_dark_point else _INK, size=8)
     _write(axes, 0, -1.1 * reach, "worse   \N{LEFTWARDS ARROW}   first component   \N{RIGHTWARDS ARROW}   better")
     _write(axes, -1.1 * reach, 0, "second component: where the metrics disagree", rotation=90)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach))

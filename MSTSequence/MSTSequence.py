@@ -32,7 +32,8 @@ class MSTSequence(ScriptedLoadableModule):
 class MSTSequenceTest(module.SelfTest):
     def test_sample_is_aligned_and_its_poor_frames_found(self) -> None:
         self.delayDisplay("Aligning the sample series")
-        logic, truth = MSTSequenceLogic(), sample_sequence()
+        logic = MSTSequenceLogic()
+        truth = sample_sequence()
         result = logic.align(logic.loadSample())
         self.assertLess(truth.errors(result.anchor, result.transform).max(), 0.5)
         self.assertEqual(result.poor_frames, truth.poor_frames)

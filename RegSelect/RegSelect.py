@@ -17,6 +17,7 @@ if (_CHECKOUT / "regsure").is_dir() and str(_CHECKOUT) not in sys.path:
 from regsure.scene import module  # noqa: E402
 from regsure.scene.regselect.logic import RegSelectLogic, sample_pair  # noqa: E402
 from regsure.scene.regselect.widget import RegSelectWidget  # noqa: E402
+from regsure.verdict import Verdict  # noqa: E402
 
 __all__ = ["RegSelect", "RegSelectLogic", "RegSelectTest", "RegSelectWidget"]
 
@@ -37,11 +38,12 @@ class RegSelectTest(module.SelfTest):
         logic = RegSelectLogic()
         fixed, moving = logic.loadSample()
         result = logic.register(fixed, moving, resample=True, history=False)
-        self.assertEqual(result.verdict, "reliable")
+        self.assertEqual(result.verdict, Verdict.RELIABLE)
         self.assertIs(moving.GetParentTransformNode(), result.transformNode)
         self.assertEqual(result.volumeNode.GetImageData().GetDimensions(), fixed.GetImageData().GetDimensions())
 
-        pair, to_ras = sample_pair(), np.array([-1, -1, 1])
+        pair = sample_pair()
+        to_ras = np.array([-1, -1, 1])
         marks = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", "Moving landmarks")
         slicer.util.updateMarkupsControlPointsFromArray(marks, pair.moving_landmarks * to_ras)
         marks.SetAndObserveTransformNodeID(result.transformNode.GetID())

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regsure.report.record import PAGE, THUMBNAIL, Record
+from regsure.verdict import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,6 +82,7 @@ def _templates() -> jinja2.Environment:
         figure=figure_uri, picture=picture_uri, number=_number, decimals=_decimals, setting=_setting
     )
     templates.filters["norm"] = lambda vector: math.hypot(*vector)
+    templates.globals["Verdict"] = Verdict
     return templates
 
 

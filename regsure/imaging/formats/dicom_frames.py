@@ -85,5 +85,6 @@ def stored_frames(path: Path) -> sitk.Image:
                 name = pydicom.datadict.keyword_for_tag(tag)
                 if name.startswith("Rescale") or (tag.group not in _PIXEL_GROUPS and name != "SOPClassUID"):
                     del content[tag]
-            content.save_as(copy := Path(folder, "frames.dcm"))
+            copy = Path(folder, "frames.dcm")
+            content.save_as(copy)
         return dicom_reader(copy).Execute()

@@ -69,7 +69,8 @@ def _voxels(files: Stack, load: _Loader) -> np.ndarray:
 
 
 def _stacked(files: Stack, step: np.ndarray, load: _Loader) -> sitk.Image:
-    first, axes = files[0], np.reshape(files[0].direction, (3, 3))
+    first = files[0]
+    axes = np.reshape(first.direction, (3, 3))
     volume = sitk.GetImageFromArray(_voxels(files, load), isVector=first.channels > 1)
     volume.SetMetaData(MODALITY_TAG, first.tags["modality"])
     volume.SetOrigin(first.origin)
@@ -82,7 +83,8 @@ def _stacked(files: Stack, step: np.ndarray, load: _Loader) -> sitk.Image:
 
 
 def _whole_file(source: Path, file: DicomFile) -> sitk.Image:
-    image, tags = dicom_reader(file.path).Execute(), file.tags
+    image = dicom_reader(file.path).Execute()
+    tags = file.tags
     # An ultrasound volume has a frame time too, since the standard demands one.
     if file.size[2] > 1 and (tags["frame_time"] or tags["frame_times"]) and not tags["slice_distance"]:
         image.SetMetaData(CINE_KEY, "yes")

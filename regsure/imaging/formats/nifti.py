@@ -135,7 +135,8 @@ def read_nifti(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
     item_bytes = np.dtype(kind).itemsize if kind else max(header["bitpix"] // 8, 1)
     content = _content(data_file, start, math.prod(size) * int(item_bytes))
 
-    sform, channels = _sform(header), 1
+    sform = _sform(header)
+    channels = 1
     sheared = kind and sform is not None and len(size) >= 3 and math.prod(size[3:]) == 1 and _is_sheared(header, sform)
     with itk_errors(f"Cannot read {path} as an image", "Export it again, or convert it to NRRD."):
         if sheared and sform is not None:

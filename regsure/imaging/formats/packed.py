@@ -19,7 +19,8 @@ def unpack(path: Path, length: int, *, start: int = 0, exact: bool = False) -> n
     """
     if length > path.stat().st_size * _BEST_RATIO:
         raise cut_short(path)
-    content, filled = np.empty(length + 1, np.uint8), 0  # Asking for a byte more makes zlib compare its checksum.
+    content = np.empty(length + 1, np.uint8)  # Asking for a byte more makes zlib compare its checksum.
+    filled = 0
     stream = zlib.decompressobj(_ANY_WRAPPER)
     with path.open("rb") as file:
         file.seek(start)

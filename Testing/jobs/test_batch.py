@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from regsure.jobs import batch
 from regsure.jobs.batch import run_batch
-from regsure.jobs.batching.manifest import Entry
+from regsure.jobs.batching.manifest import ManifestRow
 from regsure.jobs.job import job_class
 from Testing.support.cohorts import ScriptedJob, read_summary, whole_results, write_cohort
 from Testing.support.command import regsure
@@ -153,7 +153,9 @@ def test_cluster_gives_the_local_results_though_a_worker_is_killed(tmp_path, coh
 @pytest.mark.parametrize("where", ["local", "cluster"])
 def test_rows_that_fail_or_kill_their_worker_leave_the_rest(tmp_path, monkeypatch, request, where):
     endings = [("reliable", 1), ("die", None), ("check", 3), ("raise", None), ("check", 9), ("failed", None)]
-    entries = [Entry(f"r{i}", f"r{i}", ScriptedJob(ending=end, error_mm=mm)) for i, (end, mm) in enumerate(endings)]
+    entries = [
+        ManifestRow(f"r{i}", f"r{i}", ScriptedJob(ending=end, error_mm=mm)) for i, (end, mm) in enumerate(endings)
+    ]
     monkeypatch.setattr(batch, "read_manifest", lambda path: entries)
     address = request.getfixturevalue("scheduler") if where == "cluster" else None
     run_batch("scripted.csv", tmp_path, scheduler=address, workers=2)

@@ -91,7 +91,7 @@ def test_leave_one_out_is_what_refitting_gives(model):
     case = make_case(7, 9)
     others = [np.arange(9) != pair for pair in range(9)]
     refits = [fit_landmarks(case.fixed[rows], case.moving[rows], model, noise="round") for rows in others]
-    errors = [np.linalg.norm(fit.point_map(case.fixed)[n] - case.moving[n]) for n, fit in enumerate(refits)]
+    errors = [np.linalg.norm(fit.mapping.map(case.fixed)[n] - case.moving[n]) for n, fit in enumerate(refits)]
     regions = fit_landmarks(case.fixed, case.moving, model).ellipsoids(case.targets, 0.8, method="leave-one-out")
     assert np.allclose(regions.radii, np.quantile(errors, 0.8))
 
@@ -152,13 +152,13 @@ def test_very_different_pixel_sizes_are_found_from_the_fewest_pairs(pairs, dimen
     case = make_case(10, pairs, dimensions, scale=25.0)
     fit = fit_landmarks(case.fixed, case.moving, unit="px")
     assert fit.model == "similarity"
-    assert np.allclose(np.linalg.svd(fit.point_map.matrix)[1], 25, rtol=0.01)
+    assert np.allclose(np.linalg.svd(fit.matrix)[1], 25, rtol=0.01)
 
 
 def test_a_given_error_weights_the_fit_and_shapes_the_ellipsoids():
     cases = [make_case(seed, 8, noise=(0.1, 0.1, 3)) for seed in range(20)]
     fits = [fit_landmarks(case.fixed, case.moving, "rigid", localization_error=(0.1, 0.1, 3)) for case in cases]
-    errors = np.array([fit.point_map(case.targets) - case.true for fit, case in zip(fits, cases, strict=True)])
+    errors = np.array([fit.mapping.map(case.targets) - case.true for fit, case in zip(fits, cases, strict=True)])
     assert errors[..., :2].std() < 0.15
     assert all(
         np.abs(fit.ellipsoids(case.targets).axes[:, 2, 0]).min() > 0.99 for fit, case in zip(fits, cases, strict=True)
@@ -179,7 +179,7 @@ def test_an_oblique_slice_is_fitted_in_its_plane_and_a_mirror_in_it_is_named():
     fixed, moving, targets, true = (p @ turn[:2] + 30 for p in (flat.fixed, flat.moving, flat.targets, flat.true))
     fit = fit_landmarks(fixed.round(3), moving.round(3))
     assert fit.model == "affine"
-    assert np.abs(fit.point_map(targets) - true).max() < 2
+    assert np.abs(fit.mapping.map(targets) - true).max() < 2
     expected = fit_landmarks(flat.fixed, flat.moving).ellipsoids(flat.targets).radii
     assert np.allclose(fit.ellipsoids(targets).radii[:, :2], expected, rtol=0.01)
     assert fit.ellipsoids(targets + 200 * turn[2]).radii.min() > expected.max()
@@ -192,7 +192,7 @@ def test_nearly_flat_landmarks_do_not_make_auto_wild_off_their_plane():
     moving = fixed * (1.1, 0.95, 1) + random.normal(0, 0.5, fixed.shape)
     fit = fit_landmarks(fixed, moving)
     assert fit.model == "affine"
-    assert np.abs(fit.point_map(np.array([[0, 0, 50.0]])) - (0, 0, 50)).max() < 5
+    assert np.abs(fit.mapping.map(np.array([[0, 0, 50.0]])) - (0, 0, 50)).max() < 5
     with pytest.raises(InputError, match="Add a pair away from that plane"):
         fit_landmarks(fixed * (1, 1, 0), moving, "affine")
 
@@ -215,7 +215,7 @@ def test_four_pairs_along_a_line_are_nearly_always_warned_of():
 
 def test_the_spline_follows_a_bend_and_names_a_pair_that_is_off():
     case = make_case(14, 60, 2, bend=6, targets=50, reach=55)
-    errors = [fit_landmarks(case.fixed, case.moving, m).point_map(case.targets) - case.true for m in MODELS[3:]]
+    errors = [fit_landmarks(case.fixed, case.moving, m).mapping.map(case.targets) - case.true for m in MODELS[3:]]
     assert np.std(errors[1]) < 0.25 * np.std(errors[0])
     central = np.linalg.norm(case.fixed - case.fixed.mean(axis=0), axis=1).argmin()
     case.moving[central] += (6, 8)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from regsure import InputError
+from regsure.landmarks.common.points import PointList
 from regsure.landmarks.pairing import gather_pairs
-from regsure.landmarks.points import PointList
 from Testing.support.landmarks import make_case
 
 

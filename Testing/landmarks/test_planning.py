@@ -54,8 +54,8 @@ def test_a_spline_wants_its_next_fiducial_at_the_target():
     case = make_case(3, 20, 2, bend=5, targets=1, reach=50)
     fit = fit_landmarks(case.fixed, case.moving, "thin-plate")
     assert np.linalg.norm(suggest_fiducial(fit, case.targets).position - case.targets) < 6
-    own = fit.belief.cross_covariance(case.fixed, case.fixed)[np.diag_indices(20)]
-    assert np.allclose(own, fit.belief.covariance(case.fixed), rtol=0.2, atol=0.05)
+    own = fit.posterior.cross_covariance(case.fixed, case.fixed)[np.diag_indices(20)]
+    assert np.allclose(own, fit.posterior.covariance(case.fixed), rtol=0.2, atol=0.05)
     with pytest.raises(InputError, match="no target"):
         suggest_fiducial(fit, [])
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from regsure import InputError
+from regsure.landmarks.common.points import PointList
 from regsure.landmarks.formats.markups import Description, write_points
 from regsure.landmarks.point_files import read_points
-from regsure.landmarks.points import PointList
 from Testing.support import landmark_files as files
 
 NAN = [np.nan] * 2

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from regsure.errors import InputError
 from regsure.jobs.job import Job
 from regsure.jobs.settings import argument, option
-from regsure.landmarks.options import KINDS, METHODS, MODELS, NOISES, PAIRINGS, SPACES, TOLERANCE, UNITS
+from regsure.landmarks.common.options import KINDS, METHODS, MODELS, NOISES, PAIRINGS, SPACES, TOLERANCE, UNITS
 from regsure.progress import Progress
 from regsure.report.record import Record
 
@@ -107,9 +107,9 @@ class LandmarksJob(Job):
 
     def _assess(self, fixed: "ImageSpace", moving: "ImageSpace") -> "Assessment":
         from regsure.landmarks.assessment import assess
+        from regsure.landmarks.common.points import PointList, with_dimensions
         from regsure.landmarks.fit import fit_landmarks
         from regsure.landmarks.point_files import read_points
-        from regsure.landmarks.points import PointList, with_dimensions
 
         def read(path: Path, space: "ImageSpace") -> PointList:
             return space.physical(read_points(path, side=space.side), pixels=self.pixels)

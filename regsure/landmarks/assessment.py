@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.ellipsoids import Ellipsoids
-from regsure.landmarks.fitting.linear import Array, widths
-from regsure.landmarks.options import KIND_NAMES, UNIT_SYMBOLS
-from regsure.landmarks.points import PointList, listed, with_dimensions
+from regsure.landmarks.common.ellipsoids import Ellipsoids
+from regsure.landmarks.common.options import KIND_NAMES, UNIT_SYMBOLS
+from regsure.landmarks.common.points import PointList, listed, with_dimensions
+from regsure.landmarks.fitting.linear import principal_spreads
 from regsure.landmarks.result import LandmarkFit
+from regsure.verdict import Reason, Verdict
 
 _OFF_SLICE = 0.02  # Of the landmarks' spread.
-_NOTABLE_MISFIT = 0.1
+_NOTABLE_BENDING = 0.1  # A smaller share of the scatter hardly widens the ellipsoids.
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,13 @@ class Assessment:
     labels: tuple[str, ...]  # Of the placed targets.
     at_landmarks: bool  # There is no target, so the landmarks stand in.
     space: str  # The image that the targets are in. Their ellipsoids are in the other.
-    targets: Array
-    fixed_targets: Array  # The targets in the fixed image, whichever they were given in.
+    targets: np.ndarray
+    fixed_targets: np.ndarray  # The targets in the fixed image, whichever they were given in.
     ellipsoids: Ellipsoids
     tolerance: float
     error: float  # The longest radius at any target.
-    verdict: str  # "reliable", "check" or "failed"
-    reasons: list[str]  # The error against the tolerance, then the fit's warnings, then its reasons.
+    verdict: Verdict
+    reasons: list[Reason]  # The error against the tolerance, then the fit's warnings, then its reasons.
 
 
 def assess(
@@ -48,44 +49,71 @@ def assess(
     at_landmarks = targets is None or unplaced == len(targets.positions)
     if targets is None or at_landmarks:
         targets = PointList(np.where(fit.used[:, None], landmarks, np.nan), fit.pairs.labels)
-    levels = landmarks[fit.used, -1]
-    if targets.positions.shape[1] < fit.dimensions and np.ptp(levels):
-        raise InputError("The targets are 2D, but the landmarks lie in several slices. Give the targets in 3D.")
-    rows = np.flatnonzero(~np.isnan(targets.positions[:, 0]))
-    points = with_dimensions(targets.positions[rows], fit.dimensions, "targets", levels[0])
-    labels = tuple(targets.name(row) for row in rows.tolist())
+    points, labels = _placed_targets(targets, landmarks[fit.used])
     ellipsoids = fit.ellipsoids(points, confidence, kind=kind, method=method, space=space)
+    fixed_targets = ellipsoids.centers if space == "moving" else points
     error = float(ellipsoids.radii.max())
 
-    where, unit = "at the landmarks" if at_landmarks else "at the targets", UNIT_SYMBOLS[fit.unit]
-    reasons = [
-        f"The error {where} reaches {error:.3g} {unit}, which is {'beyond' if error > tolerance else 'within'} "
-        f"the tolerance of {tolerance:g} {unit} ({100 * confidence:g}% ellipsoids for {KIND_NAMES[kind]})."
-    ]
-    beyond = [label for label, radii in zip(labels, ellipsoids.radii, strict=True) if radii[0] > tolerance]
-    if beyond:
-        reasons.append(f"Beyond the tolerance: {listed(beyond)}.")
-    warnings = fit.warnings
-    if method != "analytic":
-        warnings.append(f"The {method} method is for comparison: its ellipsoids do not keep their stated confidence.")
-    fixed_targets = ellipsoids.centers if space == "moving" else points
-    if fit.planes:
-        reach = _OFF_SLICE * widths(fit.pairs.fixed[fit.used])[0]
-        if away := [labels[row] for row in np.flatnonzero(np.abs(fit.planes[0].heights(fixed_targets)) > reach)]:
-            warnings.append(
-                f"These targets lie off the landmarks' slice, where nothing was measured: {listed(away)}. Add a pair "
-                "in another slice."
-            )
-    verdict = "failed" if fit.diagnosis.unrelated else "check" if warnings or error > tolerance else "reliable"
-    reasons += warnings + fit.reasons
-    if (kind, method) == ("position", "analytic") and fit.belief.noise.misfit > _NOTABLE_MISFIT:
-        remedy = f" If you know that nothing bends, the model '{fit.model}' gives smaller ones than 'auto'."
-        reasons.append(
-            "Slight bending cannot be told from localisation error with these pairs, so the ellipsoids allow for it."
-            + remedy * (fit.asked == "auto")
-        )
+    warnings = fit.warnings + _target_warnings(fit, fixed_targets, labels, method)
+    if fit.diagnosis.unrelated:
+        verdict = Verdict.FAILED
+    elif warnings or error > tolerance:
+        verdict = Verdict.CHECK
+    else:
+        verdict = Verdict.RELIABLE
+
+    where = "at the landmarks" if at_landmarks else "at the targets"
+    reasons = _tolerance_reasons(ellipsoids, labels, where, tolerance, UNIT_SYMBOLS[fit.unit]) + warnings + fit.reasons
+    if kind == "position" and method == "analytic" and fit.posterior.noise.bending_share > _NOTABLE_BENDING:
+        text = "Slight bending cannot be told from localisation error with these pairs, so the ellipsoids allow for it."
+        if fit.asked == "auto":
+            text += f" If you know that nothing bends, the model '{fit.model}' gives smaller ones than 'auto'."
+        reasons.append(Reason("bending_allowed_for", text))
     if unplaced:
-        reasons.append(f"Unplaced targets, which have no ellipsoid: {unplaced}.")
+        reasons.append(Reason("targets_unplaced", f"Unplaced targets, which have no ellipsoid: {unplaced}."))
     return Assessment(
         fit, labels, at_landmarks, space, points, fixed_targets, ellipsoids, tolerance, error, verdict, reasons
     )
+
+
+def _placed_targets(targets: PointList, landmarks: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Their positions, with as many coordinates as the landmarks have, and their labels."""
+    dimensions = landmarks.shape[1]
+    levels = landmarks[:, -1]
+    if targets.positions.shape[1] < dimensions and np.ptp(levels) > 0:
+        raise InputError("The targets are 2D, but the landmarks lie in several slices. Give the targets in 3D.")
+    rows = np.flatnonzero(~np.isnan(targets.positions[:, 0]))
+    points = with_dimensions(targets.positions[rows], dimensions, "targets", levels[0])
+    return points, tuple(targets.name(row) for row in rows.tolist())
+
+
+def _tolerance_reasons(
+    ellipsoids: Ellipsoids, labels: tuple[str, ...], where: str, tolerance: float, unit: str
+) -> list[Reason]:
+    beyond = [label for label, radii in zip(labels, ellipsoids.radii, strict=True) if radii[0] > tolerance]
+    text = (
+        f"The error {where} reaches {ellipsoids.radii.max():.3g} {unit}, which is {'beyond' if beyond else 'within'} "
+        f"the tolerance of {tolerance:g} {unit} "
+        f"({100 * ellipsoids.confidence:g}% ellipsoids for {KIND_NAMES[ellipsoids.kind]})."
+    )
+    if not beyond:
+        return [Reason("within_tolerance", text)]
+    return [Reason("beyond_tolerance", text), Reason("targets_beyond", f"Beyond the tolerance: {listed(beyond)}.")]
+
+
+def _target_warnings(fit: LandmarkFit, fixed_targets: np.ndarray, labels: tuple[str, ...], method: str) -> list[Reason]:
+    warnings = []
+    if method != "analytic":
+        text = f"The {method} method is for comparison: its ellipsoids do not keep their stated confidence."
+        warnings.append(Reason("comparison_method", text))
+    if fit.planes:
+        limit = _OFF_SLICE * principal_spreads(fit.pairs.fixed[fit.used])[0]
+        heights = np.abs(fit.planes[0].heights(fixed_targets))
+        off_slice = [labels[row] for row in np.flatnonzero(heights > limit)]
+        if off_slice:
+            text = (
+                f"These targets lie off the landmarks' slice, where nothing was measured: {listed(off_slice)}. Add a "
+                "pair in another slice."
+            )
+            warnings.append(Reason("targets_off_slice", text))
+    return warnings

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import special
 
 from regsure.errors import InputError
-from regsure.landmarks.fitting.linear import Array
+from regsure.landmarks.common.points import Pairs, require_confidence, with_dimensions
 from regsure.landmarks.pairing import PointSource, gather_pairs
-from regsure.landmarks.points import Pairs, require_confidence, with_dimensions
 from regsure.transforms.files import TransformSource, read_transform
 
 
@@ -17,7 +16,7 @@ class Check:
     """The errors include the landmarks' own localisation error, so they overstate that of a very good transform."""
 
     labels: tuple[str, ...]
-    errors: Array  # For each pair, in moving space; NaN for one that is unplaced or left out.
+    errors: np.ndarray  # For each pair, in moving space; NaN for one that is unplaced or left out.
     mean: float
     interval: tuple[float, float] | None  # For the mean; None for a single pair.
     confidence: float
@@ -44,7 +43,7 @@ def check_pairs(transform: TransformSource, pairs: Pairs, confidence: float) -> 
     return check_mapped(pairs, mapped, confidence)
 
 
-def check_mapped(pairs: Pairs, mapped: Array, confidence: float) -> Check:
+def check_mapped(pairs: Pairs, mapped: np.ndarray, confidence: float) -> Check:
     """`mapped` is where the transform puts the fixed point of each used pair."""
     require_confidence(confidence)
     count, dimensions = len(mapped), min(mapped.shape[1], pairs.moving.shape[1])

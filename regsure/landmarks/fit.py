@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.fitting.linear import Array
+from regsure.landmarks.common.options import MAX_COORDINATE, MODELS, NOISES
+from regsure.landmarks.common.points import Pairs, listed
 from regsure.landmarks.fitting.plane import find_planes
-from regsure.landmarks.fitting.requirements import lost_in_noise, require_enough
+from regsure.landmarks.fitting.requirements import check_configuration
 from regsure.landmarks.fitting.solution import NoiseSetting, solve
-from regsure.landmarks.options import MAX_COORDINATE, MODELS, NOISES
 from regsure.landmarks.pairing import PointSource, gather_pairs
-from regsure.landmarks.points import Pairs, listed
 from regsure.landmarks.result import LandmarkFit
+
+_LEAST_ERROR = 1e-12  # A smaller standard deviation is none, in any unit.
+_LEAST_VARIANCE = 1e-10  # Of the largest. A flatter covariance cannot be inverted reliably.
+_ASYMMETRY = 1e-9  # Of a covariance's largest entry: what rounding may leave.
 
 
 def fit_landmarks(
@@ -51,17 +54,20 @@ def fit_pairs(
 ) -> LandmarkFit:
     require_choice("model", model, MODELS)
     require_choice("noise", noise, NOISES)
-    if not 1e-12 < assumed_error < MAX_COORDINATE:
+    if not _LEAST_ERROR < assumed_error < MAX_COORDINATE:
         raise InputError(f"The assumed error must be a positive length, not {assumed_error}.")
     pairs = pairs.without_repeats()
     fixed, moving = pairs.fixed[pairs.used], pairs.moving[pairs.used]
     given = None if localization_error is None else _covariance(localization_error, fixed.shape[1])
     setting = NoiseSetting(noise, given, assumed_error, unit)
-    if planes := find_planes(fixed, moving):
-        fixed, moving = planes[0].flatten(fixed), planes[1].flatten(moving)
-        setting = replace(setting, given=None if given is None else planes[1].flatten_covariance(given))
+    planes = find_planes(fixed, moving)
+    if planes:
+        fixed_plane, moving_plane = planes
+        fixed, moving = fixed_plane.flatten(fixed), moving_plane.flatten(moving)
+        if given is not None:
+            setting = replace(setting, given=moving_plane.flatten_covariance(given))
     try:
-        require_enough(fixed, moving, model)
+        warnings = check_configuration(fixed, moving, model)
     except InputError as error:
         lost: dict[str, Sequence[str]] = {
             "Without a partner": pairs.unpaired,
@@ -69,13 +75,12 @@ def fit_pairs(
         }
         notes = [f"{why}: {listed(names)}." for why, names in lost.items() if names]
         raise InputError(" ".join([str(error), *notes])) from None
-    solution = solve(fixed, moving, model, setting)
-    if doubt := lost_in_noise(fixed, moving, model):
-        solution.warnings.insert(0, doubt.message)
+    solution = solve(fixed, moving, model, setting, warnings)
     return LandmarkFit(pairs, fixed, moving, solution, setting, planes)
 
 
-def _covariance(error: ArrayLike, dimensions: int) -> Array:
+def _covariance(error: ArrayLike, dimensions: int) -> np.ndarray:
+    """The (d, d) covariance from one standard deviation, one for each axis, or a matrix, which may be flat."""
     problem = InputError(
         f"The localisation error must be one positive number, one for each of the {dimensions} axes, or a "
         f"{dimensions} by {dimensions} covariance matrix."
@@ -90,9 +95,11 @@ def _covariance(error: ArrayLike, dimensions: int) -> Array:
         values = np.eye(dimensions) * values**2
     elif values.shape == (dimensions**2,):
         values = values.reshape(dimensions, dimensions)
-    if values.shape != (dimensions, dimensions) or not np.allclose(values, values.T, atol=1e-9 * np.abs(values).max()):
+    if values.shape != (dimensions, dimensions) or not np.allclose(
+        values, values.T, atol=_ASYMMETRY * np.abs(values).max()
+    ):
         raise problem
     variances = np.linalg.eigvalsh(values)
-    if variances[0] <= max(1e-10 * variances[-1], 1e-24):
+    if variances[0] <= max(_LEAST_VARIANCE * variances[-1], _LEAST_ERROR**2):
         raise problem
     return values

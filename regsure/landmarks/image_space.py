@@ -6,8 +6,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.landmarks.options import MILLIMETRES
-from regsure.landmarks.points import PointList, with_dimensions
+from regsure.landmarks.common.options import MILLIMETRES
+from regsure.landmarks.common.points import PointList, with_dimensions
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from regsure.errors import InputError
-from regsure.landmarks.fitting.linear import Array, parameter_count
-from regsure.landmarks.options import MAX_GEOMETRY_POINTS
+from regsure.landmarks.common.options import MAX_GEOMETRY_POINTS
+from regsure.landmarks.fitting.linear import parameter_count
 from regsure.transforms.point_fit import best_matrix
 
 Indices = NDArray[np.intp]
@@ -34,7 +34,7 @@ class _Match:
         return as_good and 3 * differing > len(self.partners)
 
 
-def match_by_geometry(fixed: Array, moving: Array, *, rigid: bool = False) -> list[tuple[int, int]]:
+def match_by_geometry(fixed: np.ndarray, moving: np.ndarray, *, rigid: bool = False) -> list[tuple[int, int]]:
     """The rows that go together. Either list may have points without partners."""
     dimensions = fixed.shape[1]
     short, long = (fixed, moving) if len(fixed) <= len(moving) else (moving, fixed)
@@ -62,7 +62,7 @@ def match_by_geometry(fixed: Array, moving: Array, *, rigid: bool = False) -> li
 
 
 class _Search:
-    def __init__(self, short: Array, long: Array, rigid: bool) -> None:
+    def __init__(self, short: np.ndarray, long: np.ndarray, rigid: bool) -> None:
         self.short, self.long, self.rigid = short, long, rigid
         self.dimensions = short.shape[1]
         self.tree, self.distances = KDTree(long), cdist(long, long)
@@ -70,7 +70,7 @@ class _Search:
         self.least = max(4, int(np.ceil(_LEAST_SHARE * len(short))))
 
     @staticmethod
-    def _gap(points: Array) -> float:
+    def _gap(points: np.ndarray) -> float:
         """The usual distance to the nearest neighbour."""
         distinct = np.unique(points, axis=0)
         return float(np.median(KDTree(distinct).query(distinct, 2)[0][:, 1]))
@@ -115,7 +115,7 @@ class _Search:
         segment, third = np.divmod(np.argpartition(unlike, tried - 1)[:tried], len(self.long))
         return np.column_stack([first[segment], second[segment], third])
 
-    def _starts(self, base: list[int]) -> list[tuple[Array, float]]:
+    def _starts(self, base: list[int]) -> list[tuple[np.ndarray, float]]:
         """The shorter list as the most promising partners of the base would map it, each with the scale."""
         partners = self.long[self._partners_of(base)]
         corners, centers = self.short[base] - self.short[base].mean(axis=0), partners.mean(axis=1, keepdims=True)
@@ -131,7 +131,7 @@ class _Search:
             chosen, mapped = chosen[order], mapped[order]
         return list(zip(mapped, scales[chosen], strict=True))
 
-    def _refine(self, mapped: Array, scale: float) -> _Match | None:
+    def _refine(self, mapped: np.ndarray, scale: float) -> _Match | None:
         """Assign partners and fit again by turns, keeping as many pairs as makes chance least likely."""
         gap = min(scale * self.gaps[0], self.gaps[1])
         count = len(self.short)

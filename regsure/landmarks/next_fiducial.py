@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 
 from regsure.errors import InputError
-from regsure.landmarks.fitting.linear import Array
-from regsure.landmarks.points import as_points
+from regsure.landmarks.common.points import as_points
 from regsure.landmarks.result import LandmarkFit
 
 _MOST_TARGETS = 64  # More are thinned to this.
@@ -17,7 +16,7 @@ _MOST_CANDIDATES = 20_000
 
 @dataclass(frozen=True)
 class Suggestion:
-    position: Array  # In the fixed image.
+    position: np.ndarray  # In the fixed image.
     reduction: float  # The expected shrinking of the targets' root-mean-square position error, from 0 to 1.
 
 
@@ -34,16 +33,16 @@ def suggest_fiducial(fit: LandmarkFit, targets: ArrayLike, candidates: ArrayLike
     places = _fill_hull(fit, points) if candidates is None else as_points(candidates, "candidates", fit.dimensions)
     if not 0 < len(places) <= _MOST_CANDIDATES or np.isnan(places).any():
         raise InputError(f"Give from 1 to {_MOST_CANDIDATES} candidates, each with a position.")
-    belief = fit.belief
-    shared = belief.cross_covariance(points, places)
-    surprise = np.linalg.inv(belief.covariance(places) + belief.noise.covariance)
+    posterior = fit.posterior
+    shared = posterior.cross_covariance(points, places)
+    surprise = np.linalg.inv(posterior.covariance(places) + posterior.noise.covariance)
     gains = np.einsum("tcij,tcij->c", shared @ surprise, shared)
-    variances = belief.covariance(points) + belief.noise.misfit * belief.noise.covariance
+    variances = posterior.covariance(points) + posterior.noise.bending_share * posterior.noise.covariance
     left = 1 - gains.max() / np.einsum("tii->", variances)
     return Suggestion(places[gains.argmax()], float(1 - np.sqrt(max(left, 0.0))))
 
 
-def _fill_hull(fit: LandmarkFit, targets: Array) -> Array:
+def _fill_hull(fit: LandmarkFit, targets: np.ndarray) -> np.ndarray:
     corners = np.vstack([fit.pairs.fixed[fit.used], targets])
     center = corners.mean(axis=0)
     _, spread, axes = np.linalg.svd(corners - center, full_matrices=False)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.options import PAIRINGS, UNITS
+from regsure.landmarks.common.options import PAIRINGS, UNITS
+from regsure.landmarks.common.points import Pairs, PointList, as_points, listed, with_dimensions
 from regsure.landmarks.point_files import read_points
-from regsure.landmarks.points import Pairs, PointList, as_points, listed, with_dimensions
 
 PointSource = ArrayLike | PointList | str | os.PathLike[str]
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from regsure.errors import InputError
+from regsure.landmarks.common.options import MAX_POINTS
+from regsure.landmarks.common.points import PointList, as_points, from_ras
 from regsure.landmarks.formats.columns import HEADINGS
 from regsure.landmarks.formats.markups import parse_markups
 from regsure.landmarks.formats.notes import is_ras, notes_in
 from regsure.landmarks.formats.tables import coordinates, parse_spreadsheet
-from regsure.landmarks.options import MAX_POINTS
-from regsure.landmarks.points import PointList, as_points, from_ras
 from regsure.outputs import AnyPath
 from regsure.tables import Row, Table, parse_number, parse_table, read_text
 

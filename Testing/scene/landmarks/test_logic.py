@@ -6,7 +6,7 @@ import vtk
 from vtk.util.numpy_support import vtk_to_numpy
 
 from regsure import InputError, fit_landmarks
-from regsure.landmarks.ellipsoids import Ellipsoids
+from regsure.landmarks.common.ellipsoids import Ellipsoids
 from regsure.landmarks.formats.markups import write_ellipsoids
 from regsure.report.record import read_record
 from regsure.scene import transforms
@@ -109,7 +109,7 @@ def test_aligning_does_not_feed_back_into_the_fit(logic, lists, parent):
     logic.align()
     for by in (1, -1):
         nudge(lists[1], by=by)
-    assert np.allclose(logic.result.point_map.matrix, before.point_map.matrix)
+    assert np.allclose(logic.result.matrix, before.matrix)
     assert np.abs(seen(lists[1]) - seen(lists[0])).max() < 2
     assert np.allclose(seen(before.ellipsoidsNode), seen(lists[2]))
     logic.align(False)

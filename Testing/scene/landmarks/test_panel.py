@@ -118,7 +118,7 @@ def test_a_file_that_slicer_cannot_read_is_loaded(panel, host, tmp_path):
     host.click(panel, panel.ui.fixedFileButton)
     host.click(panel, panel.ui.movingFileButton)
     assert column(panel.ui.pairTable, 0) == LABELS
-    assert np.abs(panel.logic.result.point_map(CASE.targets) - CASE.true).max() < 2
+    assert np.abs(panel.logic.result.mapping.map(CASE.targets) - CASE.true).max() < 2
 
 
 def test_placing_goes_on_in_its_list_when_the_first_ellipsoids_appear(panel):

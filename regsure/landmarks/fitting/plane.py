@@ -4,53 +4,64 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regsure.landmarks.fitting.belief import Belief
-from regsure.landmarks.fitting.linear import FLAT, Array
-from regsure.landmarks.fitting.noise import Noise
-from regsure.landmarks.fitting.point_map import Bending, PointMap
+from regsure.imaging.geometry import homogeneous
+from regsure.landmarks.fitting.linear import FLAT, principal_spreads
+from regsure.landmarks.fitting.noise import LocalizationNoise
+from regsure.landmarks.fitting.posterior import Posterior
+from regsure.transforms.transform import Transform
+
+_LEVEL = 1e-9  # Points that vary this little along an axis, against their extent, share that coordinate.
 
 
 @dataclass(frozen=True)
-class Plane:
-    origin: Array
-    frame: Array  # A rotation. Its columns are the two axes of the plane and the normal.
+class SlicePlane:
+    origin: np.ndarray
+    frame: np.ndarray  # A rotation. Its columns are the two axes of the plane and the normal.
 
-    def flatten(self, points: Array) -> Array:
+    @property
+    def to_world(self) -> np.ndarray:
+        """4x4, from the two coordinates in the plane and the height above it."""
+        return homogeneous(self.frame, self.origin)
+
+    def flatten(self, points: np.ndarray) -> np.ndarray:
         return (points - self.origin) @ self.frame[:, :2]
 
-    def heights(self, points: Array) -> Array:
+    def heights(self, points: np.ndarray) -> np.ndarray:
         return (points - self.origin) @ self.frame[:, 2]
 
-    def lift(self, points: Array) -> Array:
+    def lift(self, points: np.ndarray) -> np.ndarray:
         return points @ self.frame[:, :2].T + self.origin
 
-    def flatten_covariance(self, covariance: Array) -> Array:
+    def flatten_covariance(self, covariance: np.ndarray) -> np.ndarray:
         return self.frame[:, :2].T @ covariance @ self.frame[:, :2]
 
-    def lift_covariance(self, covariance: Array) -> Array:
+    def lift_covariance(self, covariance: np.ndarray) -> np.ndarray:
         return self.frame[:, :2] @ covariance @ self.frame[:, :2].T
 
-    def turned_over(self) -> "Plane":
-        return Plane(self.origin, self.frame * (1, -1, -1))
+    def turned_over(self) -> "SlicePlane":
+        return SlicePlane(self.origin, self.frame * (1, -1, -1))
 
 
-def _plane_of(points: Array) -> Plane | None:
+def _plane_of(points: np.ndarray) -> SlicePlane | None:
     origin = points.mean(axis=0)
     extents = np.ptp(points, axis=0)
-    level = np.flatnonzero(extents <= 1e-9 * extents.max())
+    level = np.flatnonzero(extents <= _LEVEL * extents.max())
     if len(level):  # The axial plane goes first where a line lies in two.
-        return Plane(origin, np.roll(np.eye(3), 2 - level[-1], axis=1))
+        return SlicePlane(origin, np.roll(np.eye(3), 2 - level[-1], axis=1))
     if len(points) < 3:
         return None
     _, spread, axes = np.linalg.svd(points - origin, full_matrices=False)
     if spread[2] > FLAT * spread[0] or spread[1] <= FLAT * spread[0]:
         return None
-    return Plane(origin, axes.T * (1, 1, np.linalg.det(axes)))
+    return SlicePlane(origin, axes.T * (1, 1, np.linalg.det(axes)))
 
 
-def find_planes(fixed: Array, moving: Array) -> tuple[Plane, Plane] | None:
+def find_planes(fixed: np.ndarray, moving: np.ndarray) -> tuple[SlicePlane, SlicePlane] | None:
     """The slices that the two lists lie in, if both do."""
-    if fixed.shape[1] == 2 or len(fixed) < 2 or not (first := _plane_of(fixed)) or not (second := _plane_of(moving)):
+    if fixed.shape[1] == 2 or len(fixed) < 2:
+        return None
+    first, second = _plane_of(fixed), _plane_of(moving)
+    if first is None or second is None:
         return None
     cosine = first.frame[:, 2] @ second.frame[:, 2]
     parallel = abs(cosine) > 1 - FLAT**2
@@ -65,48 +76,56 @@ def find_planes(fixed: Array, moving: Array) -> tuple[Plane, Plane] | None:
     return first, second if same_hand else second.turned_over()
 
 
-def lift_map(flat: PointMap, fixed: Plane, moving: Plane) -> PointMap:
-    """The 3D map that acts as `flat` in the plane and scales heights as it scales lengths."""
-    local = np.diag([0, 0, np.sqrt(abs(np.linalg.det(flat.matrix)))])
-    local[:2, :2] = flat.matrix
-    matrix = moving.frame @ local @ fixed.frame.T
-    offset = moving.lift(flat.offset) - matrix @ fixed.origin
-    if (bending := flat.bending) is None:
-        return PointMap(matrix, offset)
-    layers, thickness = 5, bending.spacing[0] * max(bending.coefficients.shape)
-    coefficients = np.tensordot(fixed.frame[:, :2], bending.coefficients, 1)[..., None].repeat(layers, axis=-1)
-    origin = fixed.lift(bending.origin) - layers // 2 * thickness * fixed.frame[:, 2]
-    return PointMap(matrix, offset, Bending(origin, np.append(bending.spacing, thickness), fixed.frame, coefficients))
+def _length_scale(flat: Transform) -> float:
+    """The mean factor by which a 2D transform changes lengths."""
+    return float(np.sqrt(abs(np.linalg.det(flat.linear[:2, :2]))))
 
 
-def thicken(plane: Plane, covariance: Array) -> Array:
+def between_planes(flat: Transform, fixed: SlicePlane, moving: SlicePlane) -> Transform:
+    """The 3D transform that acts as `flat` in the plane, and scales heights as it scales lengths."""
+    return flat.lifted(fixed.to_world, moving.to_world @ np.diag([1, 1, _length_scale(flat), 1]))
+
+
+def covariance_in_3d(plane: SlicePlane, covariance: np.ndarray) -> np.ndarray:
     """A 2D covariance in 3D. Nothing was measured across the plane, so there it gets its least variance in it."""
     normal = plane.frame[:, 2]
     return plane.lift_covariance(covariance) + np.linalg.eigvalsh(covariance)[..., :1, None] * np.outer(normal, normal)
 
 
 @dataclass(frozen=True)
-class PlaneBelief:
-    """A 2D belief, placed in 3D."""
+class InPlanePosterior:
+    """A 2D posterior, placed in 3D."""
 
-    flat: Belief
-    fixed: Plane
-    moving: Plane
+    flat: Posterior
+    fixed: SlicePlane
+    moving: SlicePlane
     scale: float  # Of lengths, from fixed to moving.
-    tilt: float  # The variance of the plane's tilt, in moving lengths for each fixed length.
+    tilt_variance: float  # Of the plane's tilt, in moving lengths for each fixed length.
+
+    @classmethod
+    def of(
+        cls, flat: Posterior, mapping: Transform, landmarks: np.ndarray, fixed: SlicePlane, moving: SlicePlane
+    ) -> "InPlanePosterior":
+        """From the 2D fit, and its (n, 2) fixed landmarks."""
+        spreads = principal_spreads(landmarks)
+        lever_arm = spreads[1] if len(landmarks) > 2 else spreads[0]  # Two points have only one spread.
+        tilt_variance = float(np.trace(flat.noise.covariance) / 2 / (len(landmarks) * lever_arm**2))
+        return cls(flat, fixed, moving, _length_scale(mapping), tilt_variance)
 
     @property
-    def noise(self) -> Noise:
-        return replace(self.flat.noise, covariance=thicken(self.moving, self.flat.noise.covariance), dimensions=2)
+    def noise(self) -> LocalizationNoise:
+        return replace(
+            self.flat.noise, covariance=covariance_in_3d(self.moving, self.flat.noise.covariance), dimensions=2
+        )
 
-    def mean(self, points: Array) -> Array:
+    def mean(self, points: np.ndarray) -> np.ndarray:
         heights = self.scale * self.fixed.heights(points)
         return self.moving.lift(self.flat.mean(self.fixed.flatten(points))) + np.outer(heights, self.moving.frame[:, 2])
 
-    def covariance(self, points: Array) -> Array:
-        lever = self.tilt * self.fixed.heights(points)[:, None, None] ** 2
-        return thicken(self.moving, self.flat.covariance(self.fixed.flatten(points)) + lever * np.eye(2))
+    def covariance(self, points: np.ndarray) -> np.ndarray:
+        from_tilt = self.tilt_variance * self.fixed.heights(points)[:, None, None] ** 2
+        return covariance_in_3d(self.moving, self.flat.covariance(self.fixed.flatten(points)) + from_tilt * np.eye(2))
 
-    def cross_covariance(self, first: Array, second: Array) -> Array:
+    def cross_covariance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         flatten = self.fixed.flatten
         return self.moving.lift_covariance(self.flat.cross_covariance(flatten(first), flatten(second)))

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.ellipsoids import Ellipsoids
-from regsure.landmarks.options import MILLIMETRES
-from regsure.landmarks.points import PointList, from_ras
+from regsure.landmarks.common.ellipsoids import Ellipsoids
+from regsure.landmarks.common.options import MILLIMETRES
+from regsure.landmarks.common.points import PointList, from_ras
 from regsure.outputs import AnyPath, write_text
 
 VERSION = 1

@@ -7,10 +7,9 @@ from itertools import takewhile, zip_longest
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.fitting.linear import Array
+from regsure.landmarks.common.points import PointList, from_ras
 from regsure.landmarks.formats.columns import Columns, read_header, unit_named
 from regsure.landmarks.formats.notes import UNIT, says_ras, stated
-from regsure.landmarks.points import PointList, from_ras
 from regsure.tables import Row, Table, column_key, parse_number
 
 _UNPLACED = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "infinity", "-infinity", "inf"}
@@ -29,7 +28,7 @@ def _count_numbers(row: Row) -> int:
     return sum(parse_number(cell) is not None for cell in row.cells)
 
 
-def coordinates(rows: list[Row], columns: list[int], separator: str) -> Array:
+def coordinates(rows: list[Row], columns: list[int], separator: str) -> np.ndarray:
     """These columns as numbers. A point with none of them is unplaced, and a point with only some is refused."""
     positions = np.full((len(rows), len(columns)), np.nan)
     written: list[tuple[int, str]] = []

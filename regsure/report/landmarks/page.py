@@ -9,8 +9,8 @@ import SimpleITK as sitk
 
 from regsure.landmarks.assessment import Assessment
 from regsure.landmarks.checking import Check
+from regsure.landmarks.common.options import KIND_NAMES, MILLIMETRES, UNIT_SYMBOLS
 from regsure.landmarks.next_fiducial import suggest_fiducial
-from regsure.landmarks.options import KIND_NAMES, MILLIMETRES, UNIT_SYMBOLS
 from regsure.report.landmarks.plots import layout_figure, layout_thumbnail
 from regsure.report.page import write_page, write_thumbnail
 from regsure.report.pairs.overlays import Overlays
@@ -23,7 +23,7 @@ def landmark_values(result: Assessment, checks: Sequence[tuple[str, Check]]) -> 
     """The results that report.json holds. Positions are in LPS and in the fit's unit."""
     fit, regions = result.fit, result.ellipsoids
     matrix = np.eye(fit.dimensions + 1)
-    matrix[:-1] = np.column_stack([fit.point_map.matrix, fit.point_map.offset])
+    matrix[:-1] = np.column_stack([fit.matrix, fit.mapping.linear[: fit.dimensions, 3]])
     pairs = zip(fit.pairs.labels, fit.statuses, fit.pairs.fixed, fit.pairs.moving, fit.residuals, strict=True)
     targets = zip(result.labels, result.targets, regions.centers, regions.radii, regions.axes, strict=True)
     return {
@@ -39,7 +39,7 @@ def landmark_values(result: Assessment, checks: Sequence[tuple[str, Check]]) -> 
         "in_one_slice": fit.planes is not None,
         "mirrored": fit.diagnosis.mirrored,
         "rms_residual": fit.rms,
-        "localization_covariance": fit.belief.noise.covariance,
+        "localization_covariance": fit.posterior.noise.covariance,
         "matrix": matrix,
         "pairs": [dict(zip(("label", "status", "fixed", "moving", "residual"), pair, strict=True)) for pair in pairs],
         "unpaired": fit.pairs.unpaired,

@@ -12,8 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from regsure.landmarks.assessment import Assessment
-from regsure.landmarks.fitting.linear import Array
-from regsure.landmarks.options import UNIT_SYMBOLS
+from regsure.landmarks.common.options import UNIT_SYMBOLS
 
 _WITHIN, _BEYOND, _INK, _PALE, _NEXT = "#1a7443", "#b3261e", "#1c2430", "#98a2b0", "#d9480f"
 _MOST_DRAWN, _MOST_NAMED = 500, 12
@@ -23,7 +22,7 @@ _SAMPLES = 40
 @dataclass(frozen=True)
 class _View:
     title: str
-    axes: Array  # (d, 2): the directions across and up the page.
+    axes: np.ndarray  # (d, 2): the directions across and up the page.
     names: tuple[str, str]
     downwards: bool
 
@@ -50,7 +49,7 @@ class _Layout:
         self.pairs = pairs[:: len(pairs) // _MOST_DRAWN + 1]
         self.chosen = np.arange(0, len(result.labels), len(result.labels) // _MOST_DRAWN + 1)
         self.landmarks, self.targets = fit.pairs.fixed[self.pairs], result.fixed_targets[self.chosen]
-        back = np.linalg.inv(fit.point_map.matrix)
+        back = np.linalg.inv(fit.matrix)
         self.residuals = fit.residuals[self.pairs] @ back.T
         self.semi_axes = (result.ellipsoids.axes * result.ellipsoids.radii[:, None, :])[self.chosen]
         if result.space == "fixed":
@@ -62,7 +61,7 @@ class _Layout:
         steps = [step * 10**power for power in range(4) for step in (1, 2, 5)]
         self.magnification = max((step for step in steps if step * largest < 0.15 * self.reach), default=1)
 
-    def errors(self, view: _View, method: str) -> tuple[Array, Array, Array]:
+    def errors(self, view: _View, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The longest radius over the view's plane through the middle of the targets."""
         result = self.result
         across, up = np.meshgrid(*np.linspace(-self.reach, self.reach, _SAMPLES) + (self.middle @ view.axes)[:, None])
@@ -94,7 +93,7 @@ class _Layout:
         axes.set_aspect("equal")
 
 
-def layout_figure(result: Assessment, method: str, suggestion: Array | None) -> tuple[Figure, int]:
+def layout_figure(result: Assessment, method: str, suggestion: np.ndarray | None) -> tuple[Figure, int]:
     """The figure, and how much its residuals and ellipses are magnified."""
     layout, views, unit = _Layout(result), _views(result), UNIT_SYMBOLS[result.fit.unit]
     figure = Figure(figsize=(11, 4.1) if len(views) > 1 else (7, 6))

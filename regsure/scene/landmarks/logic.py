@@ -11,9 +11,9 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from regsure.errors import InputError
 from regsure.landmarks.checking import Check
+from regsure.landmarks.common.points import Pairs, PointList
 from regsure.landmarks.next_fiducial import Suggestion
 from regsure.landmarks.pairing import point_list
-from regsure.landmarks.points import Pairs, PointList
 from regsure.landmarks.sample import make_sample
 from regsure.outputs import AnyPath
 from regsure.progress import Progress

@@ -10,11 +10,11 @@ from regsure.errors import InputError
 from regsure.imaging.resampling import Grid
 from regsure.jobs.landmarks import LandmarksJob
 from regsure.landmarks.checking import Check, check_mapped
+from regsure.landmarks.common.options import MILLIMETRES
+from regsure.landmarks.common.points import PointList, from_ras
 from regsure.landmarks.error_map import error_map
 from regsure.landmarks.formats.markups import write_points
 from regsure.landmarks.next_fiducial import Suggestion, suggest_fiducial
-from regsure.landmarks.options import MILLIMETRES
-from regsure.landmarks.points import PointList, from_ras
 from regsure.scene import transforms, volumes
 from regsure.scene.landmarks import markups
 from regsure.scene.landmarks.drawing import error_colours

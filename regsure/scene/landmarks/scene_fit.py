@@ -10,9 +10,9 @@ from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 from regsure.landmarks.assessment import Assessment, assess
+from regsure.landmarks.common.points import Pairs, PointList
 from regsure.landmarks.fit import fit_pairs
 from regsure.landmarks.pairing import find_pairs, gather_pairs
-from regsure.landmarks.points import Pairs, PointList
 from regsure.scene import transforms
 from regsure.scene.landmarks import drawing, markups
 from regsure.scene.landmarks.outputs import Outputs

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 from regsure.jobs.landmarks import LandmarksJob
 from regsure.jobs.settings import settings_of
-from regsure.landmarks.options import TOLERANCE
+from regsure.landmarks.common.options import TOLERANCE
 from regsure.scene.settings import Reference, Settings, Value
 from regsure.scene.task import Node
 from regsure.tables import parse_number

@@ -4,8 +4,8 @@ import numpy as np
 from slicer.i18n import tr as _
 
 from regsure.landmarks.checking import Check
-from regsure.landmarks.options import UNIT_SYMBOLS
-from regsure.landmarks.points import Pairs
+from regsure.landmarks.common.options import UNIT_SYMBOLS
+from regsure.landmarks.common.points import Pairs
 from regsure.scene.landmarks.scene_fit import SceneFit
 
 Table = tuple[list[str], list[list[str]]]

@@ -5,19 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from regsure.landmarks.fitting.linear import Array
-
 
 @dataclass(frozen=True)
 class Ellipsoids:
-    centers: Array  # (n, d)
-    radii: Array  # (n, d), longest first
-    axes: Array  # (n, d, d): rotations whose columns are the axes
+    centers: np.ndarray  # (n, d)
+    radii: np.ndarray  # (n, d), longest first
+    axes: np.ndarray  # (n, d, d): rotations whose columns are the axes
     confidence: float
     kind: str  # One of options.KINDS.
 
     @classmethod
-    def from_shapes(cls, centers: Array, shapes: Array, confidence: float, kind: str) -> "Ellipsoids":
+    def from_shapes(cls, centers: np.ndarray, shapes: np.ndarray, confidence: float, kind: str) -> "Ellipsoids":
         """The regions where offset @ inverse(shape) @ offset is at most 1."""
         squares, axes = np.linalg.eigh(shapes)
         squares, axes = squares[:, ::-1], axes[:, :, ::-1].copy()

@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from regsure.errors import InputError
-from regsure.landmarks.fitting.linear import Array
-from regsure.landmarks.options import MAX_COORDINATE, MAX_POINTS, MILLIMETRES
+from regsure.landmarks.common.options import MAX_COORDINATE, MAX_POINTS, MILLIMETRES
 
 
 @dataclass(frozen=True)
 class PointList:
     """Points in LPS. One that is unplaced or skipped is a row of NaN, which keeps the others in their places."""
 
-    positions: Array
+    positions: np.ndarray
     labels: tuple[str, ...] = ()  # Empty, or one for each point.
     unit: str | None = None  # The unit that the source states, if it does. "px" is a pixel index.
 
@@ -32,8 +31,8 @@ class PointList:
 
 @dataclass(frozen=True)
 class Pairs:
-    fixed: Array
-    moving: Array
+    fixed: np.ndarray
+    moving: np.ndarray
     used: NDArray[np.bool_]  # False where a point is unplaced, or the pair is left out or repeated.
     labels: tuple[str, ...]
     rows: tuple[tuple[int, int], ...]  # Where each pair stands in the fixed and the moving list.
@@ -63,7 +62,7 @@ class Pairs:
         return list(statuses.tolist())
 
 
-def as_points(values: ArrayLike, what: str, dimensions: int | None = None) -> Array:
+def as_points(values: ArrayLike, what: str, dimensions: int | None = None) -> np.ndarray:
     """A checked (n, 2) or (n, 3) copy. With `dimensions`, a single point or none will do too."""
     try:
         points = np.array(values, dtype=np.float64)
@@ -84,7 +83,7 @@ def as_points(values: ArrayLike, what: str, dimensions: int | None = None) -> Ar
     return points
 
 
-def with_dimensions(points: Array, dimensions: int, what: str, level: float = 0.0) -> Array:
+def with_dimensions(points: np.ndarray, dimensions: int, what: str, level: float = 0.0) -> np.ndarray:
     """2D points put in the axial slice at `level`, or 3D points of one axial slice without their third coordinate."""
     if points.shape[1] < dimensions:
         return np.column_stack([points, points[:, 0] * 0 + level])
@@ -98,7 +97,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def from_ras(points: Array) -> Array:
+def from_ras(points: np.ndarray) -> np.ndarray:
     """RAS to LPS, which is also LPS to RAS."""
     return points * (-1, -1, 1)[: points.shape[-1]]
 

@@ -110,7 +110,8 @@ class BSpline(LatticeTransform):
         coefficients, to_world = self.coefficients @ fixed_frame[:3, :3].T, fixed_frame @ self.to_world
         if self.dimension == 2:
             coefficients = np.repeat(coefficients, _LIFTED_LAYERS, axis=0)
-            to_world[:3, 2] *= _LIFTED_LAYER_SPACING / np.linalg.norm(to_world[:3, 2])
+            width = (self.counts * self.spacing)[:2].max()  # Points may be in nanometres.
+            to_world[:3, 2] *= max(_LIFTED_LAYER_SPACING, width) / np.linalg.norm(to_world[:3, 2])
             to_world = to_world @ translations(np.array([0, 0, -(_LIFTED_LAYERS // 2)]))
         linear = moving_frame @ self.linear @ np.linalg.inv(fixed_frame)
         return replace(self, coefficients=coefficients, to_world=to_world, linear=linear)
@@ -118,10 +119,14 @@ class BSpline(LatticeTransform):
     def to_itk(self) -> sitk.Transform:
         d = self.dimension
         directions = self.to_world[:d, :d] / self.spacing[:d]
-        lattice = [self.counts[:d], self.to_world[:d, 3], self.spacing[:d], directions.ravel()]
-        deformation = sitk.BSplineTransform(d)
-        deformation.SetFixedParameters(np.concatenate(lattice).tolist())
-        deformation.SetParameters(np.moveaxis(self.coefficients, -1, 0)[:d].ravel().tolist())
+        nodes = self.coefficients[0] if d == 2 else self.coefficients
+        # Images are copied whole, which is many times faster than a list of parameters.
+        images = [sitk.GetImageFromArray(nodes[..., axis].astype(np.float64), isVector=False) for axis in range(d)]
+        for image in images:
+            image.SetOrigin(self.to_world[:d, 3].tolist())
+            image.SetSpacing(self.spacing[:d].tolist())
+            image.SetDirection(directions.ravel().tolist())
+        deformation = sitk.BSplineTransform(images, 3)
         return sitk.CompositeTransform([to_transform(self.linear, d), deformation])
 
 

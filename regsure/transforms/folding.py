@@ -78,12 +78,13 @@ def _dimension(coefficients: np.ndarray) -> int:
 
 def _least_determinant(diagonal: np.ndarray, largest: np.ndarray) -> np.ndarray:
     """A lower bound for matrices with at least this diagonal, whose other entries are at most this large."""
+    positive = np.all(diagonal > 0, axis=0)  # The bound holds only then.
     diagonal = np.maximum(diagonal, 1e-6)
     r = largest / diagonal[:, None]  # Each entry, relative to the diagonal one of its row.
     crossed = r[0, 1] * r[1, 0]  # What the terms of the determinant that leave the diagonal can take away.
     if len(diagonal) == 3:
         crossed += r[0, 2] * r[2, 0] + r[1, 2] * r[2, 1] + r[0, 1] * r[1, 2] * r[2, 0] + r[0, 2] * r[2, 1] * r[1, 0]
-    return np.prod(diagonal, axis=0) * (1 - crossed)
+    return np.where(positive, np.prod(diagonal, axis=0) * (1 - crossed), -np.inf)
 
 
 def _quick_bounds(displacements: np.ndarray, support: tuple[int, ...]) -> np.ndarray:

@@ -10,6 +10,8 @@ from regsure.landmarks.common.points import Pairs, require_confidence, with_dime
 from regsure.landmarks.pairing import PointSource, gather_pairs
 from regsure.transforms.files import TransformSource, read_transform
 
+_LARGEST_LOG_FACTOR = 50  # Keeps the interval finite at any confidence.
+
 
 @dataclass(frozen=True)
 class Check:
@@ -46,14 +48,19 @@ def check_pairs(transform: TransformSource, pairs: Pairs, confidence: float) -> 
 def check_mapped(pairs: Pairs, mapped: np.ndarray, confidence: float) -> Check:
     """`mapped` is where the transform puts the fixed point of each used pair."""
     require_confidence(confidence)
-    count, dimensions = len(mapped), min(mapped.shape[1], pairs.moving.shape[1])
+    count = len(mapped)
+    dimensions = min(mapped.shape[1], pairs.moving.shape[1])
     if not count:
         raise InputError("There is no complete pair to check the transform against. Place one.")
     errors = np.full(len(pairs.labels), np.nan)
-    errors[pairs.used] = used = np.linalg.norm(mapped[:, :dimensions] - pairs.moving[pairs.used, :dimensions], axis=1)
-    mean, interval = float(used.mean()), None
+    used = np.linalg.norm(mapped[:, :dimensions] - pairs.moving[pairs.used, :dimensions], axis=1)
+    errors[pairs.used] = used
+    mean = float(used.mean())
+    interval = None
     if count > 1:  # Student's interval for the logarithm of the mean: distances are positive and skewed.
-        reach = special.stdtrit(count - 1, (1 + confidence) / 2) * used.std(ddof=1) / np.sqrt(count) / (mean or 1.0)
-        factor = float(np.exp(min(reach, 50)))
+        log_factor = (
+            special.stdtrit(count - 1, (1 + confidence) / 2) * used.std(ddof=1) / np.sqrt(count) / (mean or 1.0)
+        )
+        factor = float(np.exp(min(log_factor, _LARGEST_LOG_FACTOR)))
         interval = (mean / factor, mean * factor)
     return Check(pairs.labels, errors, mean, interval, confidence)

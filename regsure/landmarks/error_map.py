@@ -11,6 +11,7 @@ from regsure.landmarks.result import LandmarkFit
 
 _NODES = 50_000  # The error is smooth, so it is computed at about this many places and interpolated.
 _SPLINE_WORK = 4e9  # A spline's error costs the square of its pairs at each place.
+_THIN_AXIS = 4  # Voxels. An axis with no more takes no share of the nodes.
 
 
 def error_map(
@@ -22,7 +23,7 @@ def error_map(
         raise InputError(f"The image is {len(size)}D and the landmarks are {fit.dimensions}D. Give both alike.")
     require_size("The error map", grid.size, 1)
     nodes = min(_NODES, _SPLINE_WORK / fit.used.sum() ** 2) if fit.model == "thin-plate" else _NODES
-    counts = np.minimum(size, round(nodes ** (1 / max(1, int(np.sum(size > 4))))))
+    counts = np.minimum(size, round(nodes ** (1 / max(1, int(np.sum(size > _THIN_AXIS))))))
     knots = [np.linspace(0, length - 1, count) for length, count in zip(size, counts, strict=True)]
     indices = np.stack(np.meshgrid(*knots, indexing="ij"), axis=-1).reshape(-1, len(size))
     points = indices * grid.spacing @ np.reshape(grid.direction, (len(size), -1)).T + grid.origin
@@ -30,7 +31,7 @@ def error_map(
 
     # The square of a linear model's error is close to quadratic, which a cubic spline follows.
     squares = ((radii / radii.max()) ** 2).reshape(counts).T.astype(np.float32)
-    floor = squares.min() / 4
+    floor = squares.min() / 4  # The spline may undershoot, but not below half of the smallest radius.
     for length, places in zip(size[::-1], knots[::-1], strict=True):
         basis = np.eye(len(places))
         if len(places) < length:

@@ -9,6 +9,9 @@ from regsure.errors import InputError
 from regsure.landmarks.common.options import MILLIMETRES
 from regsure.landmarks.common.points import PointList, with_dimensions
 
+_MARGIN = 0.1  # Of the image's size: a landmark may lie just outside a cropped image.
+_LEAST_EXTENT = 3  # Pixels. Landmarks closer together are in another unit.
+
 
 @dataclass(frozen=True)
 class ImageSpace:
@@ -27,7 +30,8 @@ class ImageSpace:
         space = cls(side, unit, None, pixel_size)
         if image is None:
             return space
-        image, dimensions = sitk.Image(image), image.GetDimension()
+        image = sitk.Image(image)  # A copy, whose geometry may change.
+        dimensions = image.GetDimension()
         if pixel_size or unit == "px":
             image.SetSpacing(space._spacing(dimensions).tolist())
             image.SetOrigin([0.0] * dimensions)
@@ -79,10 +83,10 @@ class ImageSpace:
             return
         indices = np.linalg.solve(self._axes(), (landmarks - self.image.GetOrigin()).T).T
         size = np.array(self.image.GetSize())
-        outside = np.any((indices < -1 - 0.1 * size) | (indices > 1.1 * size), axis=1)
-        if 3 * outside.sum() > len(outside):
+        outside = np.any((indices < -1 - _MARGIN * size) | (indices > (1 + _MARGIN) * size), axis=1)
+        if outside.sum() > len(outside) / 3:
             problem = f"{outside.sum()} of the {len(outside)} {self.side} landmarks lie outside the {self.side} image"
-        elif np.ptp(indices, axis=0).max() < 3:
+        elif np.ptp(indices, axis=0).max() < _LEAST_EXTENT:
             problem = f"The {self.side} landmarks all lie within three pixels of the {self.side} image"
         else:
             return

@@ -1,4 +1,7 @@
-"""Pairs two unlabelled lists by their geometry, under a similarity and a little strain."""
+"""Pairs two unlabelled lists by their geometry, under a similarity and a little strain.
+
+The alignment method of Huttenlocher and Ullman (1990): a few points propose a transform, and the rest verify it.
+"""
 
 from dataclasses import dataclass
 
@@ -10,26 +13,41 @@ from scipy.spatial.distance import cdist
 
 from regsure.errors import InputError
 from regsure.landmarks.common.options import MAX_GEOMETRY_POINTS
-from regsure.landmarks.fitting.linear import parameter_count
+from regsure.landmarks.fitting.linear import TINY, parameter_count
 from regsure.transforms.point_fit import best_matrix
 
 Indices = NDArray[np.intp]
 
-_BASES = 6  # Each is tried in turn, because a point of one may have no partner.
+_BASE_COUNT = 6  # Each is tried in round_number, because a point of one may have no partner.
 _TRIED = 3000  # Partners tried for each base triangle, best shapes first.
-_REFINED = 8
+_REUSE_PENALTY = 0.3  # A point counts as this much nearer for each base that it is already in.
+_RIGID_SCALE = 0.2  # How far a base's length may change under the rigid model, which allows for its error.
+_PROBES, _SHORTLIST, _REFINED = 12, 200, 8  # A few points shortlist the proposals; all points pick those to refine.
+_ROUNDS = 5  # Of assigning and fitting.
+_AFFINE_FROM = 10  # Points. Fewer would fit wrong partners by strain.
+_LEAST_POINTS = 4  # A similarity fits any three well enough.
+_SIGNIFICANT = 0.001  # The chance that unrelated lists match as well.
+_RIVAL_SHARE, _RIVAL_SCATTER = 0.9, 2.5  # A rival has this share of the partners, within this factor of the scatter.
+_AMBIGUOUS = 2.5  # Times the scatter: a point that is no further than this behind the partner could be it.
+# In gaps between neighbouring points.
+_LARGEST_COST = 0.7  # So that a point without a partner does not dominate.
+_NEAR = 0.5  # Pairs this close are kept, if they are within _NEAR_MEDIANS of the median distance too.
+_NEAR_MEDIANS = 3
+_EXACT = 1e-6
 _LEAST_SHARE = 0.6  # Of the shorter list, which must find partners.
 
 
 @dataclass(frozen=True)
-class _Match:
+class _PointMatch:
     partners: dict[int, int]
-    doubtful: frozenset[int]
+    ambiguous: frozenset[int]
     scatter: float  # Root-mean-square residual, in the shorter list's unit.
     log_chance: float  # That unrelated lists would match as well somehow.
 
-    def is_rivalled_by(self, other: "_Match") -> bool:
-        as_good = len(other.partners) >= 0.9 * len(self.partners) and other.scatter < 2.5 * self.scatter
+    def is_rivalled_by(self, other: "_PointMatch") -> bool:
+        as_good = (
+            len(other.partners) >= _RIVAL_SHARE * len(self.partners) and other.scatter < _RIVAL_SCATTER * self.scatter
+        )
         differing = sum(other.partners.get(point, partner) != partner for point, partner in self.partners.items())
         return as_good and 3 * differing > len(self.partners)
 
@@ -38,15 +56,15 @@ def match_by_geometry(fixed: np.ndarray, moving: np.ndarray, *, rigid: bool = Fa
     """The rows that go together. Either list may have points without partners."""
     dimensions = fixed.shape[1]
     short, long = (fixed, moving) if len(fixed) <= len(moving) else (moving, fixed)
-    if len(np.unique(short, axis=0)) < 4 or len(np.unique(long, axis=0)) < 4:
+    if len(np.unique(short, axis=0)) < _LEAST_POINTS or len(np.unique(long, axis=0)) < _LEAST_POINTS:
         raise InputError("Pairing by geometry needs at least 4 points in each list. Add more, or pair by order.")
     if len(long) > MAX_GEOMETRY_POINTS:
         raise InputError(f"Pairing by geometry takes at most {MAX_GEOMETRY_POINTS} points a list. Label the points.")
     if dimensions == 3 and not np.ptp(short[:, 2]) and not np.ptp(long[:, 2]):
         short, long = short[:, :2], long[:, :2]
-    search = _Search(short - short.mean(axis=0), long - long.mean(axis=0), rigid)
+    search = _PairingSearch(short - short.mean(axis=0), long - long.mean(axis=0), rigid)
     matches = sorted(search.matches(), key=lambda match: match.log_chance)
-    if not matches or matches[0].log_chance > np.log(0.001):
+    if not matches or matches[0].log_chance > np.log(_SIGNIFICANT):
         raise InputError(
             "No pairing by geometry fits better than chance. Check that neither list is mirrored, add more points, "
             "or give partners the same label."
@@ -57,17 +75,19 @@ def match_by_geometry(fixed: np.ndarray, moving: np.ndarray, *, rigid: bool = Fa
             "Pairing by geometry is ambiguous: the points are symmetric, so several pairings fit. Add a point that "
             "breaks the symmetry, or give partners the same label."
         )
-    rows = [(point, partner) for point, partner in best.partners.items() if point not in best.doubtful]
+    rows = [(point, partner) for point, partner in best.partners.items() if point not in best.ambiguous]
     return sorted(rows if len(fixed) <= len(moving) else ((second, first) for first, second in rows))
 
 
-class _Search:
+class _PairingSearch:
     def __init__(self, short: np.ndarray, long: np.ndarray, rigid: bool) -> None:
-        self.short, self.long, self.rigid = short, long, rigid
+        self.short, self.long = short, long
+        self.rigid = rigid
         self.dimensions = short.shape[1]
-        self.tree, self.distances = KDTree(long), cdist(long, long)
+        self.tree = KDTree(long)
+        self.distances = cdist(long, long)
         self.gaps = [self._gap(points) for points in (short, long)]
-        self.least = max(4, int(np.ceil(_LEAST_SHARE * len(short))))
+        self.least = max(_LEAST_POINTS, int(np.ceil(_LEAST_SHARE * len(short))))
 
     @staticmethod
     def _gap(points: np.ndarray) -> float:
@@ -75,23 +95,25 @@ class _Search:
         distinct = np.unique(points, axis=0)
         return float(np.median(KDTree(distinct).query(distinct, 2)[0][:, 1]))
 
-    def matches(self) -> list[_Match]:
+    def matches(self) -> list[_PointMatch]:
         found = [self._refine(*start) for base in self._bases() for start in self._starts(base)]
         return [match for match in found if match]
 
     def _bases(self) -> list[list[int]]:
         """Wide segments in 2D or triangles in 3D, which share as few points as they can."""
-        bases, uses = [], np.zeros(len(self.short))
-        for _ in range(_BASES):
-            base, offsets = [], self.short
+        bases = []
+        uses = np.zeros(len(self.short))
+        for _ in range(_BASE_COUNT):
+            base = []
+            offsets = self.short
             for corner in range(self.dimensions):
                 reach = np.linalg.norm(offsets, axis=1)
-                base.append(int(np.argmax(reach * 0.3**uses)))
+                base.append(int(np.argmax(reach * _REUSE_PENALTY**uses)))
                 uses[base[-1]] += 1
                 if corner == 0:
                     offsets = self.short - self.short[base[0]]
                 else:
-                    along = offsets[base[-1]] / max(reach[base[-1]], 1e-300)
+                    along = offsets[base[-1]] / max(reach[base[-1]], TINY)
                     offsets = offsets - np.outer(offsets @ along, along)
             bases.append(base)
         return bases
@@ -100,19 +122,19 @@ class _Search:
         """Tuples of the longer list that have about the shape of the base."""
         sides = cdist(self.short[base], self.short[base])
         scales = self.distances / sides[0, 1]
-        allowed = (np.abs(scales - 1) < 0.2) if self.rigid else (scales > 0)
+        allowed = (np.abs(scales - 1) < _RIGID_SCALE) if self.rigid else (scales > 0)
         first, second = np.nonzero(allowed)
         if self.dimensions == 2:
             return np.column_stack([first, second])
         scale = scales[first, second, None].astype(np.float32)
         distances = self.distances.astype(np.float32)
-        unlike = (
+        mismatch = (
             np.abs(distances[first] / scale - sides[0, 2]) + np.abs(distances[second] / scale - sides[1, 2])
         ).ravel()
-        tried = min(len(unlike), max(_TRIED, len(self.long) ** 2 // 2))
+        tried = min(len(mismatch), max(_TRIED, len(self.long) ** 2 // 2))
         if not tried:
             return np.empty((0, 3), np.intp)
-        segment, third = np.divmod(np.argpartition(unlike, tried - 1)[:tried], len(self.long))
+        segment, third = np.divmod(np.argpartition(mismatch, tried - 1)[:tried], len(self.long))
         return np.column_stack([first[segment], second[segment], third])
 
     def _starts(self, base: list[int]) -> list[tuple[np.ndarray, float]]:
@@ -120,40 +142,42 @@ class _Search:
         partners = self.long[self._partners_of(base)]
         corners, centers = self.short[base] - self.short[base].mean(axis=0), partners.mean(axis=1, keepdims=True)
         matrices = best_matrix((partners - centers).transpose(0, 2, 1) @ corners, corners.T @ corners, "similarity")
-        scales = np.maximum(np.linalg.norm(matrices[:, :, 0], axis=1), 1e-300)
+        scales = np.maximum(np.linalg.norm(matrices[:, :, 0], axis=1), TINY)
         points = self.short - self.short[base].mean(axis=0)
         chosen = np.arange(len(matrices))
-        for probes, keep in ((points[:: max(1, len(points) // 12)], 200), (points, _REFINED)):
+        for probes, keep in ((points[:: max(1, len(points) // _PROBES)], _SHORTLIST), (points, _REFINED)):
             mapped = probes @ matrices[chosen].transpose(0, 2, 1) + centers[chosen]
             gaps = np.minimum(scales[chosen] * self.gaps[0], self.gaps[1])[:, None]
-            costs = np.minimum(self.tree.query(mapped)[0] / gaps, 0.7).sum(axis=1)
+            costs = np.minimum(self.tree.query(mapped)[0] / gaps, _LARGEST_COST).sum(axis=1)
             order = np.argsort(costs, kind="stable")[:keep]
             chosen, mapped = chosen[order], mapped[order]
         return list(zip(mapped, scales[chosen], strict=True))
 
-    def _refine(self, mapped: np.ndarray, scale: float) -> _Match | None:
+    def _refine(self, mapped: np.ndarray, scale: float) -> _PointMatch | None:
         """Assign partners and fit again by turns, keeping as many pairs as makes chance least likely."""
         gap = min(scale * self.gaps[0], self.gaps[1])
         count = len(self.short)
-        for turn in range(5):
-            model = "affine" if turn > 1 and count >= 10 and not self.rigid else "similarity"
+        for round_number in range(_ROUNDS):
+            model = "affine" if round_number > 1 and count >= _AFFINE_FROM and not self.rigid else "similarity"
             distances = cdist(mapped, self.long) / gap
             rows, columns = optimize.linear_sum_assignment(np.minimum(distances, 1) ** 2)
             order = np.argsort(distances[rows, columns], kind="stable")
-            reach = np.maximum(distances[rows, columns][order], 1e-6)
+            reach = np.maximum(distances[rows, columns][order], _EXACT)
             sizes = np.arange(self.least, count + 1)
             freedom = sizes * self.dimensions - parameter_count(model, self.dimensions)
-            chances = freedom * np.log(reach[sizes - 1]) + np.log(special.comb(count, sizes))
-            size = max(sizes[chances.argmin()], np.sum(reach < min(0.5, 3 * np.median(reach))))
+            log_chances = freedom * np.log(reach[sizes - 1]) + np.log(special.comb(count, sizes))
+            size = max(sizes[log_chances.argmin()], np.sum(reach < min(_NEAR, _NEAR_MEDIANS * np.median(reach))))
             rows, columns = rows[order[:size]], columns[order[:size]]
             x, y = self.short - self.short[rows].mean(axis=0), self.long[columns] - self.long[columns].mean(axis=0)
             mapped = x @ best_matrix(y.T @ x[rows], x[rows].T @ x[rows], model).T + self.long[columns].mean(axis=0)
         if reach[size - 1] >= 1:
             return None
         scatter = np.sqrt(np.mean(reach[:size] ** 2)) * gap / scale
-        log_chance = chances.min() + self.dimensions * np.log(len(self.long) * count) / 2 + np.log(len(sizes))
+        log_chance = log_chances.min() + self.dimensions * np.log(len(self.long) * count) / 2 + np.log(len(sizes))
         # Two points that lie within the error of each other could be paired either way.
-        doubt = reach[:size] + 2.5 * np.sqrt(np.mean(reach[:size] ** 2))
-        rivals = np.sum(distances[rows] < doubt[:, None], axis=1) + np.sum(distances[:, columns] < doubt, axis=0)
+        ambiguity_radius = reach[:size] + _AMBIGUOUS * np.sqrt(np.mean(reach[:size] ** 2))
+        rivals = np.sum(distances[rows] < ambiguity_radius[:, None], axis=1) + np.sum(
+            distances[:, columns] < ambiguity_radius, axis=0
+        )
         partners = dict(zip(rows.tolist(), columns.tolist(), strict=True))
-        return _Match(partners, frozenset(rows[rivals > 2].tolist()), float(scatter), float(log_chance))
+        return _PointMatch(partners, frozenset(rows[rivals > 2].tolist()), float(scatter), float(log_chance))

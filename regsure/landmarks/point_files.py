@@ -17,7 +17,9 @@ from regsure.outputs import AnyPath
 from regsure.tables import Row, Table, parse_number, parse_table, read_text
 
 _FCSV_STATUS = 14  # The column of a point's position status, which the header does not name.
+_FCSV_UNPLACED = (["0"], ["1"], ["3"])  # Undefined, previewed and skipped.
 _FCSV_LABEL = 11
+_UNIT_LENGTH = 1.001  # No component of a unit vector exceeds this, even when rounded.
 _FCSV_AXIS = slice(5, 8)  # Of the point's orientation.
 _FCSV_NOTE = "markups_fiducial_file_version"
 
@@ -67,17 +69,17 @@ def _parse_fcsv(table: Table, notes: dict[str, str]) -> PointList:
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
     while rows and all(parse_number(cell) is None for cell in rows[0].cells[1:_FCSV_LABEL]):  # A title.
         rows.pop(0)
-    modern = _FCSV_NOTE in notes or any(len(row.cells) > 10 for row in rows)
+    modern = _FCSV_NOTE in notes or any(len(row.cells) >= _FCSV_LABEL for row in rows)
     if modern and "coordinatesystem" not in notes:
         raise InputError("It does not say whether it is in RAS or LPS. Add the line '# CoordinateSystem = LPS' or RAS.")
     for row in rows if modern else ():
-        if any(abs(parse_number(cell) or 0) > 1.001 for cell in row.cells[_FCSV_AXIS]):
+        if any(abs(parse_number(cell) or 0) > _UNIT_LENGTH for cell in row.cells[_FCSV_AXIS]):
             raise InputError(
                 f"Line {row.line} has its values in the wrong columns, as when commas are both separators and decimal "
                 "marks. Write decimal points, or save the list as .mrk.json."
             )
     positions = coordinates(rows, [1, 2, 3], table.separator)
-    positions[[row.cells[_FCSV_STATUS : _FCSV_STATUS + 1] in (["0"], ["1"], ["3"]) for row in rows]] = np.nan
+    positions[[row.cells[_FCSV_STATUS : _FCSV_STATUS + 1] in _FCSV_UNPLACED for row in rows]] = np.nan
     column = _FCSV_LABEL if modern else 0
     labels = tuple("".join(row.cells[column : column + 1]) for row in rows)
     return PointList(from_ras(positions) if is_ras(notes.get("coordinatesystem", "RAS")) else positions, labels, "mm")
@@ -109,7 +111,9 @@ def _parse_bigwarp(rows: list[Row], side: str) -> PointList:
 
 def _parse_tag(text: str, side: str) -> PointList:
     """One or two RAS points a line, the fixed one first, then three optional numbers and an optional label."""
-    volumes, rows, labels, ended = 1, [], [], False
+    volumes = 1
+    rows, labels = [], []
+    ended = False
     for line, content in enumerate(text.splitlines(), 1):
         quoted = re.match(r'([^"%#]*)(?:"([^"]*)"([^%#]*))?', content)
         assert quoted is not None

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+_FLATTEST = 1e-16  # As a ratio of squared radii. Rounding could make the shortest negative.
+
 
 @dataclass(frozen=True)
 class Ellipsoids:
@@ -20,7 +22,7 @@ class Ellipsoids:
         squares, axes = np.linalg.eigh(shapes)
         squares, axes = squares[:, ::-1], axes[:, :, ::-1].copy()
         axes[:, :, -1] *= np.sign(np.linalg.det(axes))[:, None]
-        return cls(centers, np.sqrt(np.maximum(squares, 1e-16 * squares[:, :1])), axes, confidence, kind)
+        return cls(centers, np.sqrt(np.maximum(squares, _FLATTEST * squares[:, :1])), axes, confidence, kind)
 
     def __len__(self) -> int:
         return len(self.centers)

@@ -86,7 +86,7 @@ def as_points(values: ArrayLike, what: str, dimensions: int | None = None) -> np
 def with_dimensions(points: np.ndarray, dimensions: int, what: str, level: float = 0.0) -> np.ndarray:
     """2D points put in the axial slice at `level`, or 3D points of one axial slice without their third coordinate."""
     if points.shape[1] < dimensions:
-        return np.column_stack([points, points[:, 0] * 0 + level])
+        return np.column_stack([points, np.where(np.isnan(points[:, 0]), np.nan, level)])
     if points.shape[1] > dimensions and len(set(points[~np.isnan(points[:, 2]), 2])) > 1:
         raise InputError(f"The {what} are 3D and lie in several slices, but the rest is 2D. Give all in 2D or in 3D.")
     return points[:, :dimensions]

@@ -58,8 +58,10 @@ def read_header(cells: list[str], side: str) -> Columns | None:
     if "axis_0" in names and "axis_1" in names:  # napari counts its axes from the slowest.
         if "axis_3" in names:
             raise InputError("It has more than three axes. Keep the columns of z, y and x only.")
-        system: tuple[str, ...] = ("axis_2", "axis_1", "axis_0")[("axis_2" not in names) :]
-    elif not (system := next((axes for axes in _SYSTEMS if axes[0] in names and axes[1] in names), ())):
+        system: tuple[str, ...] = ("axis_2", "axis_1", "axis_0") if "axis_2" in names else ("axis_1", "axis_0")
+    else:
+        system = next((axes for axes in _SYSTEMS if axes[0] in names and axes[1] in names), ())
+    if not system:
         return None
     if repeated := [axis for axis in system if names.count(axis) > 1]:
         raise InputError(f"It has several columns called {repeated[0]}. Call them fixed x, moving x and so on.")
@@ -73,8 +75,16 @@ def read_header(cells: list[str], side: str) -> Columns | None:
     return Columns(
         axes,
         0 if label is None and min(axes) > 0 and names[0] != "?" else label,
-        ras=True if system[0] == "r" or "ras" in words else False if system[0] == "l" or "lps" in words else None,
+        ras=_headed_ras(system[0], words),
         unit=unit_named(words),
         defined=keys.index("defined") if "defined" in keys else None,
         maybe_z=third[0] if third else None,
     )
+
+
+def _headed_ras(first_axis: str, words: set[str]) -> bool | None:
+    if first_axis == "r" or "ras" in words:
+        return True
+    if first_axis == "l" or "lps" in words:
+        return False
+    return None

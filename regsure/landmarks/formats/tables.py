@@ -17,6 +17,8 @@ _SUMMARIES = {"mean", "average", "total", "sum"}  # ImageJ and spreadsheets add 
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # But not a spreadsheet's error value.
 _ROWS_FIRST = re.compile(r"rows?|r|\w+_0")  # As in scikit-image, whose first coordinate is y.
+_HEADER_WITHIN = 100  # Rows from the top.
+_SUMMARY_WITHIN = 5  # Rows from the bottom.
 _ADD_HEADER = "Add a header row that calls the coordinates x, y and, in 3D, z."
 
 
@@ -62,17 +64,13 @@ def parse_spreadsheet(table: Table, side: str) -> PointList:
     header = next(
         (
             (index, columns)
-            for index, row in enumerate(table.rows[:100])
+            for index, row in enumerate(table.rows[:_HEADER_WITHIN])
             if _count_numbers(row) < 2 and (columns := read_header(row.cells, side))
         ),
         None,
     )
     rows = table.rows[header[0] + 1 :] if header else table.rows
-    # A row that starts with '#' is a comment, unless that is how every point is numbered.
-    if any(_count_numbers(row) > 1 and not _COMMENT.match(row.cells[0]) for row in rows):
-        rows = [row for row in rows if not _COMMENT.match(row.cells[0])]
-    summary = takewhile(lambda row: not any(cell.casefold() in _SUMMARIES for cell in row.cells[:2]), rows[-5:])
-    rows = rows[:-5] + list(summary)
+    rows = _without_comments_and_summary(rows)
     if header:
         heading, columns = table.rows[header[0]], header[1]
         rows = [row for row in rows if row.cells != heading.cells]
@@ -101,6 +99,16 @@ def parse_spreadsheet(table: Table, side: str) -> PointList:
     ras = says_ras(titles, named, rows) if columns.ras is None else columns.ras
     unit = columns.unit or unit_named(stated(UNIT, titles, named, rows))
     return PointList(from_ras(positions) if ras else positions, labels, unit)
+
+
+def _without_comments_and_summary(rows: list[Row]) -> list[Row]:
+    # A row that starts with '#' is a comment, unless that is how every point is numbered.
+    if any(_count_numbers(row) > 1 and not _COMMENT.match(row.cells[0]) for row in rows):
+        rows = [row for row in rows if not _COMMENT.match(row.cells[0])]
+    above_summary = takewhile(
+        lambda row: not any(cell.casefold() in _SUMMARIES for cell in row.cells[:2]), rows[-_SUMMARY_WITHIN:]
+    )
+    return rows[:-_SUMMARY_WITHIN] + list(above_summary)
 
 
 def _is_unplaced(row: Row, columns: Columns) -> bool:

@@ -16,7 +16,9 @@ from regsure.landmarks.common.options import UNIT_SYMBOLS
 
 _WITHIN, _BEYOND, _INK, _PALE, _NEXT = "#1a7443", "#b3261e", "#1c2430", "#98a2b0", "#d9480f"
 _MOST_DRAWN, _MOST_NAMED = 500, 12
-_SAMPLES = 40
+_SAMPLES = 40  # Of the error, along each side of a view.
+_HALF_WIDTH = 0.65  # Of a view, as a share of the points' extent.
+_LARGEST_DRAWN = 0.15  # Of that half width: errors are magnified up to this.
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,12 @@ def _views(result: Assessment) -> list[_View]:
     ][: 1 if fit.planes else 3]
 
 
-class _Layout:
+class _LandmarkLayout:
     """Everything in the fixed image's space, with errors magnified until they can be seen."""
 
     def __init__(self, result: Assessment) -> None:
-        self.result, fit = result, result.fit
+        self.result = result
+        fit = result.fit
         pairs = np.flatnonzero(~np.isnan(fit.distances))
         self.pairs = pairs[:: len(pairs) // _MOST_DRAWN + 1]
         self.chosen = np.arange(0, len(result.labels), len(result.labels) // _MOST_DRAWN + 1)
@@ -56,15 +59,19 @@ class _Layout:
             self.semi_axes = back @ self.semi_axes
         points = np.vstack([self.landmarks, self.targets])
         self.middle = (points.min(axis=0) + points.max(axis=0)) / 2
-        self.reach = 0.65 * np.ptp(points, axis=0).max()
+        self.half_width = _HALF_WIDTH * np.ptp(points, axis=0).max()
         largest = max(np.linalg.norm(self.semi_axes, axis=1).max(), np.linalg.norm(self.residuals, axis=1).max() / 2)
         steps = [step * 10**power for power in range(4) for step in (1, 2, 5)]
-        self.magnification = max((step for step in steps if step * largest < 0.15 * self.reach), default=1)
+        self.magnification = max(
+            (step for step in steps if step * largest < _LARGEST_DRAWN * self.half_width), default=1
+        )
 
     def errors(self, view: _View, method: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The longest radius over the view's plane through the middle of the targets."""
         result = self.result
-        across, up = np.meshgrid(*np.linspace(-self.reach, self.reach, _SAMPLES) + (self.middle @ view.axes)[:, None])
+        across, up = np.meshgrid(
+            *np.linspace(-self.half_width, self.half_width, _SAMPLES) + (self.middle @ view.axes)[:, None]
+        )
         through = (self.landmarks if result.fit.planes else self.targets).mean(axis=0)
         points = through + (np.column_stack([across.ravel(), up.ravel()]) - through @ view.axes) @ view.axes.T
         regions = result.fit.ellipsoids(
@@ -88,14 +95,14 @@ class _Layout:
         shapes = list(outlines.transpose(0, 2, 1) + centers[:, None])
         axes.add_collection(PolyCollection(shapes, facecolors=[f"{c}40" for c in colours], edgecolors=colours))
         across, up = self.middle @ view.axes
-        axes.set_xlim(across - self.reach, across + self.reach)
-        axes.set_ylim(*(up + self.reach * np.array([1, -1]) * (1 if view.downwards else -1)))
+        axes.set_xlim(across - self.half_width, across + self.half_width)
+        axes.set_ylim(*(up + self.half_width * np.array([1, -1]) * (1 if view.downwards else -1)))
         axes.set_aspect("equal")
 
 
 def layout_figure(result: Assessment, method: str, suggestion: np.ndarray | None) -> tuple[Figure, int]:
     """The figure, and how much its residuals and ellipses are magnified."""
-    layout, views, unit = _Layout(result), _views(result), UNIT_SYMBOLS[result.fit.unit]
+    layout, views, unit = _LandmarkLayout(result), _views(result), UNIT_SYMBOLS[result.fit.unit]
     figure = Figure(figsize=(11, 4.1) if len(views) > 1 else (7, 6))
     panels = figure.subplots(1, len(views), squeeze=False)[0]
     figure.subplots_adjust(*((0.06, 0.2, 0.94) if len(views) > 1 else (0.12, 0.15, 0.88)), 0.93, 0.25)
@@ -131,7 +138,7 @@ def layout_thumbnail(result: Assessment) -> NDArray[np.uint8]:
     figure = Figure(figsize=(2, 2), dpi=96)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    _Layout(result).draw(axes, _views(result)[0])
+    _LandmarkLayout(result).draw(axes, _views(result)[0])
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]

@@ -78,7 +78,7 @@ class Follower:
         self.problem = ""  # Why there is no result.
         self.listeners: list[Callable[[], object]] = []
         self._paused = False
-        self._seen: object = None
+        self._fitted_key: object = None
         self._dragging = False
         self._settings = Watch([vtk.vtkCommand.ModifiedEvent], self.update)
         self._points = Watch((*_POINT_EVENTS, _Markups.TransformModifiedEvent), self.update)
@@ -94,7 +94,8 @@ class Follower:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Ignore the changes that a fit makes to the scene."""
-        self._paused, before = True, self._paused
+        before = self._paused
+        self._paused = True
         try:
             yield
         finally:
@@ -107,16 +108,16 @@ class Follower:
     def update(self, caller: Any = None) -> None:
         if self._paused or slicer.mrmlScene.IsBatchProcessing():
             return
-        before = (self.result, self.problem, self._seen)
+        before = (self.result, self.problem, self._fitted_key)
         with self.paused():
             self._follow()
-        if before != (self.result, self.problem, self._seen):
+        if before != (self.result, self.problem, self._fitted_key):
             for listener in self.listeners:
                 listener()
 
     def adopt(self, result: SceneFit) -> None:
         """Take a result that is up to date with the settings, and follow on from it."""
-        self.result, self.problem, self._seen = result, "", result.inputs.key
+        self.result, self.problem, self._fitted_key = result, "", result.inputs.key
         self.update()
         for listener in self.listeners:
             listener()
@@ -129,13 +130,14 @@ class Follower:
             settings = None if node is None else LandmarkSettings(node)
             lists = [settings.fixed, settings.moving, settings.targets] if settings else []
             if settings is None or None in lists[:2]:
-                self._seen = None
+                self._fitted_key = None
                 raise InputError(_("Choose a fixed and a moving point list, or load the sample."))
             outputs = Outputs.find(settings.fixed, settings.moving)
-            self._seen, seen = None, self._seen
+            earlier_key = self._fitted_key
+            self._fitted_key = None  # It stays so if the inputs cannot be read.
             inputs = Inputs.read(settings.request())
-            self._seen = seen if self._dragging else inputs.key
-            if self._seen != seen:
+            self._fitted_key = earlier_key if self._dragging else inputs.key
+            if self._fitted_key != earlier_key:
                 self._refit(inputs, outputs)
         except InputError as error:
             self.result, self.problem = None, str(error)
@@ -147,7 +149,9 @@ class Follower:
             self._dragging &= self.result is not None
 
     def _refit(self, inputs: Inputs, outputs: Outputs | None) -> None:
-        earlier, self.result, self.problem = self.result, None, _("The fit met a fault. See the error log.")
+        earlier = self.result
+        self.result = None
+        self.problem = _("The fit met a fault. See the error log.")
         assessment = inputs.assess(earlier)
         outputs = outputs or Outputs.add(inputs.request.fixed, inputs.request.moving)
         self.result, self.problem = SceneFit(inputs, assessment, outputs), ""

@@ -101,7 +101,8 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
         fixed = self.settings.fixed
         if fixed is None or not 0 <= row < fixed.GetNumberOfControlPoints():
             raise InputError(_("The fixed list has no row {row}.").format(row=row))
-        markups.set_left_out_rows(fixed, set(markups.left_out_rows(fixed)) - {row} | ({row} if leftOut else set()))
+        rows = set(markups.left_out_rows(fixed))
+        markups.set_left_out_rows(fixed, rows | {row} if leftOut else rows - {row})
         follower().update()
 
     def align(self, aligned: bool = True) -> None:

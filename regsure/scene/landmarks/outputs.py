@@ -86,7 +86,8 @@ class Outputs(Settings):
     def outdate(self, digest: str) -> None:
         """Note the new inputs, and say so in the names of the nodes that do not follow them."""
         if digest != self.digest:
-            self.digest, mark = digest, " " + _("(out of date)")
+            self.digest = digest
+            mark = " " + _("(out of date)")
             for node in (self.errorMap, self.resampled, self.suggestion):
                 if node is not None and not node.GetName().endswith(mark):
                     node.SetName(node.GetName() + mark)

@@ -34,7 +34,9 @@ class Inputs:
 
     @classmethod
     def read(cls, request: Request, without: Iterable[Node] = ()) -> "Inputs":
-        lists = [request.fixed, request.moving] + [request.targets] * (request.targets is not None)
+        lists = [request.fixed, request.moving]
+        if request.targets is not None:
+            lists.append(request.targets)
         for node in lists:
             markups.require_markups(node)
         if request.fixed is request.moving:
@@ -97,6 +99,7 @@ class Inputs:
 
 
 def _content(points: PointList, precision: type = np.float64) -> tuple[tuple[str, ...], bytes]:
+    # Adding 0.0 turns -0.0 into 0.0, which has other bytes.
     return points.labels, (points.positions + 0.0).astype(precision).tobytes()
 
 
@@ -107,7 +110,9 @@ class SceneFit:
     """
 
     def __init__(self, inputs: Inputs, assessment: Assessment, outputs: Outputs) -> None:
-        self.inputs, self.assessment, self.outputs = inputs, assessment, outputs
+        self.inputs = inputs
+        self.assessment = assessment
+        self.outputs = outputs
         self.verdict, self.error, self.reasons = assessment.verdict, assessment.error, assessment.reasons
 
     def __getattr__(self, name: str) -> Any:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -79,10 +80,27 @@ def test_a_stored_alignment_loads_with_what_slicer_bundles(tmp_path):
     regsure.align_sequence(film(jitter(3)), "deformable").save(tmp_path / "a.npz")
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['numba', 'tifffile', 'threadpoolctl', 'platformdirs']));"
+        "sys.modules['networkx'] = None;"
         "from regsure.sequence.result import Alignment; import regsure.jobs.sequence;"
         "stored = Alignment.load(sys.argv[1]); stored.world_transform(1); stored.canvas()"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "a.npz"], check=True)
+
+
+def test_the_tree_and_the_reason_codes_are_stored(case, tmp_path):
+    _, _, aligned = case
+    aligned.save(tmp_path / "a.npz")
+    loaded = Alignment.load(tmp_path / "a.npz")
+    assert nx.utils.graphs_equal(loaded.tree, aligned.tree)
+    assert loaded.verdict is aligned.verdict
+    assert [reason.code for reason in loaded.reasons] == [reason.code for reason in aligned.reasons] != []
+
+
+def test_a_file_without_edge_weights_or_codes_still_gives_its_tree():
+    loaded = Alignment.load(Path(__file__).parents[1] / "stored/sequence/translation-0.1.0.npz")
+    assert nx.is_tree(loaded.tree)
+    assert len(loaded.tree) == len(loaded)
+    assert {reason.code for reason in loaded.reasons} == {"unrecorded"}
 
 
 def test_a_newer_file_is_refused(tmp_path):

@@ -6,8 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import regsure
 from regsure.sequence.graph.clusters import cut_tree
 from regsure.sequence.graph.tree import Tree, agreed_positions, near_pairs
+from regsure.sequence.options import METHODS
+from Testing.support.movies import film, jitter
 
 GRAPHS = st.integers(2, 40), st.integers(1, 6), st.integers(0, 999)
 
@@ -32,6 +35,18 @@ def test_consistent_shifts_give_the_true_positions(count, width, seed):
     shifts = truth[pairs[:, 1]] - truth[pairs[:, 0]]
     np.testing.assert_allclose(tree.positions(pairs, shifts), truth - truth[tree.order[0]], atol=1e-9)
     np.testing.assert_allclose(agreed_positions(count, pairs, shifts, weights + 0.1, 1), truth - truth[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_user_gets_a_weighted_tree_whose_paths_lead_to_the_anchor(method):
+    frames = film(jitter(8))
+    frames[5] = np.random.default_rng(0).permuted(frames[5])
+    aligned = regsure.align_sequence(frames, method=method, anchor=2)
+    tree = aligned.tree
+    assert nx.is_tree(tree)
+    assert dict(nx.bfs_predecessors(tree, 2)) == {frame: aligned.parents[frame] for frame in range(8) if frame != 2}
+    assert [frame for frame, poor in tree.nodes(data="poor") if poor] == [5]
+    assert 5 in max(tree.edges, key=lambda edge: tree.edges[edge]["weight"])
 
 
 def test_false_edges_are_outvoted_also_with_long_edges():

@@ -275,6 +275,6 @@ def test_cancel_reaches_another_thread_after_the_callers_own_tasks_are_done(monk
         while threading.current_thread() is not caller:
             pulse.check()
 
-    pulse = tasks.Pulse(cancel)
+    pulse = tasks.SharedProgress(cancel)
     with pytest.raises(regsure.Cancelled):
         tasks.run_tasks(task, range(2), pulse, "")

@@ -54,7 +54,8 @@ class SequenceJob(Job):
 
     def compute(self, progress: Progress | None = None) -> "Alignment":
         """Align, or load the stored alignment, and write nothing."""
-        if (stored := self._stored()) is not None:
+        stored = self._stored()
+        if stored is not None:
             return stored
         with self.open() as movie:
             return self._align(movie, portion(progress))
@@ -73,8 +74,9 @@ class SequenceJob(Job):
         progress(0, "Opening the sequence")
         alignment = self._stored()
         with self.open(None if alignment is None else alignment.motion.shape) as movie:
-            share = 0.0 if alignment is not None else 0.6 if self.model == "translation" else 0.8
+            share = 0.0  # Of the progress bar, for the estimate.
             if alignment is None:
+                share = 0.6 if self.model == "translation" else 0.8
                 alignment = self._align(movie, portion(progress, 0, share))
             self._write_frames(alignment, movie, folder, portion(progress, share, 0.92))
             return self._write_report(alignment, movie, folder, portion(progress, 0.92, 1))

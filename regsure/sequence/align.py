@@ -9,26 +9,28 @@ import numpy as np
 from regsure.errors import InputError, require_choice
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.audit import audit
-from regsure.sequence.artefacts.fixed_pattern import find_unfollowed
+from regsure.sequence.artefacts.fixed_pattern import find_moving_layer
 from regsure.sequence.content import choose_view
 from regsure.sequence.estimate import AlignmentOptions, Estimate
 from regsure.sequence.formats.sources import open_movie
 from regsure.sequence.frames.movie import Movie
-from regsure.sequence.frames.store import Store
+from regsure.sequence.frames.store import FrameStore
 from regsure.sequence.frames.tasks import run_tasks
 from regsure.sequence.frames.view import View
 from regsure.sequence.judging import judge
 from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
-from regsure.sequence.robust import Survey, robust_estimate, survey
+from regsure.sequence.robust import CoarseAlignment, align_coarsely, robust_estimate
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.translation.search import FramePositions
 from regsure.transforms.bspline import BSpline
+from regsure.verdict import Reason
 
 # Coefficients that differ by less than this part of the node spacing cannot fold (Choi and Lee, 2000).
 _FOLD_FREE_RANGE = 0.3
-_FAINT = 0.25  # A median quality.
+_FAINT = 0.25  # A median quality so low that binning may have drowned the detail.
+_CLOSER_LOOK = 16  # Times as many voxels for the spectra then.
 
 
 def align_sequence(
@@ -62,86 +64,102 @@ def align_sequence(
     axes: one letter of TCZYX for each axis, where the array or the file does not tell.
     series: which series of a file or DICOM folder that holds several.
     """
-    request = AlignmentOptions(model, method, width, groups, anchor, node_spacing)
+    options = AlignmentOptions(model, method, width, groups, anchor, node_spacing)
     with open_movie(frames, axes=axes, series=series, spacing=spacing) as movie:
-        return align_movie(movie, request, channel, mask, portion(progress))
+        return align_movie(movie, options, channel, mask, portion(progress))
 
 
 def align_movie(
-    movie: Movie, request: AlignmentOptions, channel: int | None, mask: Any, progress: Progress
+    movie: Movie, options: AlignmentOptions, channel: int | None, mask: Any, progress: Progress
 ) -> Alignment:
-    _check(request, movie)
+    """`align_sequence` for a movie that is open."""
+    _check(options, movie)
     progress = movie.watch(progress)
     view = choose_view(movie, channel, mask, portion(progress, 0, 0))
-    if request.method != "robust":
+    if options.method != "robust":
         from regsure.sequence.published import published_estimate as estimate_by  # It loads the engine.
     else:
         estimate_by = robust_estimate
-    surveyed = 0.5 if (request.model, request.method) == ("translation", "robust") else 0.1
+    coarse_share = 0.5 if (options.model, options.method) == ("translation", "robust") else 0.1
 
     def attempt(report: Progress) -> tuple[Spectra, FramePositions, Estimate]:
-        spectra, found = _best_survey(view, request, portion(report, 0, surveyed))
-        return spectra, found.placement, estimate_by(spectra, found, request, portion(report, surveyed, 1))
+        spectra, coarse = _best_coarse_alignment(view, options, portion(report, 0, coarse_share))
+        return spectra, coarse.placement, estimate_by(spectra, coarse, options, portion(report, coarse_share, 1))
 
     spectra, placement, estimate = attempt(progress)
     checking = portion(progress, 1, 1)
-    if moving := find_unfollowed(spectra, placement, estimate, checking):
+    moving = find_moving_layer(spectra, placement, estimate, checking)
+    if moving is not None:
         if moving.is_tissue:
             moving.leave_out_pattern(checking)
             spectra, placement, estimate = attempt(checking)
-        estimate.doubts += moving.doubts(estimate)
-    estimate.doubts += audit(spectra, estimate, request.model, checking)
+        estimate.warnings += moving.warnings(estimate)
+    estimate.warnings += audit(spectra, estimate, options.model, checking)
     verdict, reasons = judge(estimate)
     return Alignment(
-        motion=_motion(estimate, request.model, movie, portion(progress, 1, 1)),
-        model=request.model,
-        method=request.method,
+        motion=_motion(estimate, options.model, movie, portion(progress, 1, 1)),
+        model=options.model,
+        method=options.method,
         anchor=int(estimate.anchor),
         local_anchors=[int(frame) for frame in estimate.local_anchors],
         poor_frames=np.flatnonzero(~estimate.good).tolist(),
         quality=estimate.quality,
         parents=estimate.parents,
+        edge_weights=estimate.edge_weights,
         groups=estimate.groups,
         verdict=verdict,
-        reasons=reasons + view.notes + movie.notes,
+        reasons=[*reasons, *view.notes, *(Reason("input_assumption", note) for note in movie.notes)],
         channel=view.channel,
         unit=movie.unit,
         index_to_world=movie.index_to_world,
     )
 
 
-def _best_survey(view: View, request: AlignmentOptions, progress: Progress) -> tuple[Spectra, Survey]:
-    spectra, found = _surveyed(Spectra.frugal(view), request, progress)
-    good, quality = found.placement.good, found.placement.quality
+def _best_coarse_alignment(
+    view: View, options: AlignmentOptions, progress: Progress
+) -> tuple[Spectra, CoarseAlignment]:
+    """On binned frames; and again on finer ones if those hardly match."""
+    spectra, coarse = _coarse_alignment(Spectra.binned_for_speed(view), options, progress)
+    good = coarse.placement.good
+    quality = coarse.placement.quality
     if len(view) == 1:
         quality[:] = 1
-    elif spectra.factors.max() > 1 and np.median((quality * good)[spectra.detail > 0]) < _FAINT:
+    elif spectra.factors.max() > 1 and np.median(np.where(good, quality, 0)[spectra.detail > 0]) < _FAINT:
         # Binning drowns small, sparse spots in the noise around them, so look again more closely.
-        closer = _surveyed(Spectra(view, 16 * spectra.size), request, portion(progress, 1, 1))
-        if closer[1].placement.good.sum() >= good.sum():
-            return closer
-    return spectra, found
+        finer_spectra, finer = _coarse_alignment(
+            Spectra(view, _CLOSER_LOOK * spectra.size), options, portion(progress, 1, 1)
+        )
+        if finer.placement.good.sum() >= good.sum():
+            return finer_spectra, finer
+    return spectra, coarse
 
 
-def _surveyed(spectra: Spectra, request: AlignmentOptions, progress: Progress) -> tuple[Spectra, Survey]:
-    with Store(len(spectra.view), spectra.fourier.shape, np.complex64) as store:
+def _coarse_alignment(
+    spectra: Spectra, options: AlignmentOptions, progress: Progress
+) -> tuple[Spectra, CoarseAlignment]:
+    with FrameStore(len(spectra.view), spectra.fourier.shape, np.complex64) as store:
         spectra.fill(store, portion(progress, 0, 0.4))
         if not spectra.detail.any():
             raise InputError("Every frame is blank, so there is nothing to align. Check the channel and the mask.")
-        return spectra, survey(spectra, request, portion(progress, 0.4, 1))
+        return spectra, align_coarsely(spectra, options, portion(progress, 0.4, 1))
 
 
-def _check(request: AlignmentOptions, movie: Movie) -> None:
-    require_choice("model", request.model, MODELS)
-    require_choice("method", request.method, METHODS)
-    ranges = {"width": (1, MOST_GRAPH_WIDTH), "groups": (1, len(movie)), "anchor": (0, len(movie) - 1)}
-    for name, (least, most) in ranges.items():
-        value = getattr(request, name)
-        if (value is not None or name == "width") and not (isinstance(value, Integral) and least <= int(value) <= most):
-            raise InputError(f"'{name}' must be a whole number from {least} to {most}, not {value!r}.")
+def _check(options: AlignmentOptions, movie: Movie) -> None:
+    require_choice("model", options.model, MODELS)
+    require_choice("method", options.method, METHODS)
+    _require_whole("width", options.width, 1, MOST_GRAPH_WIDTH)
+    if options.groups is not None:
+        _require_whole("groups", options.groups, 1, len(movie))
+    if options.anchor is not None:
+        _require_whole("anchor", options.anchor, 0, len(movie) - 1)
     least_spacing = 2 * movie.spacing[:2].min()
-    if request.node_spacing is not None and not least_spacing <= request.node_spacing < np.inf:
-        raise InputError(f"'node_spacing' must be at least two pixels, {least_spacing:g}, not {request.node_spacing}.")
+    if options.node_spacing is not None and not least_spacing <= options.node_spacing < np.inf:
+        raise InputError(f"'node_spacing' must be at least two pixels, {least_spacing:g}, not {options.node_spacing}.")
+
+
+def _require_whole(name: str, value: object, least: int, most: int) -> None:
+    if not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise InputError(f"'{name}' must be a whole number from {least} to {most}, not {value!r}.")
 
 
 def _motion(estimate: Estimate, model: str, movie: Movie, progress: Progress) -> SequenceMotion:

@@ -10,20 +10,20 @@ import SimpleITK as sitk
 from regsure.errors import InputError, require_choice
 from regsure.imaging.geometry import translations
 from regsure.imaging.resampling import background_value
-from regsure.sequence.canvas import Canvas
+from regsure.sequence.canvas import OutputCanvas
 from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.tasks import slabs
-from regsure.sequence.frames.warp import seen_through, shifted
+from regsure.sequence.frames.warp import VOXEL_EDGE, shifted, warped
 from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import INTERPOLATIONS, MOST_FRAME_VALUES
 
-_REACH = 0.5  # A voxel holds up to its edge, as in ITK.
+_BACKGROUND_SIDE = 128  # Voxels along each axis are enough to tell CT's air.
 
 
 def aligned_movie(
     movie: Movie,
     motion: SequenceMotion,
-    box: Canvas,
+    box: OutputCanvas,
     kept: np.ndarray,
     anchor: int,
     *,
@@ -42,7 +42,7 @@ def aligned_movie(
     if not len(kept):
         raise InputError("Every frame is poor, so dropping the poor ones would leave none.")
     nearest = interpolation == "nearest" or movie.dtype == bool
-    resampler = _Resampler(motion, box, _checked_fill(fill, movie, anchor), nearest, movie.pulse.check)
+    resampler = _Resampler(motion, box, _checked_fill(fill, movie, anchor), nearest, movie.progress.check)
     return replace(
         movie.resized((len(kept), movie.shape[1], *box.shape)),
         read=lambda indices: resampler(movie.read(kept[indices]), kept[indices]),
@@ -57,9 +57,14 @@ class _Resampler:
     """Linear interpolation never leaves the range of its inputs, so no value can turn negative or wrap around."""
 
     def __init__(
-        self, motion: SequenceMotion, canvas: Canvas, fill: float, nearest: bool, check: Callable[[], None]
+        self, motion: SequenceMotion, canvas: OutputCanvas, fill: float, nearest: bool, check: Callable[[], None]
     ) -> None:
-        self._motion, self._canvas, self._fill, self._nearest, self._check = motion, canvas, fill, nearest, check
+        self._motion = motion
+        self._canvas = canvas
+        self._fill = fill
+        self._nearest = nearest
+        self._check = check
+        # Pure shifts have a faster kernel, which takes them as (z, y, x) voxels.
         only_shifts = motion.bends is None and (motion.matrices[:, :3, :3] == np.eye(3)).all()
         self._shifts = motion.voxel_matrices[:, 2::-1, 3] if only_shifts else None
         if nearest and self._shifts is not None:
@@ -73,19 +78,27 @@ class _Resampler:
         result = np.empty((*frames.shape[:2], *self._canvas.shape), frames.dtype)
         for depths, rows in slabs(self._canvas.shape):
             self._check()
-            target, corner = result[:, :, depths, rows], np.add(self._canvas.start, (0.0, rows.start, depths.start))
+            target = result[:, :, depths, rows]
+            corner = np.add(self._canvas.start, (0.0, rows.start, depths.start))
             if self._shifts is not None:
                 shifts = (self._shifts[indices] + corner[::-1]).repeat(frames.shape[1], axis=0)
-                images = shifted(floats.reshape(-1, *frames.shape[2:]), shifts, target.shape[2:], self._fill, _REACH)
+                images = shifted(
+                    floats.reshape(-1, *frames.shape[2:]), shifts, target.shape[2:], self._fill, VOXEL_EDGE
+                )
                 _store(images.reshape(target.shape), target)
-            for pose, channels, own in zip(poses, floats, target, strict=False):
-                placed = self._motion.from_voxels
-                grid = own.shape[1:], placed @ translations(corner)
-                _store(seen_through(pose, channels, placed, *grid, self._fill, _REACH, self._nearest), own)
+            else:
+                to_world = self._motion.from_voxels
+                slab_to_world = to_world @ translations(corner)
+                for pose, channels, slab in zip(poses, floats, target, strict=True):
+                    images = warped(
+                        pose, channels, to_world, slab.shape[1:], slab_to_world, self._fill, VOXEL_EDGE, self._nearest
+                    )
+                    _store(images, slab)
         return result
 
 
 def _store(images: np.ndarray, target: np.ndarray) -> None:
+    """Copy `images` into `target`. For whole numbers, they are rounded in place first."""
     if target.dtype.kind in "ui" and target.itemsize == 8:  # Their largest rounds up to a float that is out of range.
         np.minimum(images, np.nextafter(float(np.iinfo(target.dtype).max), 0), out=images)
     target[...] = images if target.dtype.kind == "f" else np.rint(images, out=images)
@@ -95,7 +108,7 @@ def _checked_fill(fill: float | None, movie: Movie, anchor: int) -> float:
     if fill is None:
         if movie.dtype.kind in "ub" or movie.dtype.itemsize == 1:
             return 0.0
-        thinned = tuple(slice(None, None, 1 + side // 128) for side in movie.frame_shape)
+        thinned = tuple(slice(None, None, 1 + side // _BACKGROUND_SIDE) for side in movie.frame_shape)
         return background_value(sitk.GetImageFromArray(movie.read(np.array([anchor]))[0, 0][thinned].astype(float)))
     if movie.dtype.kind in "ui" and not np.iinfo(movie.dtype).min <= fill <= np.iinfo(movie.dtype).max:
         raise InputError(f"Frames of type {movie.dtype} cannot hold the fill value {fill}. Choose another.")
@@ -103,4 +116,5 @@ def _checked_fill(fill: float | None, movie: Movie, anchor: int) -> float:
 
 
 def _described(count: int, shape: tuple[int, ...]) -> str:
-    return f"{count} frames of {' x '.join(map(str, shape[::-1] if shape[0] > 1 else shape[:0:-1]))}"
+    depth, height, width = shape
+    return f"{count} frames of {width} x {height}" + (f" x {depth}" if depth > 1 else "")

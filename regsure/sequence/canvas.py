@@ -9,11 +9,13 @@ from regsure.errors import InputError, require_choice
 from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import CANVASES
 
-_SLACK = 1e-6  # Voxels.
+LEAST_KEPT = 0.5  # A good frame should keep more than this part of itself on the canvas.
+_SLACK = 1e-6  # Voxels, so that rounding does not add or lose a whole row.
+_COS_45_DEGREES = np.sqrt(0.5)
 
 
 @dataclass(frozen=True)
-class Canvas:
+class OutputCanvas:
     """A box of the anchor's grid, in (x, y, z) voxels. `start` is negative where it reaches past the anchor."""
 
     name: str
@@ -25,13 +27,13 @@ class Canvas:
         return self.size[::-1]
 
 
-def choose_canvas(motion: SequenceMotion, good: np.ndarray, name: str) -> Canvas:
+def choose_canvas(motion: SequenceMotion, good: np.ndarray, name: str) -> OutputCanvas:
     """The canvas called `name`. Only the `good` frames count, as a poor frame's place is a guess."""
     require_choice("canvas", name, CANVASES)
     counted = np.flatnonzero(good) if good.any() else np.arange(len(motion))
     matrices = motion.voxel_matrices[counted]
     if name == "auto":
-        name = "all" if kept_fractions(matrices, motion.size).min() <= 0.5 else "anchor"
+        name = "all" if kept_fractions(matrices, motion.size).min() <= LEAST_KEPT else "anchor"
     if name == "anchor":
         first, last = np.zeros(3), motion.size - 1
     elif name == "all":
@@ -41,7 +43,7 @@ def choose_canvas(motion: SequenceMotion, good: np.ndarray, name: str) -> Canvas
         last = np.ceil((corners + reach).max(axis=(0, 1)) - _SLACK) - 1
     else:
         first, last = _common_box(matrices, motion.size, _bend_reach(motion, counted))
-    return Canvas(name, tuple(first.astype(int).tolist()), tuple((last - first + 1).astype(int).tolist()))
+    return OutputCanvas(name, tuple(first.astype(int).tolist()), tuple((last - first + 1).astype(int).tolist()))
 
 
 def footprints(matrices: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -60,6 +62,7 @@ def _corners(first: np.ndarray, last: np.ndarray) -> np.ndarray:
 
 
 def _mapped(matrices: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(frames, points, 3): the points through each of the matrices."""
     return points @ matrices[:, :3, :3].transpose(0, 2, 1) + matrices[:, None, :3, 3]
 
 
@@ -83,7 +86,8 @@ def _common_box(matrices: np.ndarray, size: np.ndarray, reach: np.ndarray) -> tu
         if not (below.any() or above.any()):
             return first, last
         # Once a frame is turned far, the side that sticks out of it is no longer the same side of the box.
-        if np.diagonal(matrices, axis1=1, axis2=2).min() < np.sqrt(0.5):
+        if np.diagonal(matrices, axis1=1, axis2=2).min() < _COS_45_DEGREES:
             below = above = size > 1
-        first, last = first + below, last - above
+        first = np.where(below, first + 1, first)
+        last = np.where(above, last - 1, last)
     raise InputError("No part of the field is seen in every frame, so the 'common' canvas is empty. Choose 'all'.")

@@ -17,9 +17,12 @@ from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.view import View
 from regsure.sequence.options import LEAST_SIDE
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.verdict import Reason
 
-_SAMPLE_FRAMES = 12
-_MOST_CHANNELS_TRIED = 16
+_SAMPLE_FRAMES = 12  # Pairs of neighbours that each channel is tried on.
+_MOST_CHANNELS_TRIED = 16  # Bounds the time for spectral data.
+_IDENTICAL = 0.9999  # A correlation that no two noisy frames reach.
+_IDENTICAL_WEIGHT = 0.01
 
 
 def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress) -> View:
@@ -36,7 +39,7 @@ def choose_view(movie: Movie, channel: int | None, mask: Any, progress: Progress
     if channel is None and channels > 1:
         channel = _most_telling_channel(movie, inside, progress)
         chosen = "the mean of the channels" if channel is None else f"channel {channel}"
-        notes.append(f"Motion was estimated on {chosen}.")
+        notes.append(Reason("channel_chosen", f"Motion was estimated on {chosen}."))
     usable, left_out = usable_pixels(movie, channel, inside, progress)
     view = View(movie, channel, usable)
     view.notes = notes + left_out
@@ -50,7 +53,7 @@ def _most_telling_channel(movie: Movie, inside: np.ndarray | None, progress: Pro
         progress(0, "Choosing a channel")
         matches = Spectra(View(movie, channel, inside)).match_some_neighbours(_SAMPLE_FRAMES)
         # Identical frames, as of a drawn overlay, match perfectly and tell nothing.
-        return float(np.mean(matches.prominence * np.where(matches.scores > 0.9999, 0.01, 1)))
+        return float(np.mean(matches.prominence * np.where(matches.scores > _IDENTICAL, _IDENTICAL_WEIGHT, 1)))
 
     if len(movie) == 1:
         return None
@@ -60,21 +63,7 @@ def _most_telling_channel(movie: Movie, inside: np.ndarray | None, progress: Pro
 def read_mask(source: Any, movie: Movie) -> np.ndarray:
     """True where a mask is not 0. A volume with a place of its own in the world may have any grid."""
     shape = movie.frame_shape
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".npy", ".tif", ".tiff"):
-        with open_movie(source) as file:
-            values = (
-                file.read(np.arange(len(file))).any(axis=1)
-                if len(file) <= shape[0]
-                else np.broadcast_to(False, file.shape)
-            )
-    elif isinstance(source, str | os.PathLike | sitk.Image):
-        volume = Volume.from_image(read_image(source))
-        volume = volume.with_voxels(np.nan_to_num(volume.voxels) != 0)
-        if movie.placed and _is_placed(volume.to_world) and volume.dimension == 3 and shape[0] > 1:
-            volume = volume.resampled(shape, movie.index_to_world)
-        values = volume.voxels >= 0.5
-    else:
-        values = np.nan_to_num(np.asarray(source, float))
+    values = _mask_values(source, movie)
     sides = tuple(side for side in values.shape if side > 1)
     if sides not in (shape[1:], shape):
         wanted = shape if shape[0] > 1 else shape[1:]
@@ -85,6 +74,22 @@ def read_mask(source: Any, movie: Movie) -> np.ndarray:
     if min(View(movie, 0, inside).shape[1:]) < LEAST_SIDE:
         raise InputError(f"The mask is less than {LEAST_SIDE} pixels across. Draw it around more of the tissue.")
     return inside
+
+
+def _mask_values(source: Any, movie: Movie) -> np.ndarray:
+    shape = movie.frame_shape
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".npy", ".tif", ".tiff"):
+        with open_movie(source) as file:
+            if len(file) > shape[0]:  # Too many pages for one frame. Its shape alone gets it refused, so read none.
+                return np.broadcast_to(False, file.shape)
+            return np.asarray(file.read(np.arange(len(file))).any(axis=1))
+    if isinstance(source, str | os.PathLike | sitk.Image):
+        volume = Volume.from_image(read_image(source))
+        volume = volume.with_voxels(np.nan_to_num(volume.voxels) != 0)
+        if movie.placed and _is_placed(volume.to_world) and volume.dimension == 3 and shape[0] > 1:
+            volume = volume.resampled(shape, movie.index_to_world)
+        return volume.voxels >= 0.5
+    return np.nan_to_num(np.asarray(source, float))
 
 
 def _is_placed(index_to_world: np.ndarray) -> bool:

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from regsure.transforms.transform import Transform
+from regsure.verdict import Reason
 
 
 @dataclass(frozen=True)
 class AlignmentOptions:
+    """The arguments of `align_sequence` that steer a method."""
+
     model: str
     method: str
     width: int
@@ -19,11 +22,14 @@ class AlignmentOptions:
 
 @dataclass
 class Estimate:
-    poses: list[Transform]  # From the anchor's points to each frame's.
+    """What a method found. `Alignment` describes the fields."""
+
+    poses: list[Transform]  # From the anchor's points to each frame's. The deformable model's are all B-splines.
     anchor: int
     local_anchors: list[int]
     groups: np.ndarray
     parents: np.ndarray
+    edge_weights: np.ndarray
     quality: np.ndarray
     good: np.ndarray
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[Reason] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What `align_sequence` returns, and its file. Needs only what Slicer bundles, except to resample."""
+"""What `align_sequence` returns, and its file. Needs only what Slicer bundles, except for `apply` and `tree`."""
 
 import json
 import zipfile
@@ -13,16 +13,19 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.progress import Progress
-from regsure.sequence.canvas import Canvas, choose_canvas
+from regsure.sequence.canvas import OutputCanvas, choose_canvas
 from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import MOST_FRAMES
+from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
 if TYPE_CHECKING:
+    import networkx as nx
+
     from regsure.sequence.frames.movie import Movie
 
 FORMAT_VERSION = 1
-_MOST_STORED_BYTES = 2**33
-_FACTS = ("model", "method", "anchor", "local_anchors", "poor_frames", "verdict", "reasons", "channel", "unit")
+_MOST_STORED_BYTES = 2**33  # Unpacked. A file that claims more is damaged, and would exhaust the memory.
+_FACTS = ("model", "method", "anchor", "local_anchors", "poor_frames", "channel", "unit")
 _PER_FRAME = ("quality", "parents", "groups")
 
 
@@ -39,11 +42,12 @@ class Alignment:
     quality: np.ndarray  # From 0 to 1: how well each frame's detail matches that of the frames around it.
     parents: np.ndarray  # Each frame's neighbour on the way to the anchor; -1 for the anchor.
     groups: np.ndarray  # Each frame's group, numbered in order of time.
-    verdict: str = "reliable"  # Or "check", or "failed".
-    reasons: list[str] = field(default_factory=list)
+    verdict: Verdict = Verdict.RELIABLE
+    reasons: list[Reason] = field(default_factory=list)
     channel: int | None = 0  # The channel that motion was estimated on; None for the mean of all.
     unit: str = "px"  # Of the spacing, and so of the transforms.
     index_to_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # The input's voxels in LPS.
+    edge_weights: np.ndarray | None = None  # Of each frame's edge to its parent. Files of 0.1 and 0.2 have none.
 
     def __len__(self) -> int:
         return len(self.motion)
@@ -58,6 +62,23 @@ class Alignment:
         """Where the anchor's centre has moved to in each frame: (frames, 2 or 3), in the units of the spacing."""
         return self.motion.shifts[:, : self.motion.dimension]
 
+    @property
+    def tree(self) -> "nx.Graph":
+        """The spanning tree, as a new networkx graph whose nodes are the frames' indices.
+
+        A node has its `quality`, `poor` and `group`. An edge's `weight` is lower the more alike its frames are.
+        """
+        import networkx as nx  # Slicer lacks it.
+
+        tree = nx.Graph()
+        for frame, poor in enumerate(self.poor.tolist()):
+            tree.add_node(frame, quality=float(self.quality[frame]), poor=poor, group=int(self.groups[frame]))
+        for frame, parent in enumerate(self.parents.tolist()):
+            if parent >= 0:
+                weight = {} if self.edge_weights is None else {"weight": float(self.edge_weights[frame])}
+                tree.add_edge(frame, parent, **weight)
+        return tree
+
     def transform(self, index: int) -> sitk.Transform:
         """From the anchor's points to those of frame `index`, for frames with origin 0 and unrotated axes."""
         return self.motion.transform(index)
@@ -67,7 +88,7 @@ class Alignment:
         placement = self.index_to_world if index_to_lps is None else np.asarray(index_to_lps, float)
         return self.motion.placed_transform(index, placement)
 
-    def canvas(self, canvas: str = "auto") -> Canvas:
+    def canvas(self, canvas: str = "auto") -> OutputCanvas:
         """The box of the anchor's voxel grid that `apply` fills."""
         return choose_canvas(self.motion, ~self.poor, canvas)
 
@@ -116,9 +137,12 @@ class Alignment:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the alignment as plain arrays, in NumPy's .npz format."""
-        facts = {name: getattr(self, name) for name in _FACTS} | {"version": FORMAT_VERSION}
+        facts = {name: getattr(self, name) for name in _FACTS}
+        facts |= {"version": FORMAT_VERSION, "verdict": self.verdict, **reason_values(self.reasons)}
         arrays = {name: getattr(self, name) for name in (*_PER_FRAME, "index_to_world")}
         arrays |= {name: value for name, value in vars(self.motion).items() if value is not None}
+        if self.edge_weights is not None:
+            arrays["edge_weights"] = self.edge_weights
         with Path(path).open("wb") as file:
             np.savez(file, facts=json.dumps(facts), **arrays)
 
@@ -148,19 +172,29 @@ class Alignment:
             shape, stored["spacing"], stored["matrices"], stored.get("bends"), stored.get("lattices")
         )
         arrays = {name: stored[name] for name in (*_PER_FRAME, "index_to_world")}
-        alignment = cls(motion, **{name: facts[name] for name in _FACTS}, **arrays)
+        alignment = cls(
+            motion,
+            **{name: facts[name] for name in _FACTS},
+            **arrays,
+            verdict=Verdict(facts["verdict"]),
+            reasons=reasons_from(facts),
+            edge_weights=stored.get("edge_weights"),
+        )
         if not alignment._is_whole():
             raise ValueError("its arrays do not fit together")
         return alignment
 
     def _is_whole(self) -> bool:
-        motion, count = self.motion, len(self)
+        motion = self.motion
+        count = len(self)
         expected: list[tuple[Any, tuple[int, ...]]] = [
             (motion.matrices, (count, 4, 4)),
             (motion.spacing, (3,)),
             (self.index_to_world, (4, 4)),
         ]
         expected += [(getattr(self, name), (count,)) for name in _PER_FRAME]
+        if self.edge_weights is not None:
+            expected.append((self.edge_weights, (count,)))
         if motion.bends is not None:
             expected += [(motion.bends, (count, *motion.bends.shape[1:4], 3)), (motion.lattices, (count, 4, 4))]
         return (
@@ -172,6 +206,7 @@ class Alignment:
         )
 
 
+# What zipfile, numpy and json raise on a damaged file.
 _DAMAGE = (
     *(OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError),
     *(ValueError, KeyError, TypeError, MemoryError, SyntaxError),

@@ -9,82 +9,137 @@ from regsure.progress import Progress, portion
 from regsure.sequence.estimate import AlignmentOptions, Estimate
 from regsure.sequence.frames.warp import shifted
 from regsure.sequence.graph.clusters import cut_tree, members_of
-from regsure.sequence.graph.linking import Links, link_frames
+from regsure.sequence.graph.linking import FrameGraph, link_frames
 from regsure.sequence.graph.quality import textured_share
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.translation.search import FramePositions, search_averages
 from regsure.sequence.translation.subpixel import refine_shifts
 from regsure.transforms.transform import LinearTransform, Transform
+from regsure.verdict import Reason
+
+_MARGIN_QUANTILE = 0.95  # The averages' margin holds all but the farthest shifts,
+_MOST_MARGIN = 0.25  # up to this part of the field.
+_LOOSE_MATCH = 0.5  # A frame's correlation with its average, as a part of that with its best neighbour.
+_MOST_LOOSE = 0.02  # Of the frames. So few are let pass as mishaps.
+# In choosing an anchor, these outweigh any difference in quality, which runs from 0 to 1.
+_GOOD_BONUS, _TRUSTED_BONUS = 2, 1
+_FINAL_GOOD_BONUS = 1e3  # A drift may span many fields.
+_FINAL_QUALITY_WEIGHT = 0.1  # In fields of view: quality decides only between anchors that are about as central.
 
 
 @dataclass
-class Survey:
-    """All that the spectra tell."""
+class CoarseAlignment:
+    """Each frame's shift and group, as far as the spectra of binned frames tell them."""
 
-    links: Links
+    graph: FrameGraph
     members: list[np.ndarray]
     placement: FramePositions
 
     def textured_share(self, spectra: Spectra) -> float:
         """In how much of the field the two most alike frames show more than noise."""
-        if not len(self.links.pairs):
+        if not len(self.graph.pairs):
             return 0.0
-        best = self.links.matches.scores.argmax()
-        first, second = spectra.view.read(self.links.pairs[best], spectra.factors)
-        shifts = self.links.matches.shifts[best, None] / spectra.factors
+        best = self.graph.matches.scores.argmax()
+        first, second = spectra.view.read(self.graph.pairs[best], spectra.factors)
+        shifts = self.graph.matches.shifts[best, None] / spectra.factors
         return textured_share(first, shifted(second[None], shifts, spectra.shape)[0])
 
 
-def survey(spectra: Spectra, request: AlignmentOptions, progress: Progress) -> Survey:
-    links = link_frames(spectra, request.width, portion(progress, 0, 0.7))
-    likeness = np.append(links.matches.scores, 0)[links.tree.edges]
-    groups = cut_tree(links.tree, likeness, links.positions / spectra.view.shape, links.trusted, request.groups)
+def align_coarsely(spectra: Spectra, options: AlignmentOptions, progress: Progress) -> CoarseAlignment:
+    """Link the frames, cut their tree into groups, and find each frame on its group's average."""
+    graph = link_frames(spectra, options.width, portion(progress, 0, 0.7))
+    # The root's edge is -1, which picks the appended 0.
+    similarity = np.append(graph.matches.scores, 0)[graph.tree.edges]
+    groups = cut_tree(graph.tree, similarity, graph.positions / spectra.view.shape, graph.trusted, options.groups)
     members = members_of(groups)
-    return Survey(links, members, search_averages(spectra, links, groups, members, portion(progress, 0.7, 1)))
+    return CoarseAlignment(graph, members, search_averages(spectra, graph, groups, members, portion(progress, 0.7, 1)))
 
 
-def robust_estimate(spectra: Spectra, found: Survey, request: AlignmentOptions, progress: Progress) -> Estimate:
-    view, placement, members = spectra.view, found.placement, found.members
-    anchors = [_most_typical(frames, placement, found.links, spectra) for frames in members]
-    anchor = _final_anchor(anchors, placement, view.shape) if request.anchor is None else request.anchor
+def robust_estimate(
+    spectra: Spectra, coarse: CoarseAlignment, options: AlignmentOptions, progress: Progress
+) -> Estimate:
+    """Choose the anchors, and fit the model. `coarse.placement` is refined along the way."""
+    view = spectra.view
+    placement = coarse.placement
+    members = coarse.members
+    anchors = [_most_typical(frames, placement, coarse.graph, spectra) for frames in members]
+    anchor = _final_anchor(anchors, placement, view.shape) if options.anchor is None else options.anchor
     if placement.good[anchor]:
         anchors[placement.groups[anchor]] = anchor
     poses: list[Transform]
-    doubts: list[str] = []
-    if request.model == "translation":
+    warnings: list[Reason] = []
+    if options.model == "translation":
         refine_shifts(view, placement, members, spectra.factors, progress)
         positions = placement.positions
         matrices = translations(((positions - positions[anchor]) * view.spacing)[:, ::-1])
         poses = [LinearTransform(matrix) for matrix in matrices]
     else:
-        from regsure.sequence.refinement.fitting import (
-            FrameFitter,  # The engine takes a while to load, and shifts do without it.
-        )
-        from regsure.sequence.refinement.stages import Refinement
-
-        reach = np.quantile(np.abs(placement.offsets[placement.good | found.links.trusted]), 0.95, axis=0)
-        margin = np.minimum(reach, np.divide(view.shape, 4)) * (request.model == "deformable")
-        fitter = FrameFitter(view, request.model, margin, request.node_spacing, found.textured_share(spectra))
-        refinement = Refinement(fitter, spectra, found.links, placement)
-        poses, doubts = refinement.run(members, anchors, anchor, progress), refinement.doubts
-    loose = placement.good & (placement.quality < 0.5 * found.links.support)
-    if loose.sum() > 0.02 * len(view):
-        richer = " A richer model may follow them." * (request.model != "deformable")
-        doubts.append(
-            f"Some frames ({loose.sum():,}) match their neighbours far better than their group's average, so the "
-            f"tissue changes in a way that the {request.model} model does not undo.{richer}"
-        )
-    parents = found.links.tree.hung_from(anchor, found.links.pairs).parents
-    return Estimate(poses, anchor, anchors, placement.groups, parents, placement.quality, placement.good, doubts)
+        poses, warnings = _fit_model(spectra, coarse, options, anchors, anchor, progress)
+    warnings += _unmodelled_change(coarse, options.model)
+    tree = coarse.graph.tree.hung_from(anchor)
+    return Estimate(
+        poses,
+        anchor,
+        anchors,
+        placement.groups,
+        tree.parents,
+        tree.weights,
+        placement.quality,
+        placement.good,
+        warnings,
+    )
 
 
-def _most_typical(frames: np.ndarray, placement: FramePositions, links: Links, spectra: Spectra) -> int:
+def _fit_model(
+    spectra: Spectra,
+    coarse: CoarseAlignment,
+    options: AlignmentOptions,
+    anchors: list[int],
+    anchor: int,
+    progress: Progress,
+) -> tuple[list[Transform], list[Reason]]:
+    """The rigid, affine or deformable poses, and any warnings."""
+    # The engine takes a while to load, and translations do without it.
+    from regsure.sequence.refinement.fitting import FrameFitter
+    from regsure.sequence.refinement.stages import Refinement
+
+    view = spectra.view
+    placement = coarse.placement
+    margin = np.zeros(3)
+    if options.model == "deformable":  # A B-spline needs the average to reach wherever a frame does.
+        offsets = np.abs(placement.offsets[placement.good | coarse.graph.trusted])
+        margin = np.minimum(np.quantile(offsets, _MARGIN_QUANTILE, axis=0), np.multiply(view.shape, _MOST_MARGIN))
+    fitter = FrameFitter(view, options.model, margin, options.node_spacing, coarse.textured_share(spectra))
+    refinement = Refinement(fitter, spectra, coarse.graph, placement)
+    poses = refinement.run(coarse.members, anchors, anchor, progress)
+    return poses, refinement.warnings
+
+
+def _unmodelled_change(coarse: CoarseAlignment, model: str) -> list[Reason]:
+    placement = coarse.placement
+    loose = placement.good & (placement.quality < _LOOSE_MATCH * coarse.graph.support)
+    if loose.sum() <= _MOST_LOOSE * len(loose):
+        return []
+    text = (
+        f"Some frames ({loose.sum():,}) match their neighbours far better than their group's average, so the "
+        f"tissue changes in a way that the {model} model does not undo."
+    )
+    if model != "deformable":
+        text += " A richer model may follow them."
+    return [Reason("unmodelled_change", text)]
+
+
+def _most_typical(frames: np.ndarray, placement: FramePositions, graph: FrameGraph, spectra: Spectra) -> int:
     """The frame that differs least from its group's average, with a preference for the middle of the field.
 
     The published rule starts from the highest entropy, which is where a frame of pure noise lies.
     """
     distance = np.linalg.norm(placement.offsets[frames] / spectra.view.shape, axis=1)
-    merit = placement.quality[frames] * (1 - distance) + 2 * placement.good[frames] + links.trusted[frames]
+    merit = (
+        placement.quality[frames] * (1 - distance)
+        + _GOOD_BONUS * placement.good[frames]
+        + _TRUSTED_BONUS * graph.trusted[frames]
+    )
     return int(frames[merit.argmax()])
 
 
@@ -93,4 +148,5 @@ def _final_anchor(anchors: list[int], placement: FramePositions, shape: tuple[in
     positions = placement.positions / shape
     seen = positions[placement.good]
     distance = np.linalg.norm(positions[anchors] - (seen.min(axis=0) + seen.max(axis=0)) / 2, axis=1)
-    return anchors[np.argmax(0.1 * placement.quality[anchors] - distance + 1e3 * placement.good[anchors])]
+    merit = _FINAL_QUALITY_WEIGHT * placement.quality[anchors] - distance + _FINAL_GOOD_BONUS * placement.good[anchors]
+    return anchors[merit.argmax()]

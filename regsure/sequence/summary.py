@@ -9,23 +9,29 @@ from scipy import ndimage
 from regsure.imaging.geometry import translations
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.still_pixels import usable_pixels
-from regsure.sequence.canvas import Canvas
+from regsure.sequence.canvas import OutputCanvas
 from regsure.sequence.content import read_mask
 from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.tasks import run_tasks
 from regsure.sequence.frames.view import View
-from regsure.sequence.frames.warp import IDENTITY, binned, binned_grid, seen_through
+from regsure.sequence.frames.warp import IDENTITY, VOXEL_EDGE, binned, binned_grid, warped
 from regsure.sequence.result import Alignment
+from regsure.transforms.transform import Transform
 
-_MOST_FRAMES = 300
-_MOST_VALUES = 256**2
-_MOST_PICTURE_SIDE = 640
-_LEAST_OVERLAP = 0.25
-_AT_ONCE = 16
+# A report needs no more frames, voxels in all of them, voxels in each, or pixels across a picture.
+_MOST_FRAMES, _MOST_VALUES_READ, _MOST_VALUES, _MOST_PICTURE_SIDE = 300, 2**27, 256**2, 640
+_LEAST_OVERLAP = 0.25  # Of the reference frame. An SSIM on less would not compare with the others.
+_AT_ONCE = 16  # Frames whose pictures are held in memory.
+_RANGE_PERCENTILES = (0.1, 99.9)  # A few hot pixels must not set SSIM's dynamic range.
+
+# The constants of Wang and others, as parts of the dynamic range, and the window's side in voxels.
+_SSIM_K1, _SSIM_K2 = 0.01, 0.03
+_SSIM_WINDOW = 7
+_WHOLE_WINDOW = 0.999  # A cover of 1, but for rounding.
 
 
 @dataclass
-class Summary:
+class SequenceSummary:
     """Each array has "before" and "after" along its first axis. Pictures are NaN where nothing was seen."""
 
     frames: np.ndarray  # The frames that were looked at: all, or some hundreds spread over the sequence.
@@ -45,86 +51,130 @@ class Summary:
 def summarise(
     alignment: Alignment,
     movie: Movie,
-    canvas: Canvas,
+    canvas: OutputCanvas,
     progress: Progress | None = None,
     *,
     mask: Any = None,
     reference: int | None = None,
-) -> Summary:
+) -> SequenceSummary:
     """Compare frames with the `reference` frame, by default the anchor. Large frames are binned first.
 
     SSIM counts the pixels that an estimate would, and the same ones before and after.
     """
     view = View(movie, alignment.channel if (alignment.channel or 0) < movie.shape[1] else None)
-    usable = usable_pixels(
-        movie, view.channel, None if mask is None else read_mask(mask, movie), portion(progress, 0, 0)
-    )[0]
-    motion, factors, poor = alignment.motion, view.binning(_MOST_VALUES), alignment.poor
-    frames = view.sample(_MOST_FRAMES, 2**27)
+    inside = None if mask is None else read_mask(mask, movie)
+    usable, _ = usable_pixels(movie, view.channel, inside, portion(progress, 0, 0))
+    motion = alignment.motion
+    poor = alignment.poor
+    factors = view.binning(_MOST_VALUES)
+    frames = view.sample(_MOST_FRAMES, _MOST_VALUES_READ)
     reference = alignment.anchor if reference is None else reference
-    placed = motion.from_voxels @ binned_grid(factors[::-1])
-    steps = np.maximum(factors[::-1], np.ceil(np.divide(canvas.size, _MOST_PICTURE_SIDE))) * (1, 1, 0) + (0, 0, 1)
-    plane_shape = (1, *np.maximum(canvas.size // steps, 1).astype(int)[1::-1].tolist())
-    corner = np.add(canvas.start, (0.0, 0.0, canvas.size[2] // 2))
-    plane = motion.from_voxels @ translations(corner) @ binned_grid(steps)
-    hidden = np.zeros((), np.float32)
-    if usable is not None:
-        hidden = binned(np.where(usable, 0, np.nan).astype(np.float32)[None], factors)[0]
-    own = view.read(np.array([reference]), factors)[0] + hidden
-    # Both are compared where the reference frame lies, which need not be where the anchor does.
-    place = np.linalg.inv(motion.matrices[reference])[:3, 3] * (reference != alignment.anchor)
-    window = translations(place) @ placed
-    references = own, seen_through(motion.pose(reference), own, placed, own.shape, window, reach=0.5)
-    known = own[~np.isnan(own)]
-    span = float(np.ptp(np.percentile(known, [0.1, 99.9])) or np.ptp(known)) if known.size else 0.0
-    travel = np.ptp(motion.shifts / motion.spacing, axis=0)
-    line = (0, plane_shape[1] // 2) if travel[0] >= travel[1] else (1, plane_shape[2] // 2)
+    to_world = motion.from_voxels @ binned_grid(factors[::-1])
+    comparison = _FrameComparison(alignment, reference, view, factors, to_world, usable)
+    picture_shape, picture_to_voxels = _picture_grid(canvas, factors)
+    picture_to_world = motion.from_voxels @ picture_to_voxels
+    # The kymograph's line runs through the middle, along the axis of most motion.
+    travel_x, travel_y, _ = np.ptp(motion.shifts / motion.spacing, axis=0)
+    line = (0, picture_shape[1] // 2) if travel_x >= travel_y else (1, picture_shape[2] // 2)
 
-    def look(frame: int) -> tuple[list[float], np.ndarray]:
-        image, pose = view.read(np.array([frame]), factors)[0], motion.pose(frame)
-        scores = [np.nan] * 2
-        if frame != reference and not poor[frame]:
-            aligned = seen_through(pose, image + hidden, placed, image.shape, window, reach=0.5)
-            gaps = 0 * (image + aligned + references[0] + references[1])
-            if np.count_nonzero(gaps == 0) >= _LEAST_OVERLAP * known.size:
-                scores = [ssim(references[0] + gaps, image, span), ssim(references[1] + gaps, aligned, span)]
-        planes = [seen_through(way, image, placed, plane_shape, plane, reach=0.5)[0] for way in (IDENTITY, pose)]
-        return scores, np.array(planes)
+    def look(frame: int) -> tuple[tuple[float, float], np.ndarray]:
+        """The frame's SSIM and its (y, x) picture, each before and after."""
+        image = view.read(np.array([frame]), factors)[0]
+        pose = motion.pose(frame)
+        scores = (np.nan, np.nan) if frame == reference or poor[frame] else comparison.scores(image, pose)
+        pictures = [
+            warped(transform, image, to_world, picture_shape, picture_to_world, reach=VOXEL_EDGE)[0]
+            for transform in (IDENTITY, pose)
+        ]
+        return scores, np.array(pictures)
 
     scores, lines = [], []
-    sums, counts = np.zeros((2, 2, *plane_shape[1:]))
+    sums, counts = np.zeros((2, 2, *picture_shape[1:]))
     for start in range(0, len(frames), _AT_ONCE):
         if progress:
             progress(start / len(frames), "Comparing the frames before and after")
         some = frames[start : start + _AT_ONCE].tolist()
-        for frame, (pair, planes) in zip(some, run_tasks(look, some, None, ""), strict=True):
+        for frame, (pair, pictures) in zip(some, run_tasks(look, some, None, ""), strict=True):
             scores.append(pair)
-            lines.append(planes.take(line[1], axis=1 + line[0]))
+            lines.append(pictures.take(line[1], axis=1 + line[0]))
             if not poor[frame] or poor.all():
-                seen = ~np.isnan(planes)
-                np.add(sums, planes, out=sums, where=seen)
+                seen = ~np.isnan(pictures)
+                np.add(sums, pictures, out=sums, where=seen)
                 counts += seen
     means = sums / np.where(counts > 0, counts, np.nan)
-    aspect = float(plane[1, 1] / plane[0, 0])
-    return Summary(frames, np.transpose(scores), means, np.stack(lines, axis=-1), line, aspect)
+    aspect = float(picture_to_world[1, 1] / picture_to_world[0, 0])
+    return SequenceSummary(frames, np.transpose(scores), means, np.stack(lines, axis=-1), line, aspect)
+
+
+def _picture_grid(canvas: OutputCanvas, factors: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
+    """The canvas's middle slice, binned: its (1, y, x) shape, and the matrix from its pixels to the anchor's voxels."""
+    steps = np.maximum(factors[::-1], np.ceil(np.divide(canvas.size, _MOST_PICTURE_SIDE)))
+    steps[2] = 1
+    width, height, _ = np.maximum(canvas.size // steps, 1).astype(int).tolist()
+    corner = np.add(canvas.start, (0.0, 0.0, canvas.size[2] // 2))
+    return (1, height, width), translations(corner) @ binned_grid(steps)
+
+
+class _FrameComparison:
+    """SSIM with the reference frame, for frames binned by `factors` whose voxels lie at `to_world`."""
+
+    def __init__(
+        self,
+        alignment: Alignment,
+        reference: int,
+        view: View,
+        factors: np.ndarray,
+        to_world: np.ndarray,
+        usable: np.ndarray | None,
+    ) -> None:
+        self._to_world = to_world
+        self._hidden = np.zeros((), np.float32)  # Added to an image, it makes the unusable pixels NaN.
+        if usable is not None:
+            self._hidden = binned(np.where(usable, 0, np.nan).astype(np.float32)[None], factors)[0]
+        # Frames are compared where the reference frame lies, which need not be where the anchor does.
+        self._window = to_world
+        if reference != alignment.anchor:
+            self._window = translations(np.linalg.inv(alignment.motion.matrices[reference])[:3, 3]) @ to_world
+        self._before = view.read(np.array([reference]), factors)[0] + self._hidden
+        self._after = self._aligned(self._before, alignment.motion.pose(reference))
+        known = self._before[~np.isnan(self._before)]
+        self._least_shared = _LEAST_OVERLAP * known.size
+        self._span = float(np.ptp(np.percentile(known, _RANGE_PERCENTILES)) or np.ptp(known)) if known.size else 0.0
+
+    def scores(self, image: np.ndarray, pose: Transform) -> tuple[float, float]:
+        """Before and after, on the pixels that all four images have."""
+        aligned = self._aligned(image + self._hidden, pose)
+        shared = ~np.isnan(image + aligned + self._before + self._after)
+        if np.count_nonzero(shared) < self._least_shared:
+            return np.nan, np.nan
+        before = ssim(np.where(shared, self._before, np.nan), image, self._span)
+        after = ssim(np.where(shared, self._after, np.nan), aligned, self._span)
+        return before, after
+
+    def _aligned(self, image: np.ndarray, pose: Transform) -> np.ndarray:
+        return warped(pose, image, self._to_world, image.shape, self._window, reach=VOXEL_EDGE)
 
 
 def ssim(first: np.ndarray, second: np.ndarray, span: float) -> float:
-    """The mean structural similarity in windows of 7 voxels a side, for values that range over `span`.
+    """The mean structural similarity (Wang and others, 2004, doi:10.1109/TIP.2003.819861) of (z, y, x) images.
 
-    Only windows without NaN count.
+    `span` is their dynamic range. Windows are uniform, and only those without NaN count.
     """
     seen = ~np.isnan(first + second)
     if not seen.any() or span <= 0:
         return np.nan
     darkest = first[seen].min()
     a, b = (np.where(seen, (image - darkest) / np.float32(span), 0) for image in (first, second))
-    sizes = [7 if side >= 7 else 1 for side in seen.shape]
-    mean_a, mean_b, squares, products, cover = (
-        ndimage.uniform_filter(image, sizes) for image in (a, b, a * a + b * b, a * b, seen.astype(np.float32))
-    )
-    cross, power = mean_a * mean_b, mean_a**2 + mean_b**2
-    local = (
-        (2 * cross + 0.01**2) * (2 * (products - cross) + 0.03**2) / ((power + 0.01**2) * (squares - power + 0.03**2))
-    )
-    return float(local[cover > 0.999].mean()) if (cover > 0.999).any() else np.nan
+    window = [_SSIM_WINDOW if side >= _SSIM_WINDOW else 1 for side in seen.shape]
+
+    def local_mean(image: np.ndarray) -> np.ndarray:
+        return ndimage.uniform_filter(image, window)
+
+    mean_a, mean_b = local_mean(a), local_mean(b)
+    squared_means = mean_a**2 + mean_b**2
+    variances = local_mean(a * a + b * b) - squared_means
+    covariance = local_mean(a * b) - mean_a * mean_b
+    luminance = (2 * mean_a * mean_b + _SSIM_K1**2) / (squared_means + _SSIM_K1**2)
+    structure = (2 * covariance + _SSIM_K2**2) / (variances + _SSIM_K2**2)
+    whole = local_mean(seen.astype(np.float32)) > _WHOLE_WINDOW
+    return float((luminance * structure)[whole].mean()) if whole.any() else np.nan

@@ -16,7 +16,10 @@ _POOR, _INK, _GREY = "#c5221f", "#1c2430", "#98a2b0"
 _LINES = ("#22609e", "#e08a1e", "#1a7443")
 _GROUPS = np.delete(matplotlib.colormaps["tab10"](np.arange(10)), [3, 7], axis=0)  # Red is for poor frames.
 _MANY = 2000  # Frames, past which marks are drawn as a picture and lines by their extremes.
-_WIDTH = 10.4
+_MOST_MARKS = 4 * _MANY  # More only cover one another, and drawing them would take longer than aligning.
+_CROWDED = 300  # Frames, past which the tree is drawn as a picture with straight edges.
+_BOW, _MOST_BOWS = 0.06, 8  # An edge sags by this much quality for each frame that it skips, so as not to hide others.
+_WIDTH = 10.4  # Inches.
 
 
 def plot_uris(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -> dict[str, str]:
@@ -26,44 +29,59 @@ def plot_uris(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -> dic
 
 def _tree_figure(alignment: Alignment) -> Figure:
     """Time runs across, and each frame lies as high as it is like the others, so poor frames hang below."""
-    count, poor, quality = len(alignment), alignment.poor, alignment.quality
+    count = len(alignment)
+    poor = alignment.poor
+    quality = alignment.quality
     figure = Figure((_WIDTH, 3.2), dpi=130)
     figure.subplots_adjust(0.07, 0.15, 0.99, 0.88)
     axes = figure.subplots()
-    # Past some thousands the marks only cover one another, and drawing them would take longer than aligning.
-    frames = np.union1d(np.linspace(0, count - 1, min(count, 4 * _MANY)).astype(int), np.flatnonzero(poor)[: 4 * _MANY])
-    points = np.c_[np.arange(count), quality]
+    evenly_spread = np.linspace(0, count - 1, min(count, _MOST_MARKS)).astype(int)
+    frames = np.union1d(evenly_spread, np.flatnonzero(poor)[:_MOST_MARKS])
     colours = _GROUPS[alignment.groups % len(_GROUPS)]
-    children = frames[alignment.parents[frames] >= 0]
-    parents = alignment.parents[children]
-    inside = (alignment.groups[children] == alignment.groups[parents]) & ~poor[children]
-    edge_colours = np.where(inside[:, None], colours[children], matplotlib.colors.to_rgba(_GREY))
-    size, flat = float(np.clip(4000 / count, 2, 30)), count > 300
-    along = np.linspace(0, 1, 2 if flat else 9)[:, None]
-    edges = points[children, None] + along * (points[parents] - points[children])[:, None]
-    edges[..., 1] -= (np.minimum(np.abs(parents - children) - 1, 8) * 0.06 * along * (1 - along)).T  # Bowed, to show.
-    axes.add_collection(LineCollection(list(edges), colors=edge_colours, linewidths=size**0.5 / 5, rasterized=flat))
+    size = float(np.clip(4000 / count, 2, 30))  # A mark's area in square points.
+    crowded = count > _CROWDED
+    edges = _tree_edges(alignment, frames, colours, crowded)
+    edges.set(linewidth=size**0.5 / 5, rasterized=crowded)
+    axes.add_collection(edges)
     good, bad = frames[~poor[frames]], frames[poor[frames]]
-    axes.scatter(good, quality[good], size, colours[good], linewidths=0, zorder=2, rasterized=flat)
-    axes.scatter(bad, quality[bad], max(size, 12), _POOR, marker="x", linewidths=1, label="poor frame", rasterized=flat)
+    axes.scatter(good, quality[good], size, colours[good], linewidths=0, zorder=2, rasterized=crowded)
+    axes.scatter(
+        bad, quality[bad], max(size, 12), _POOR, marker="x", linewidths=1, label="poor frame", rasterized=crowded
+    )
     anchors, anchor = alignment.local_anchors, alignment.anchor
     axes.plot(anchors, quality[anchors], "o", color=_INK, markersize=9, fillstyle="none", label="group's anchor")
     axes.plot(anchor, quality[anchor], "*", color=_INK, markersize=12, label="anchor")
     axes.set_ylim(-0.05, min(1.08, 1.15 * quality.max() + 0.02))
-    _dress(axes, "quality", count)
+    _style_axes(axes, "quality", count)
     axes.set_xlabel("frame")
     return figure
 
 
+def _tree_edges(alignment: Alignment, frames: np.ndarray, colours: np.ndarray, straight: bool) -> LineCollection:
+    """From each of the frames to its parent: in the frame's colour inside a group, and else grey."""
+    children = frames[alignment.parents[frames] >= 0]
+    parents = alignment.parents[children]
+    points = np.column_stack([np.arange(len(alignment)), alignment.quality])
+    along = np.linspace(0, 1, 2 if straight else 9)[:, None]
+    edges = points[children, None] + along * (points[parents] - points[children])[:, None]
+    skipped = np.minimum(np.abs(parents - children) - 1, _MOST_BOWS)
+    edges[..., 1] -= (skipped * _BOW * along * (1 - along)).T
+    inside = (alignment.groups[children] == alignment.groups[parents]) & ~alignment.poor[children]
+    return LineCollection(
+        list(edges), colors=np.where(inside[:, None], colours[children], matplotlib.colors.to_rgba(_GREY))
+    )
+
+
 def _motion_figure(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -> Figure:
-    kinds, count = motion_columns(alignment), len(alignment)
+    kinds = motion_columns(alignment)
+    count = len(alignment)
     height = 0.6 + 1.9 * (len(kinds) + 1)
     figure = Figure((_WIDTH, height), dpi=130)
     figure.subplots_adjust(0.07, 0.5 / height, 0.99, 1 - 0.35 / height, hspace=0.3)
     panels = figure.subplots(len(kinds) + 1, sharex=True)
     for axes, parts in zip(panels, kinds.values(), strict=False):
         for colour, (name, values) in zip(_LINES, parts.items(), strict=False):
-            axes.plot(*_outline(values), color=colour, linewidth=1 if count < 400 else 0.6, label=name)
+            axes.plot(*_envelope(values), color=colour, linewidth=1 if count < 400 else 0.6, label=name)
     for colour, name, values in zip((_GREY, _LINES[0]), ("before", "after"), ssim, strict=True):
         panels[-1].plot(frames, values, ".-", color=colour, linewidth=0.8, markersize=3, label=name)
     spans = [[(a - 0.5, 0), (b + 0.5, 0), (b + 0.5, 1), (a - 0.5, 1)] for a, b in runs_of(alignment.poor)[:_MANY]]
@@ -72,12 +90,12 @@ def _motion_figure(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -
             shade = PolyCollection(spans, facecolors=_POOR, alpha=0.13, transform=axes.get_xaxis_transform())
             shade.set(label="poor frames", rasterized=len(spans) > 100)
             axes.add_collection(shade, autolim=False)
-        _dress(axes, label, count)
+        _style_axes(axes, label, count)
     panels[-1].set_xlabel("frame")
     return figure
 
 
-def _outline(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A line that looks like that of all the values, with a bounded number of points."""
     if len(values) <= _MANY:
         return np.arange(len(values)), values
@@ -85,7 +103,7 @@ def _outline(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return starts.repeat(2), np.c_[np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)].ravel()
 
 
-def _dress(axes: Axes, label: str, count: int) -> None:
+def _style_axes(axes: Axes, label: str, count: int) -> None:
     axes.set_ylabel(label, parse_math=False)  # A unit comes from the user's file.
     axes.set_xlim(-0.5 - 0.01 * count, 1.01 * count - 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

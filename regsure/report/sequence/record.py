@@ -5,29 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from regsure.sequence.canvas import Canvas, kept_fractions
+from regsure.sequence.canvas import LEAST_KEPT, OutputCanvas, kept_fractions
 from regsure.sequence.result import Alignment
 from regsure.tables import write_table
+from regsure.verdict import Reason, reason_values
 
 if TYPE_CHECKING:  # The process that draws the plots need not load the kernels.
     from regsure.sequence.frames.movie import Movie
-    from regsure.sequence.summary import Summary
+    from regsure.sequence.summary import SequenceSummary
 
 
 def sequence_values(
-    alignment: Alignment, movie: "Movie", canvas: Canvas, summary: "Summary", drop_poor: bool
+    alignment: Alignment, movie: "Movie", canvas: OutputCanvas, summary: "SequenceSummary", drop_poor: bool
 ) -> dict[str, Any]:
-    motion, good, reasons = alignment.motion, ~alignment.poor, list(alignment.reasons)
-    if canvas.name == "all" and canvas.shape != motion.shape:
-        reasons.append("The output is larger than a frame, so that it holds all that any good frame saw.")
-    elif good.any() and (kept := kept_fractions(motion.voxel_matrices[good], motion.size).min()) <= 0.5:
-        reasons.append(f"One good frame keeps only {kept:.0%} of itself on this canvas. The canvas 'all' cuts none.")
-    if drop_poor and alignment.poor_frames:
-        reasons.append("The poor frames were left out, so the output has gaps in time. motion.csv lists every frame.")
+    motion = alignment.motion
+    good = ~alignment.poor
     before, after = summary.mean_ssim
     return {
         "verdict": alignment.verdict,
-        "reasons": reasons,
+        **reason_values([*alignment.reasons, *_output_notes(alignment, canvas, drop_poor)]),
         "model": alignment.model,
         "strategy": alignment.method,
         "frames": len(alignment),
@@ -46,9 +42,29 @@ def sequence_values(
     }
 
 
+def _output_notes(alignment: Alignment, canvas: OutputCanvas, drop_poor: bool) -> list[Reason]:
+    """How the written frames differ from the input's in field and number."""
+    motion = alignment.motion
+    good = ~alignment.poor
+    notes = []
+    if canvas.name == "all" and canvas.shape != motion.shape:
+        text = "The output is larger than a frame, so that it holds all that any good frame saw."
+        notes.append(Reason("canvas_enlarged", text))
+    elif good.any():
+        kept = kept_fractions(motion.voxel_matrices[good], motion.size).min()
+        if kept <= LEAST_KEPT:
+            text = f"One good frame keeps only {kept:.0%} of itself on this canvas. The canvas 'all' cuts none."
+            notes.append(Reason("canvas_cuts_frames", text))
+    if drop_poor and alignment.poor_frames:
+        text = "The poor frames were left out, so the output has gaps in time. motion.csv lists every frame."
+        notes.append(Reason("poor_frames_dropped", text))
+    return notes
+
+
 def motion_columns(alignment: Alignment) -> dict[str, dict[str, np.ndarray]]:
     """Each kind of motion that the model has, by its name and unit, with its columns."""
-    motion, unit = alignment.motion, alignment.unit
+    motion = alignment.motion
+    unit = alignment.unit
     kinds = {f"shift ({unit})": dict(zip(("x", "y", "z"), alignment.shifts.T, strict=False))}
     if alignment.model in ("rigid", "affine"):
         names = ["x", "y", "z"] if motion.dimension == 3 else ["z"]
@@ -66,6 +82,7 @@ def write_motion_table(path: Path, alignment: Alignment, movie: "Movie") -> None
         columns[f"time ({movie.time_unit})" if movie.time_unit else "time"] = movie.times.round(9)
     for kind, parts in motion_columns(alignment).items():
         name, _, unit = kind.partition(" ")
+        # Adding 0.0 turns -0.0 into 0.0.
         columns |= {f"{name} {part} {unit}".strip(): values.round(6) + 0.0 for part, values in parts.items()}
     columns |= {"quality": alignment.quality.round(4), "poor": alignment.poor.astype(int)}
     columns |= {"group": alignment.groups, "parent": alignment.parents}

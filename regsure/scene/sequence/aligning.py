@@ -42,7 +42,7 @@ def _resample(frames: Frames, options: dict[str, Any], mask: Node = None) -> Ste
         alignment = load(archive)
         matrix = frames.matrices[alignment.anchor].copy()
         matrix[:3, 3] += matrix[:3, :3] @ alignment.canvas(job.canvas).start
-        kept = np.flatnonzero(~alignment.poor | (not job.drop_poor)).tolist()
+        kept = np.flatnonzero(~alignment.poor).tolist() if job.drop_poor else range(len(alignment))
         name = _("{name} aligned").format(name=frames.node.GetName())
         return archive, (yield from part(frames.read(Path(file), matrix, kept, name), 0.8, 1))
 
@@ -53,7 +53,8 @@ def _transform_sequence(frames: Frames, alignment: Alignment) -> Steps[Node]:
     linear = alignment.model != "deformable"
     node = slicer.vtkMRMLLinearTransformNode() if linear else slicer.vtkMRMLTransformNode()
     node.SetName(sequence.GetName())
-    anchor, matrix = frames.matrices[alignment.anchor], vtk.vtkMatrix4x4()
+    anchor = frames.matrices[alignment.anchor]
+    matrix = vtk.vtkMatrix4x4()
     onto_anchor = anchor @ np.linalg.inv(frames.matrices @ alignment.motion.voxel_matrices)
     for index, step in enumerate(counting(len(alignment), _("Loading the transforms"))):
         yield step
@@ -70,7 +71,8 @@ def _transform_sequence(frames: Frames, alignment: Alignment) -> Steps[Node]:
 
 def _stack(sequence: Node) -> Steps[Node]:
     """A sequence of slices as one volume, not yet in the scene."""
-    frames, planes = frames_of(sequence), []
+    frames = frames_of(sequence)
+    planes = []
     stack = frames[0].CreateNodeInstance()
     stack.UnRegister(None)
     stack.SetName(slicer.mrmlScene.GenerateUniqueName(_("{name} stack").format(name=sequence.GetName())))
@@ -90,16 +92,24 @@ def _store(archive: str, name: str) -> StoredAlignment:
 
 
 def _compute(frames: Frames, options: dict[str, Any], mask: Node) -> Steps[tuple[str, Node, Node, Node]]:
+    """The stored alignment, the aligned frames, their transforms and any stack. None is in the scene yet."""
     archive, aligned = yield from part(_resample(frames, options, mask), 0, 0.9)
-    moves = yield from part(_transform_sequence(frames, load(archive)), 0.9, 0.97)
-    return archive, aligned, moves, (yield from part(_stack(aligned), 0.97, 1)) if frames.is_stack else None
+    frame_transforms = yield from part(_transform_sequence(frames, load(archive)), 0.9, 0.97)
+    stack = None
+    if frames.is_stack:
+        stack = yield from part(_stack(aligned), 0.97, 1)
+    return archive, aligned, frame_transforms, stack
 
 
 def align_node(node: Node, options: dict[str, Any], mask: Node) -> Steps[StoredAlignment]:
     frames = Frames(node)
-    archive, aligned, moves, stack = yield from part(_compute(frames, options, mask), 0, 1, needs=(node, mask))
+    archive, aligned, frame_transforms, stack = yield from part(
+        _compute(frames, options, mask), 0, 1, needs=(node, mask)
+    )
 
-    stored, browser, made = _store(archive, node.GetName()), browser_of(node), [aligned, moves]
+    stored = _store(archive, node.GetName())
+    browser = browser_of(node)
+    made = [aligned, frame_transforms]
     anchor = stored.result.anchor
     parent = browsing.anchor_parent(frames, anchor, made)
     if browser is None:
@@ -107,14 +117,20 @@ def align_node(node: Node, options: dict[str, Any], mask: Node) -> Steps[StoredA
         if not frames.is_stack:
             browser.AddSynchronizedSequenceNode(node)
     # The transforms come first: they lead a new browser, and have every frame.
-    browsing.show_in(browser, frames, anchor, [moves, aligned], parent)
-    browsing.keep_index_when_saved(moves, made)
+    browsing.show_in(browser, frames, anchor, [frame_transforms, aligned], parent)
+    browsing.keep_index_when_saved(frame_transforms, made)
     if stack is not None:
         made.append(slicer.mrmlScene.AddNode(stack))
         set_parent(stack, parent)
         volumes.display_like(stack, node)
-    stored.input, stored.aligned, stored.transforms, stored.stack, stored.browser = node, aligned, moves, stack, browser
-    stored.options, stored.checksum, stored.made = plain(options), frames.checksum, [*stored.made, *made]
+    stored.input = node
+    stored.aligned = aligned
+    stored.transforms = frame_transforms
+    stored.stack = stack
+    stored.browser = browser
+    stored.options = plain(options)
+    stored.checksum = frames.checksum
+    stored.made = [*stored.made, *made]
     return stored
 
 
@@ -135,7 +151,9 @@ def apply(stored: StoredAlignment, node: Node) -> Steps[Node]:
         options = {name: stored.options.get(name) for name in ("canvas", "drop_poor")}
         steps = _resample(frames, options | {"transforms": folder / TRANSFORMS})
         _archive, aligned = yield from part(steps, 0, 1, needs=(node, stored.node))
-    browser, anchor, made = browser_of(node) or stored.browser, stored.result.anchor, [aligned]
+    browser = browser_of(node) or stored.browser
+    anchor = stored.result.anchor
+    made = [aligned]
     if browser is None or not browsing.can_show(browser, aligned, frames.values[anchor]):
         browser = browsing.add_browser(node, made)
     browsing.show_in(browser, frames, anchor, [aligned], browsing.anchor_parent(frames, anchor, made))

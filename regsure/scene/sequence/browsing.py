@@ -8,13 +8,16 @@ from regsure.scene.placement import set_parent
 from regsure.scene.sequence.frames import Frames, browser_of, go_to
 from regsure.scene.task import Node
 
+_SAVED_PRECISION = 0.001  # Of an index value in Slicer's default file for linear transforms.
+
 
 def anchor_parent(frames: Frames, anchor: int, made: list[Node]) -> Node:
     """The transform node under which the anchor is seen. A node that is made for it is added to `made`.
 
     A parent that changes from frame to frame, such as a tracked probe's, would shake the aligned frames again.
     """
-    shown, browser = frames.shown, browser_of(frames.node)
+    shown = frames.shown
+    browser = browser_of(frames.node)
     if shown is None:
         return None
     if browser is None or not any(browser.IsProxyNodeID(parent.GetID()) for parent in transforms.parents(shown)):
@@ -25,20 +28,28 @@ def anchor_parent(frames: Frames, anchor: int, made: list[Node]) -> Node:
     return made[-1]
 
 
-def keep_index_when_saved(moves: Node, made: list[Node]) -> None:
-    """Slicer's default file for linear transforms reads each index value as a number with three decimals."""
-    if moves.GetIndexType() == moves.TextIndex or moves.GetNumericIndexValueTolerance() < 0.001:
+def keep_index_when_saved(frame_transforms: Node, made: list[Node]) -> None:
+    """Slicer's default file for linear transforms reads each index value as a number with three decimals.
+
+    Where that would lose the index, the sequence gets another storage node, which is added to `made`.
+    """
+    if (
+        frame_transforms.GetIndexType() == frame_transforms.TextIndex
+        or frame_transforms.GetNumericIndexValueTolerance() < _SAVED_PRECISION
+    ):
         made.append(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceStorageNode"))
-        moves.SetAndObserveStorageNodeID(made[-1].GetID())
+        frame_transforms.SetAndObserveStorageNodeID(made[-1].GetID())
 
 
 def can_show(browser: Node, sequence: Node, value: str) -> bool:
-    leader = browser.GetMasterSequenceNode()
-    alike = leader is not None and slicer.vtkSlicerSequencesLogic.IsNodeCompatibleForBrowsing(leader, sequence)
-    return bool(alike and leader.GetItemNumberFromIndexValue(value, False) >= 0)
+    """Whether the browser can take in the sequence, and has a frame with this index value."""
+    master = browser.GetMasterSequenceNode()
+    alike = master is not None and slicer.vtkSlicerSequencesLogic.IsNodeCompatibleForBrowsing(master, sequence)
+    return bool(alike and master.GetItemNumberFromIndexValue(value, False) >= 0)
 
 
 def add_browser(node: Node, made: list[Node]) -> Node:
+    """A new browser named after `node`. It is added to `made` too."""
     made.append(volumes.add_node("vtkMRMLSequenceBrowserNode", _("{name} browser").format(name=node.GetName())))
     return made[-1]
 

@@ -17,6 +17,9 @@ from regsure.scene.masks import mask_on
 from regsure.scene.task import Node, Step, Steps, counting
 from regsure.scene.volumes import PlacedVolume, VoxelGrid
 
+_SAME_SPACING = 1e-3  # Relative. Files round their spacing.
+_CHECKSUM_ROW_STEP = 7  # Every so many rows show an edit, in a fraction of the time. Scenes store the checksum.
+
 
 def browser_of(sequence: Node) -> Node:
     if not sequence.IsA("vtkMRMLSequenceNode"):
@@ -66,17 +69,22 @@ class Frames:
         self.voxels: list[np.ndarray] = []
         self.matrices = np.empty((0, 4, 4))
         self.values: list[str] = []  # Of the sequence's index.
-        self.first: Node = node if self.is_stack else node.GetNthDataNode(0) if node.GetNumberOfDataNodes() else None
+        self.first: Node = node
+        if not self.is_stack:
+            self.first = node.GetNthDataNode(0) if node.GetNumberOfDataNodes() else None
         if not isinstance(self.first, slicer.vtkMRMLVolumeNode):
             raise InputError(_("{name} holds no volumes. Choose a sequence of images.").format(name=node.GetName()))
-        if (browser := browser_of(node)) is not None and browser.GetRecordingActive():
+        browser = browser_of(node)
+        if browser is not None and browser.GetRecordingActive():
             raise InputError(_("{name} is being recorded. Stop the recording first.").format(name=node.GetName()))
 
     @property
     def shown(self) -> Node:
         """The volume through which the user sees the frames, if any."""
+        if self.is_stack:
+            return self.node
         browser = browser_of(self.node)
-        return self.node if self.is_stack else browser.GetProxyNode(self.node) if browser else None
+        return browser.GetProxyNode(self.node) if browser else None
 
     def gather(self) -> Steps[None]:
         """Fill `voxels`, `matrices` and `values`."""
@@ -87,7 +95,8 @@ class Frames:
             self.matrices = np.repeat(volumes.ijk_to_ras(self.node)[None], len(self.voxels), axis=0)
             self.values = [str(index) for index in range(len(self.voxels))]
             return
-        frames, matrices = frames_of(self.node), []
+        frames = frames_of(self.node)
+        matrices = []
         self.values = [self.node.GetNthIndexValue(index) for index in range(len(frames))]
         for frame, voxels in zip(frames, voxels_of_frames(frames), strict=True):
             yield step
@@ -102,7 +111,7 @@ class Frames:
 
     def _require_alike(self) -> None:
         steps = np.linalg.norm(self.matrices[:, :3, : self.dimension], axis=1)
-        alike = np.isclose(steps, steps[0], rtol=1e-3).all(axis=1)
+        alike = np.isclose(steps, steps[0], rtol=_SAME_SPACING).all(axis=1)
         alike &= [
             (voxels.shape, voxels.dtype) == (self.voxels[0].shape, self.voxels[0].dtype) for voxels in self.voxels
         ]
@@ -128,7 +137,7 @@ class Frames:
                 counting(shape[0], _("Passing the frames to the worker")), self.voxels, strict=True
             ):
                 yield step
-                self.checksum = zlib.crc32(voxels[:, ::7].tobytes(), self.checksum)
+                self.checksum = zlib.crc32(voxels[:, ::_CHECKSUM_ROW_STEP].tobytes(), self.checksum)
                 file.write(np.ascontiguousarray(voxels).data)
         axes = "T" + "ZYX"[3 - self.dimension :] + "C" * (first.ndim == 4)
         return {"input": path, "axes": axes, "spacing": self.spacing}
@@ -157,7 +166,8 @@ class Frames:
 
     def read(self, path: Path, matrix: np.ndarray, kept: Sequence[int], name: str) -> Steps[Node]:
         """A new sequence, not yet in the scene, of the frames in an .npy file. They stand for the frames `kept`."""
-        sequence, frame = self.new_sequence(name), self.first.CreateNodeInstance()
+        sequence = self.new_sequence(name)
+        frame = self.first.CreateNodeInstance()
         frame.UnRegister(None)
         frame.SetName(sequence.GetName())
         with path.open("rb") as file:

@@ -33,7 +33,8 @@ def sample_sequence() -> SampleSequence:
 
 def add_sequence(frames: np.ndarray, matrix: np.ndarray, name: str, seconds: float = 0.5) -> Node:
     """A sequence node with a browser, from frames (t, k, j, i[, channel]) whose indices `matrix` maps to RAS."""
-    sequence, frame = volumes.add_node("vtkMRMLSequenceNode", name), getattr(slicer, volumes.volume_class(frames[0]))()
+    sequence = volumes.add_node("vtkMRMLSequenceNode", name)
+    frame = getattr(slicer, volumes.volume_class(frames[0]))()
     frame.SetName(name)
     for index, voxels in enumerate(frames):
         volumes.fill_volume(frame, voxels, matrix)
@@ -73,9 +74,11 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
 
     def loadSample(self) -> Node:
         """Add a simulated MR series that drifts and has poor frames, and choose it as the input."""
-        sample, settings = sample_sequence(), self.settings
+        sample = sample_sequence()
+        settings = self.settings
         sequence = add_sequence(sample.frames[:, None], transforms.FLIP * (*sample.spacing, 1, 1), "Sample series")
-        settings.source, settings.sequence = "scene", sequence
+        settings.source = "scene"
+        settings.sequence = sequence
         show_volumes(browser_of(sequence).GetProxyNode(sequence), fit=True)
         return sequence
 
@@ -87,7 +90,9 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
         The options are those of `regsure sequence`, with a node for `mask` unless the input is a file. A file is
         aligned on disk into the folder `output`. Without an input, the input and options are those of the panel.
         """
-        return run(self.alignSteps(sequenceNode, **options, **{"model": model} if model else {}), progress)
+        if model:
+            options["model"] = model
+        return run(self.alignSteps(sequenceNode, **options), progress)
 
     def alignSteps(self, source: Any = None, **options: Any) -> Steps[SceneAlignment]:
         settings = self.settings
@@ -103,7 +108,8 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
         else:
             mask = options.pop("mask", None)
             stored = yield from aligning.align_node(sequence_behind(source), options, mask)
-        stored.previous, settings.result = settings.result, stored.node
+        stored.previous = settings.result
+        settings.result = stored.node
         return SceneAlignment(
             **vars(stored.result),
             sequenceNode=stored.aligned,
@@ -146,7 +152,8 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
     def undo(self) -> None:
         """Delete the nodes of the latest alignment. Files stay."""
         stored = self._latest()
-        previous, original = stored.previous, stored.proxy(stored.input)
+        previous = stored.previous
+        original = stored.proxy(stored.input)
         if original is not None:
             show_volumes(original)
         stored.undo()

@@ -54,7 +54,8 @@ class StoredAlignment(Settings):
     def undo(self) -> None:
         made = self.made
         for sequence in slicer.util.getNodesByClass("vtkMRMLSequenceNode"):
-            if (browser := browser_of(sequence)) is not None and (sequence in made or browser in made):
+            browser = browser_of(sequence)
+            if browser is not None and (sequence in made or browser in made):
                 made.append(browser.GetProxyNode(sequence))
                 browser.RemoveSynchronizedSequenceNode(sequence.GetID())
         for node in (*made, self.node):

@@ -40,8 +40,10 @@ class MSTSequenceWidget(Panel):
         }
 
     def build(self) -> None:
-        ui, logic, paths = self.ui, self.logic, ctk.ctkPathLineEdit
-        self._listed: object = None
+        ui = self.ui
+        logic = self.logic
+        paths = ctk.ctkPathLineEdit
+        self._listed: object = None  # The result whose poor frames the table shows.
         ui.file.filters = paths.Files | paths.Readable
         ui.outputFolder.filters = paths.Dirs | paths.Writable
         self.onClick(ui.sampleButton, logic.loadSample)
@@ -55,7 +57,12 @@ class MSTSequenceWidget(Panel):
         ui.poorTable.connect("itemSelectionChanged()", self._jump)
 
     def refresh(self) -> None:
-        ui, settings, stored = self.ui, self.settings, self.logic.stored
+        self._refreshInputs()
+        self._refreshResults()
+
+    def _refreshInputs(self) -> None:
+        ui = self.ui
+        settings = self.settings
         on_disk = settings.source == "file"
         ui.sequenceLabel.visible = ui.sequence.visible = not on_disk
         for widget in (ui.fileLabel, ui.file, ui.outputFolderLabel, ui.outputFolder):
@@ -66,21 +73,25 @@ class MSTSequenceWidget(Panel):
         for widget in (ui.axes, ui.series):
             self.enable(widget, "" if on_disk else _("This is for a file on disk."))
 
-        none = "" if stored else _("Align first.")
+    def _refreshResults(self) -> None:
+        ui = self.ui
+        settings = self.settings
+        stored = self.logic.stored
+        no_result = "" if stored else _("Align first.")
 
         def lacks(*nodes: str) -> str:
             missing = stored is not None and any(getattr(stored, name) is None for name in nodes)
-            return none or (_("The nodes for this are not in the scene.") if missing else "")
+            return no_result or (_("The nodes for this are not in the scene.") if missing else "")
 
         ui.toggleButton.text = _("Show after") if self._showsBefore(stored) else _("Show before")
         ui.reportButton.text = _("Open report") if stored and stored.folder else _("Save report...")
         self.enable(ui.toggleButton, lacks("input", "aligned", "browser"))
-        self.enable(ui.undoButton, none)
+        self.enable(ui.undoButton, no_result)
         self.enable(ui.reportButton, "" if stored and stored.folder else lacks("input"))
         self.enable(ui.motionButton, lacks("motionChart"))
         self.enable(ui.qualityButton, lacks("qualityChart"))
         self.enable(ui.poorTable, "" if stored and stored.folder else lacks("browser", "transforms"))
-        self.enable(ui.applyButton, none or ("" if settings.other else _("Choose the other sequence.")))
+        self.enable(ui.applyButton, no_result or ("" if settings.other else _("Choose the other sequence.")))
         browser = (stored and stored.browser) or (browser_of(settings.sequence) if settings.sequence else None)
         for widget in (ui.playWidget, ui.seekWidget):
             widget.setMRMLSequenceBrowserNode(browser)
@@ -91,14 +102,15 @@ class MSTSequenceWidget(Panel):
         return stored is not None and shows(stored.proxy(stored.input))
 
     def _describe(self, stored: StoredAlignment | None) -> None:
-        result, table = stored.result if stored else None, self.ui.poorTable
+        result = stored.result if stored else None
+        table = self.ui.poorTable
         table.visible = bool(result and result.poor_frames)
         if stored is None or result is None:
             self.status.verdict.clear()
             self.ui.poorLabel.text = _("After an alignment, the poor frames appear here.")
             return
         facts = _("{count} frames were aligned to frame {anchor}.").format(count=len(result), anchor=result.anchor)
-        where = [_("The output is in {folder}.").format(folder=stored.folder)] * bool(stored.folder)
+        where = [_("The output is in {folder}.").format(folder=stored.folder)] if stored.folder else []
         self.status.verdict.show(result.verdict, verdict_title(result.verdict), [facts, *result.reasons, *where])
         self.ui.poorLabel.text = _("Poor frames: {count}").format(count=len(result.poor_frames))
         if result is not self._listed:
@@ -107,7 +119,8 @@ class MSTSequenceWidget(Panel):
             fill_table(table, [_("Frame"), _("Quality")], rows, fit=5)
 
     def _jump(self) -> None:
-        items, stored = self.ui.poorTable.selectedItems(), self.logic.stored
+        items = self.ui.poorTable.selectedItems()
+        stored = self.logic.stored
         if items and not stored.folder:
             with self.reporting():
                 self.logic.showFrame(stored.result.poor_frames[items[0].row()])

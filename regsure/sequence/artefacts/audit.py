@@ -10,105 +10,138 @@ from regsure.progress import Progress
 from regsure.sequence.estimate import Estimate
 from regsure.sequence.frames.tasks import run_tasks, spread
 from regsure.sequence.frames.view import LEAST_LAYERS
-from regsure.sequence.frames.warp import seen_through
+from regsure.sequence.frames.warp import warped
 from regsure.sequence.spectral.fourier import Fourier
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.verdict import Reason
 
 _MESSAGE = "Checking the result"
-_FRAMES = 10
-_LEAST_TILE = 14  # Binned voxels along a side.
-_LEAST_TILES = 3
-_SLACK = 1.5  # Voxels,
-_SLACK_OF_SIDE = 0.005  # or this part of a large frame.
+_FRAMES = 10  # That are looked at, spread over the sequence.
 _LEAST_VALUES = 12**2  # In a frame, to fit more than a shift.
-_RIVAL = 0.98  # Of the best match.
-_RIVAL_DISTANCE = 4  # Binned voxels.
+_NEAR_ANCHOR = 0.25  # Of the field. A frame that has drifted farther is compared with its group's anchor.
+
+_TILES_ACROSS = 4.2  # A little over 4, so that rounding down leaves four tiles along a side.
+_LEAST_TILE = 14  # Binned voxels along a side. A smaller tile gives no sure match.
+_LEAST_TILES = 3  # With a sure match, for their median to mean something.
+_ALLOWED_VOXELS = 1.5  # Of motion that is left,
+_ALLOWED_OF_SIDE = 0.005  # or this part of a large frame.
+
+_RIVAL_PAIRS = 4
+_RIVAL_SCORE = 0.98  # Of the match as aligned. Noise can make up the rest.
+_RIVAL_DISTANCE = 4  # Binned voxels. Anything nearer is the same peak.
+_RIVAL_OVERLAP = 0.7  # Of the overlap as aligned. Less may correlate by chance.
+_LEAST_CORRELATION = 0.3  # As aligned. Below it, peaks cannot be compared to within 2%.
 
 
-def audit(spectra: Spectra, estimate: Estimate, model: str, progress: Progress) -> list[str]:
-    """Reasons for doubt."""
-    view, doubts = spectra.view, []
+def audit(spectra: Spectra, estimate: Estimate, model: str, progress: Progress) -> list[Reason]:
+    """Warnings of frames that are too small, of motion that is left, and of shifts that are ambiguous."""
+    view = spectra.view
+    warnings = []
     if model != "translation" and view.size < _LEAST_VALUES:
-        doubts.append(f"Frames this small do not determine the {model} model. Choose translation.")
+        text = f"Frames this small do not determine the {model} model. Choose translation."
+        warnings.append(Reason("frames_too_small", text))
     if 1 < view.shape[0] < LEAST_LAYERS:
-        doubts.append(f"A stack of only {view.shape[0]} slices was aligned in their plane. Motion across them remains.")
+        text = f"A stack of only {view.shape[0]} slices was aligned in their plane. Motion across them remains."
+        warnings.append(Reason("thin_stack", text))
     good = np.flatnonzero(estimate.good)
     if len(good) < 2:
-        return doubts
+        return warnings
     images = _aligned_pairs(spectra, estimate, good, progress)
     progress(1, _MESSAGE)
     left = _motion_left(spectra, images)
-    if left > max(_SLACK, _SLACK_OF_SIDE * max(view.shape)):
-        richer = "Try a richer model, or" if model != "deformable" else "Try a smaller node spacing, or"
-        doubts.append(
-            f"In some frames, much of the field is still about {left:.0f} pixels out of place. {richer} draw a mask "
-            "around what should stand still."
+    if left > max(_ALLOWED_VOXELS, _ALLOWED_OF_SIDE * max(view.shape)):
+        remedy = "a smaller node spacing" if model == "deformable" else "a richer model"
+        text = (
+            f"In some frames, much of the field is still about {left:.0f} pixels out of place. Try {remedy}, or draw "
+            "a mask around what should stand still."
         )
+        warnings.append(Reason("motion_left", text))
     progress(1, _MESSAGE)
-    if _has_rival(spectra.fourier, spread(images.swapaxes(0, 1), 4).swapaxes(0, 1)):
-        doubts.append(
+    if _has_rival_peak(spectra.fourier, images[:, spread(np.arange(images.shape[1]), _RIVAL_PAIRS)]):
+        text = (
             "The frames match as well at other shifts, as along a straight vessel or on a regular grid. They look "
             "steady, but their shifts may not be the true motion."
         )
-    return doubts
+        warnings.append(Reason("ambiguous_shifts", text))
+    return warnings
 
 
 def _aligned_pairs(spectra: Spectra, estimate: Estimate, good: np.ndarray, progress: Progress) -> np.ndarray:
-    """(2, pairs, z, y, x): some binned frames, each with the anchor or its group's, and some with the next frame."""
-    view, places = spectra.view, spectra.some_of(np.arange(len(good)), _FRAMES)
-    placed, poses = view.placement(spectra.factors), estimate.poses
+    """(2, pairs, z, y, x): some binned frames, each with the anchor or its group's, and some with the frame before."""
+    view = spectra.view
+    to_world = view.placement(spectra.factors)
     centre = np.append(view.centre, 1)
 
-    def middle(frame: int) -> np.ndarray:
-        return (np.linalg.solve(poses[frame].linear, centre) - centre)[:3]
+    def drift(frame: int) -> np.ndarray:
+        """From the anchor's centre to where the frame's centre lies on it, as (x, y, z)."""
+        return (np.linalg.solve(estimate.poses[frame].linear, centre) - centre)[:3]
 
     def partner(frame: int) -> int:
-        near = (np.abs(middle(frame)[::-1]) < view.spacing * view.shape / 4).all() and estimate.good[estimate.anchor]
-        return estimate.anchor if near else estimate.local_anchors[estimate.groups[frame]]
+        near = (np.abs(drift(frame)[::-1]) < _NEAR_ANCHOR * view.spacing * view.shape).all()
+        if near and estimate.good[estimate.anchor]:
+            return estimate.anchor
+        return estimate.local_anchors[estimate.groups[frame]]
 
+    places = spectra.some_of(np.arange(len(good)), _FRAMES)
     pairs = {(frame, partner(frame)) for frame in good[places].tolist()}
     pairs |= {(int(good[place]), int(good[place - 1])) for place in places[1::3]}
     frames = sorted({frame for pair in pairs for frame in pair})
-    read = run_tasks(lambda frame: view.read(np.array([frame]), spectra.factors)[0], frames, progress, _MESSAGE)
+    images = run_tasks(lambda frame: view.read(np.array([frame]), spectra.factors)[0], frames, progress, _MESSAGE)
 
-    def seen(frame: int, beside: int) -> np.ndarray:
-        window = translations(middle(beside)) @ placed
-        return seen_through(poses[frame], read[frames.index(frame)], placed, spectra.shape, window)
+    def aligned(frame: int, in_field_of: int) -> np.ndarray:
+        window = translations(drift(in_field_of)) @ to_world
+        return warped(estimate.poses[frame], images[frames.index(frame)], to_world, spectra.shape, window)
 
-    return np.array([[seen(a, a), seen(b, a)] for a, b in sorted(pairs) if a != b]).swapaxes(0, 1)
+    return np.array([[aligned(a, a), aligned(b, a)] for a, b in sorted(pairs) if a != b]).swapaxes(0, 1)
+
+
+def _tiles(images: np.ndarray, moving_axes: list[int]) -> np.ndarray:
+    """(..., z, y, x) images cut into equal (tiles, z, y, x), image by image."""
+    shape = np.array(images.shape[-3:])
+    mean_side = math.prod(shape[moving_axes]) ** (1 / len(moving_axes))
+    counts = np.maximum(shape // max(_LEAST_TILE, mean_side / _TILES_ACROSS), 1).astype(int)
+    sides = shape // counts
+    depth, height, width = counts * sides
+    blocks = images[..., :depth, :height, :width].reshape(-1, *np.column_stack([counts, sides]).ravel())
+    return blocks.transpose(0, 1, 3, 5, 2, 4, 6).reshape(-1, *sides)
 
 
 def _motion_left(spectra: Spectra, images: np.ndarray) -> float:
-    """How far the usual tile is out of place, in voxels, in the second worst pair."""
-    shape, axes = np.array(spectra.shape), spectra.view.moving_axes
-    side = max(_LEAST_TILE, math.prod(shape[axes]) ** (1 / len(axes)) / 4.2)
-    counts = np.maximum(shape // side, 1).astype(int)
-    sides = shape // counts
-    depth, height, width = counts * sides
-    tiles = images[..., :depth, :height, :width].reshape(-1, *np.c_[counts, sides].ravel())
-    tiles = tiles.transpose(0, 1, 3, 5, 2, 4, 6).reshape(-1, *sides)
-    fourier = Fourier(sides.tolist(), axes)
-    own = fourier.forward(np.nan_to_num(fourier.curvature(tiles), copy=False))
-    own *= fourier.filter_for(own)
-    matches = fourier.match(*np.split(fourier.normalised(own)[0], 2))
+    """How far the median tile is out of place, in voxels, in the second worst pair: one pair may be a mishap."""
+    tiles = _tiles(images, spectra.view.moving_axes)
+    fourier = Fourier(tiles.shape[1:], spectra.view.moving_axes)
+    tile_spectra = fourier.forward(np.nan_to_num(fourier.curvature(tiles), copy=False))
+    tile_spectra *= fourier.filter_for(tile_spectra)
+    fourier.normalise(tile_spectra)
+    matches = fourier.match(*np.split(tile_spectra, 2))
     lengths = np.linalg.norm(matches.shifts * spectra.factors, axis=1).reshape(images.shape[1], -1)
-    rows = zip(lengths, matches.certain.reshape(lengths.shape), strict=True)
-    usual = sorted(np.sort(row[sure])[sure.sum() // 2] if sure.sum() >= _LEAST_TILES else 0 for row, sure in rows)
-    return float(usual[-2 if len(usual) > 3 else -1])
-
-
-def _has_rival(fourier: Fourier, images: np.ndarray) -> bool:
-    """Whether the pairs correlate about as well at some distance from where they are."""
-    sigmas = [0, 0, *(1.0 * (axis - 3 in fourier.axes) for axis in range(3))]
-    weighted = fourier.curvature(ndimage.gaussian_filter(images, sigmas, truncate=2))
-    weights = ~np.isnan(weighted) * fourier.window
-    weighted = np.nan_to_num(weighted, copy=False)
-    weights, weighted, squares = map(fourier.forward, (weights, weighted, weighted**2 / fourier.window))
-    both, first, second, overlap = (
-        fourier.surfaces(np.sum(a[0].conj() * b[1], axis=0, keepdims=True))[0]
-        for a, b in ((weighted, weighted), (squares, weights), (weights, squares), (weights, weights))
+    medians = sorted(
+        np.sort(own[sure])[sure.sum() // 2] if sure.sum() >= _LEAST_TILES else 0
+        for own, sure in zip(lengths, matches.certain.reshape(lengths.shape), strict=True)
     )
-    scores = both / np.sqrt(np.maximum(first * second, 1e-30))
+    return float(medians[-2] if len(medians) > 3 else medians[-1])
+
+
+def _has_rival_peak(fourier: Fourier, images: np.ndarray) -> bool:
+    """Whether (2, pairs, z, y, x) images correlate about as well at some distance from where they are.
+
+    Each shift's correlation is normalised over its own overlap, as in Padfield's masked correlation (2012).
+    """
+    sigmas = [0, 0, *(1.0 if axis in fourier.axes else 0.0 for axis in (-3, -2, -1))]
+    detail = fourier.curvature(ndimage.gaussian_filter(images, sigmas, truncate=2))
+    weights = fourier.forward(np.where(np.isnan(detail), 0, fourier.window))
+    detail = np.nan_to_num(detail, copy=False)
+    values = fourier.forward(detail)
+    squares = fourier.forward(detail**2 / fourier.window)
+
+    def correlated(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Of each pair's first image in `first` with its second in `second`, summed over the pairs."""
+        return fourier.surfaces(np.sum(first[0].conj() * second[1], axis=0, keepdims=True))[0]
+
+    powers = correlated(squares, weights) * correlated(weights, squares)
+    scores = correlated(values, values) / np.sqrt(np.maximum(powers, 1e-30))
+    overlap = correlated(weights, weights)
     lags = np.meshgrid(*(np.fft.fftfreq(side, 1 / side) for side in scores.shape), indexing="ij", sparse=True)
-    far = (sum(lag**2 for lag in lags) >= _RIVAL_DISTANCE**2) & (overlap > 0.7 * overlap.flat[0])
-    return bool(scores.flat[0] > 0.3 and scores[far].max(initial=0) > _RIVAL * scores.flat[0])
+    far = (sum(lag**2 for lag in lags) >= _RIVAL_DISTANCE**2) & (overlap > _RIVAL_OVERLAP * overlap[0, 0, 0])
+    as_aligned = scores[0, 0, 0]
+    return bool(as_aligned > _LEAST_CORRELATION and scores[far].max(initial=0) > _RIVAL_SCORE * as_aligned)

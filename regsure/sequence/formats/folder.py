@@ -22,7 +22,8 @@ _SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".nii", ".nii.gz"
 def frame_files(folder: Path) -> list[Path]:
     """A folder's images, in the order of the numbers in their names."""
     files = [path for path in folder.iterdir() if _suffix(path) and not path.name.startswith(".") and path.is_file()]
-    if len(arrays := [path for path in files if _suffix(path) == ".npy"]) < len(files):
+    arrays = [path for path in files if _suffix(path) == ".npy"]
+    if len(arrays) < len(files):
         files = sorted(set(files) - set(arrays))  # Analysis programs leave theirs beside the images.
     # 0.25 comes before 0.5. But where 1.9 is followed by 1.10, the dot only separates two counts.
     fractions = {digits for path in files for digits in re.findall(r"[0-9]\.([0-9]+)", path.name)}

@@ -84,7 +84,8 @@ def _name_axes(image: sitk.Image, facts: dict[str, str], listed: bool, in_folder
     if in_components or (dimension == 3 and listed and components > 1 and "color" not in kind):
         return "ZYXT"[3 - dimension :]
     one_volume = (in_folder and "0028|0008" not in facts) or "axis 3 index type" in facts
-    return {2: "YX", 3: "ZYX" if one_volume else "TYX", 4: "TZYX"}[dimension] + "C" * (components > 1)
+    axes = {2: "YX", 3: "ZYX" if one_volume else "TYX", 4: "TZYX"}[dimension]
+    return axes + "C" if components > 1 else axes
 
 
 def _placement(image: sitk.Image, letters: str) -> np.ndarray:

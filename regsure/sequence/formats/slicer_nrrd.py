@@ -72,7 +72,8 @@ def _read_colours(path: Path, fields: dict[str, str], end: int) -> sitk.Image:
     ]
     with path.open("rb") as source, scratch_folder() as folder:
         header = _AXIS_FIELDS.sub(b"", source.read(end)).rstrip(b"\r\n")
-        with (copy := folder / path.name).open("wb") as file:
+        copy = folder / path.name
+        with copy.open("wb") as file:
             file.write(header + "\n".join(["", *tall]).encode(errors="surrogateescape"))
             shutil.copyfileobj(source, file)
         try:
@@ -99,7 +100,7 @@ def storable(text: str) -> str:
 
 def _write(facts: dict[str, str], movie: Movie, path: Path, progress: Progress | None) -> None:
     count, channels, *shape = movie.shape
-    colour = [{3: "RGB-color", 4: "RGBA-color"}.get(channels, "vector")] * (channels > 1)
+    colour = [{3: "RGB-color", 4: "RGBA-color"}.get(channels, "vector")] if channels > 1 else []
     vectors = [f"({','.join(map(repr, column))})" for column in movie.index_to_world[:3].T.tolist()]
     kind = {"f4": "float", "f8": "double"}.get(movie.dtype.str[1:], movie.dtype.name)
     label = _of_list(facts, "labels") or ("frame" if movie.times is None else "time")
@@ -108,8 +109,8 @@ def _write(facts: dict[str, str], movie: Movie, path: Path, progress: Progress |
         "type": kind,
         "dimension": 4 + len(colour),
         "space": "left-posterior-superior",
-        "sizes": " ".join(map(str, [channels] * len(colour) + [*shape[::-1], count])),
-        "space directions": " ".join(["none"] * len(colour) + [*vectors[:3], "none"]),
+        "sizes": " ".join(map(str, [channels, *shape[::-1], count] if colour else [*shape[::-1], count])),
+        "space directions": " ".join(["none", *vectors[:3], "none"] if colour else [*vectors[:3], "none"]),
         "kinds": " ".join([*colour, "domain domain domain list"]),
         "labels": '"" ' * (3 + len(colour)) + _quoted(label),
         "units": '"" ' * (3 + len(colour)) + _quoted(unit),

@@ -45,12 +45,15 @@ def open_movie(
             movie.resources.close()
             raise
         movie.index_to_world = movie.index_to_world @ np.diag([*steps / movie.spacing, 1])
-        movie.unit, movie.placed = "mm" if movie.unit == "px" else movie.unit, False
+        movie.placed = False
+        if movie.unit == "px":
+            movie.unit = "mm"
     return movie
 
 
 def _opened(source: Any, axes: str | None, series: str | None, frame_shape: tuple[int, ...] | None) -> Movie:
     choose_axes = partial(_array_axes, axes, frame_shape)
+    open_part = partial(_open_file, axes=axes, series=series, in_folder=True)
     if isinstance(source, sitk.Image):
         return image_movie(source, ".nrrd", axes)
     if isinstance(source, str | os.PathLike):
@@ -60,21 +63,21 @@ def _opened(source: Any, axes: str | None, series: str | None, frame_shape: tupl
         if path.suffix.lower() == ".npy":
             return open_npy(path, choose_axes)
         if not path.is_dir():
-            return _open_file(axes, series, False, path)
+            return _open_file(path, axes, series, in_folder=False)
         files = frame_files(path)
         if not files or (len(files) == 1 and sum(1 for _ in path.iterdir()) > 4):  # One may be an export's preview.
             return dicom_movie(path, series, axes)
-        return files_movie(files, partial(_open_file, axes, series, True))
+        return files_movie(files, open_part)
     if isinstance(source, list | tuple) and source:
         if all(isinstance(item, str | os.PathLike) for item in source):
-            return files_movie([Path(item) for item in source], partial(_open_file, axes, series, True))
+            return files_movie([Path(item) for item in source], open_part)
         if all(isinstance(item, sitk.Image) for item in source):
             return images_movie(source)
     array = _as_array(source)
     return array_movie(array, choose_axes(array.shape), write=write_npy)
 
 
-def _open_file(axes: str | None, series: str | None, in_folder: bool, path: Path) -> Movie:
+def _open_file(path: Path, axes: str | None, series: str | None, *, in_folder: bool) -> Movie:
     if path.suffix.lower() in _TIFF_SUFFIXES:
         from regsure.sequence.formats.tiff import open_tiff  # Arrays should not wait for tifffile to load.
 
@@ -102,8 +105,9 @@ def _array_axes(axes: str | None, frame_shape: tuple[int, ...] | None, shape: tu
     if axes:
         return checked_axes(axes, shape)
     layouts = _LAYOUTS.get(len(shape), [])
-    if fitting := [layout for layout in layouts if reading_shape(shape, layout)[2:] == frame_shape]:
-        return fitting[0]
+    for layout in layouts:
+        if reading_shape(shape, layout)[2:] == frame_shape:
+            return layout
     if len(shape) in (4, 5) and shape[-1] <= _MOST_COLOURS:
         return "TYXC" if len(shape) == 4 else "TZYXC"
     if len(shape) in (2, 3, 4):
@@ -116,7 +120,7 @@ def _array_axes(axes: str | None, frame_shape: tuple[int, ...] | None, shape: tu
 
 def _checked_spacing(spacing: Sequence[float] | float, movie: Movie) -> np.ndarray:
     """(x, y, z), from one number or one for each axis."""
-    dimension = 2 if movie.frame_shape[0] == 1 else 3
+    dimension = movie.dimension
     try:
         steps = np.array(spacing, float).reshape(-1)
     except (TypeError, ValueError):

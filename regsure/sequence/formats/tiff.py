@@ -133,7 +133,8 @@ def _describe(tiff: Any, series: Any, movie: Movie, own: str) -> dict[str, Any]:
         movie.times = image.times(len(movie)) if timed else None
     elif series.kind == "imagej":
         tags["imagej"] = facts = {k: v for k, v in tiff.imagej_metadata.items() if k not in _IMAGEJ_LAYOUT}
-        if 0 < (interval := parse_number(str(facts.get("finterval"))) or 0) < math.inf:
+        interval = parse_number(str(facts.get("finterval"))) or 0
+        if 0 < interval < math.inf:
             movie.times = np.arange(len(movie)) * interval
             movie.time_unit = str(facts.get("tunit", "s"))
     elif series.kind == "shaped":

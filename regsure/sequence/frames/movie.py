@@ -11,12 +11,16 @@ from numpy.typing import DTypeLike
 
 from regsure.errors import InputError, refusing_unreadable
 from regsure.progress import Progress, portion
-from regsure.sequence.frames.tasks import Pulse, batches, run_tasks
+from regsure.sequence.frames.tasks import SharedProgress, batches, run_tasks
 from regsure.sequence.options import MOST_FRAME_VALUES, MOST_FRAMES
 from regsure.threads import thread_count
 
 AXES = "TCZYX"  # Time, channel and space: the order in which frames are read, whatever the source's.
-_LARGE_FRAME_VALUES = 2**21
+_LARGE_FRAME_VALUES = 2**21  # Of larger frames, each thread reads one batch ahead and no more.
+_BATCHES_AHEAD = 4
+_SAME_SPACING = 1e-3  # Relative. Files round their spacing.
+_SAME_PLACE = 1e-2  # Voxels.
+_SAME_AXIS = 0.7  # A cosine: an axis that has turned by over 45 degrees is another axis.
 _ELSEWHERE = "The frames lie at different places. All were taken to lie where the first does."
 
 
@@ -40,9 +44,8 @@ class Movie:
     kept: np.ndarray | None = None  # After alignment: which of the source's frames these are,
     start: tuple[int, ...] = (0, 0, 0)  # and the (x, y, z) index in the source's grid of their first voxel.
     resources: ExitStack = field(default_factory=ExitStack)
-    pulse: Pulse = field(
-        default_factory=lambda: Pulse(portion(None))
-    )  # Work on a large frame asks it whether to go on.
+    # Work on a large frame asks it whether to go on.
+    progress: SharedProgress = field(default_factory=lambda: SharedProgress(portion(None)))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -58,22 +61,27 @@ class Movie:
         return self.shape[2:]
 
     @property
+    def dimension(self) -> int:
+        return 2 if self.frame_shape[0] == 1 else 3
+
+    @property
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.index_to_world[:3, :3], axis=0)
 
     def watch(self, progress: Progress | None) -> Progress:
         """The callback to use in place of `progress`, so that it can also cancel work inside a frame."""
-        self.pulse = Pulse(portion(progress))
-        return self.pulse
+        self.progress = SharedProgress(portion(progress))
+        return self.progress
 
     def lies_at(self, index_to_world: np.ndarray) -> bool:
-        return np.allclose(index_to_world, self.index_to_world, rtol=1e-4, atol=1e-2 * self.spacing.min())
+        return np.allclose(index_to_world, self.index_to_world, rtol=1e-4, atol=_SAME_PLACE * self.spacing.min())
 
     def admit_frame_at(self, index_to_world: np.ndarray, name: object) -> None:
         """Frames are aligned by their voxels, so one that lies elsewhere is noted, and other voxels are refused."""
         steps = np.linalg.norm(index_to_world[:3, :3], axis=0)
-        turned = np.diagonal(index_to_world[:3, :3].T @ self.index_to_world[:3, :3]) < 0.7 * steps * self.spacing
-        if ((np.abs(steps / self.spacing - 1) > 1e-3) | turned)[: 2 + (self.frame_shape[0] > 1)].any():
+        turned = np.diagonal(index_to_world[:3, :3].T @ self.index_to_world[:3, :3]) < _SAME_AXIS * steps * self.spacing
+        stretched = np.abs(steps / self.spacing - 1) > _SAME_SPACING
+        if (stretched | turned)[: self.dimension].any():
             raise InputError(
                 f"{name} has another spacing or orientation than the first frame. Resample the frames to one grid."
             )
@@ -83,7 +91,7 @@ class Movie:
     def stream(self, progress: Progress | None, message: str) -> Iterator[np.ndarray]:
         """All frames in order, a few at a time, read by all threads."""
         pieces = batches(np.arange(len(self)), math.prod(self.shape[1:]))
-        step = thread_count() * (4 if math.prod(self.shape[1:]) <= _LARGE_FRAME_VALUES else 1)
+        step = thread_count() * (_BATCHES_AHEAD if math.prod(self.shape[1:]) <= _LARGE_FRAME_VALUES else 1)
         for start in range(0, len(pieces), step):
             portion(progress)(start / len(pieces), message)
             yield from run_tasks(self.read, pieces[start : start + step], None, message)
@@ -139,8 +147,8 @@ def reading_shape(shape: Sequence[int], axes: str) -> tuple[int, ...]:
 def checked_axes(axes: str, shape: Sequence[int]) -> str:
     """Axes that a user named. S, as TIFF calls colours, is a channel axis."""
     letters = str(axes).strip().upper().replace("S", "C")
-    counts = [letters.count(axis) for axis in "TZYX"]
-    if len(letters) != len(shape) or set(letters) - set(AXES) or max(counts) > 1 or min(counts[2:]) < 1:
+    repeated = any(letters.count(axis) > 1 for axis in "TZYX")
+    if len(letters) != len(shape) or set(letters) - set(AXES) or repeated or not {"Y", "X"} <= set(letters):
         raise InputError(
             f"The axes {axes!r} do not fit frames of shape {tuple(shape)}. Give one letter for each axis, in order: "
             "T for time, Z, Y and X for space, and C for channels, as in 'TCYX'."
@@ -152,7 +160,8 @@ def new_movie(
     shape: Sequence[int], axes: str, dtype: DTypeLike, read: Callable[[np.ndarray], np.ndarray], **facts: Any
 ) -> Movie:
     """A movie whose `read` gives frames in reading order. Refuses what cannot be aligned, before any is read."""
-    sizes, kind = reading_shape(shape, axes), np.dtype(dtype).newbyteorder("=")
+    sizes = reading_shape(shape, axes)
+    kind = np.dtype(dtype).newbyteorder("=")
     if kind.kind not in "biuf":
         raise InputError(f"The frames hold values of type {kind}. Give whole or real numbers.")
     if min(shape) < 1:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from regsure.errors import InputError
 
-MOST_BYTES_IN_MEMORY = 2**28
+MOST_BYTES_IN_MEMORY = 2**28  # Leaves room for several jobs side by side on a laptop.
 
 
 @contextmanager
@@ -34,11 +34,12 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-class Store:
+class FrameStore:
     """Rows that threads may read and write. Use it in a `with` block, after which the rows are gone."""
 
     def __init__(self, count: int, shape: Sequence[int], dtype: DTypeLike) -> None:
-        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        self.shape = tuple(shape)
+        self.dtype = np.dtype(dtype)
         self._row_bytes = math.prod(shape) * self.dtype.itemsize
         # Not a memory map, whose pages would count as this process's memory.
         with _needing_room():

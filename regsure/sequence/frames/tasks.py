@@ -15,12 +15,12 @@ from regsure.progress import Progress, portion
 from regsure.threads import map_threads, thread_count
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+TaskResult = TypeVar("TaskResult")
 
 _BATCH_VALUES = 2**18  # About what a core's cache holds.
-_SLAB_VALUES = 2**21
-_SMALL_GROUP_VALUES = 2**23
-_QUIET_SECONDS = 0.1
+_SLAB_VALUES = 2**21  # A few milliseconds' work.
+_SMALL_GROUP_VALUES = 2**23  # Done before a user would notice that Cancel has to wait.
+_QUIET_SECONDS = 0.1  # The longest time without a chance to cancel.
 
 
 def batches(items: np.ndarray, values_each: int) -> list[np.ndarray]:
@@ -34,7 +34,9 @@ def slabs(shape: Sequence[int], multiples: Sequence[int] | np.ndarray = (1, 1)) 
     axis = 0 if shape[0] > 1 else 1
     step = max(1, _SLAB_VALUES // math.prod(shape[axis + 1 :]) // multiples[axis]) * int(multiples[axis])
     parts = [slice(start, min(start + step, shape[axis])) for start in range(0, shape[axis], step)]
-    return [(slice(0, 1), part) if axis else (part, slice(0, shape[1])) for part in parts]
+    if axis == 0:
+        return [(part, slice(0, shape[1])) for part in parts]
+    return [(slice(0, 1), part) for part in parts]
 
 
 def spread(items: np.ndarray, count: int) -> np.ndarray:
@@ -43,12 +45,16 @@ def spread(items: np.ndarray, count: int) -> np.ndarray:
 
 
 def run_tasks(
-    task: Callable[[Item], Outcome], items: Sequence[Item], progress: Progress | None, message: str
-) -> list[Outcome]:
+    task: Callable[[Item], TaskResult], items: Sequence[Item], progress: Progress | None, message: str
+) -> list[TaskResult]:
     """`map_threads` with progress, which is reported from the caller's thread alone."""
-    caller, begun, ended, all_ended = threading.current_thread(), [], [], threading.Event()
+    caller = threading.current_thread()
+    # Lists serve as counters, as threads can append to them without a lock.
+    begun: list[int] = []
+    ended: list[int] = []
+    all_ended = threading.Event()
 
-    def run(position: int) -> Outcome:
+    def run(position: int) -> TaskResult:
         report = progress if threading.current_thread() is caller else None
         begun.append(position)
         try:
@@ -75,8 +81,8 @@ def _matrix_libraries() -> ThreadpoolController:
 
 
 def over_groups(
-    task: Callable[[int, Progress | None], Outcome], work: Sequence[int], progress: Progress | None, message: str
-) -> list[Outcome]:
+    task: Callable[[int, Progress | None], TaskResult], work: Sequence[int], progress: Progress | None, message: str
+) -> list[TaskResult]:
     """`task(group, progress)` for groups that hold `work` values each.
 
     Small groups run side by side. Large ones run in turn with the threads inside them, so that they can be cancelled.
@@ -87,16 +93,19 @@ def over_groups(
     return [task(group, portion(progress, *ends[group : group + 2].tolist())) for group in range(len(work))]
 
 
-class Pulse:
+class SharedProgress:
     """A progress callback that work deep inside a task can also ask, from any thread, whether to go on."""
 
     def __init__(self, progress: Progress) -> None:
-        self._progress, self._caller = progress, threading.current_thread()
-        self._last, self._asked = (0.0, "Reading the frames"), time.monotonic()
+        self._progress = progress
+        self._caller = threading.current_thread()
+        self._last = (0.0, "Reading the frames")
+        self._asked = time.monotonic()
         self._stopped = False
 
     def __call__(self, fraction: float, message: str) -> None:
-        self._last, self._asked = (fraction, message), time.monotonic()
+        self._last = (fraction, message)
+        self._asked = time.monotonic()
         try:
             self._progress(fraction, message)
         except BaseException:
@@ -104,6 +113,7 @@ class Pulse:
             raise
 
     def check(self) -> None:
+        """Raises if the work was cancelled. In the caller's thread, it repeats the last report now and then."""
         if self._stopped:
             raise Cancelled
         if time.monotonic() - self._asked > _QUIET_SECONDS and threading.current_thread() is self._caller:

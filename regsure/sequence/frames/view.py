@@ -9,24 +9,29 @@ from regsure.imaging.geometry import translations
 from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.tasks import batches, slabs, spread
 from regsure.sequence.frames.warp import binned, binned_grid
+from regsure.verdict import Reason
 
 LEAST_LAYERS = 4  # No motion is sought along a thinner axis.
-_PROBED_SLABS = 4
+_PROBED_SLABS = 4  # Of a large frame, to measure how much of a pattern it holds.
+_SAME_WIDTH = 1.01  # Axes whose voxels are this alike are binned together.
+_RANGE_FRAMES, _RANGE_VOXELS = 8, 4001  # A sample for the range of values. Odd, so as not to fall on a few columns.
 
 
 class View:
     """Shapes, spacings and shifts of a view are in (z, y, x) order. Without a `channel`, all are averaged."""
 
     def __init__(self, movie: Movie, channel: int | None = None, mask: np.ndarray | None = None) -> None:
-        self._movie, self.channel = movie, 0 if movie.shape[1] == 1 else channel
+        self._movie = movie
+        self.channel = 0 if movie.shape[1] == 1 else channel
         self._box = tuple(slice(0, side) for side in movie.frame_shape) if mask is None else _box_around(mask)
         self._hidden = None if mask is None or mask[self._box].all() else ~mask[self._box]
         self.start = np.array([side.start for side in self._box])
         self.shape = tuple(side.stop - side.start for side in self._box)
         self.spacing = movie.spacing[::-1]
         self.centre = ((self.start + (np.array(self.shape) - 1) / 2) * self.spacing)[::-1]  # As an (x, y, z) point.
-        self.notes: list[str] = []  # What was chosen for the user.
-        self._level, self._scale = 0.0, 1.0
+        self.notes: list[Reason] = []  # What was chosen for the user.
+        self._level = 0.0
+        self._scale = 1.0
         self._pattern: np.ndarray | None = None
         self._probes: list[tuple[tuple[slice, slice], np.ndarray]] = []  # Slopes that measure the pattern in a frame.
         if movie.dtype.itemsize > 2:
@@ -54,7 +59,7 @@ class View:
 
     def check(self) -> None:
         """Raises if the work was cancelled."""
-        self._movie.pulse.check()
+        self._movie.progress.check()
 
     def read(self, indices: np.ndarray, factors: Sequence[int] | np.ndarray = (1, 1, 1)) -> np.ndarray:
         """(n, z, y, x) frames, binned by `factors`."""
@@ -91,14 +96,19 @@ class View:
         parts = spread(np.array(slabs(self.shape)), _PROBED_SLABS)
         probes = [(tuple(part), np.nan_to_num(_slopes(pattern[None, *part]))) for part in parts]
         usual = sum(float(np.nansum(probe * _slopes(mean[None, *part]))) for part, probe in probes)
-        self._pattern, self._probes = pattern, [(part, probe / max(usual, 1e-30)) for part, probe in probes]
+        self._pattern = pattern
+        self._probes = [(part, probe / max(usual, 1e-30)) for part, probe in probes]
 
     def binning(self, most_values: int, least_side: int = 16) -> np.ndarray:
         """The factors that leave at most `most_values` voxels, as near to cubes as can be."""
-        factors, shape = np.ones(3, int), np.array(self.shape)
-        while np.prod(shape // factors) > most_values and (free := shape // (factors + 1) >= least_side).any():
+        factors = np.ones(3, int)
+        shape = np.array(self.shape)
+        while np.prod(shape // factors) > most_values:
+            long_enough = shape // (factors + 1) >= least_side
+            if not long_enough.any():
+                break
             widths = (factors + 1) * self.spacing
-            factors += free & (widths <= 1.01 * widths[free].min())
+            factors[long_enough & (widths <= _SAME_WIDTH * widths[long_enough].min())] += 1
         return factors
 
     def _one_channel(self, frames: np.ndarray) -> np.ndarray:
@@ -108,11 +118,14 @@ class View:
 
     def _fit_into_float32(self) -> None:
         """Wide types may hold values whose squares overflow, or whose differences vanish, in float32."""
-        places = np.unravel_index(np.arange(0, self.size, 1 + self.size // 4001), self.shape) + self.start[:, None]
-        values = np.concatenate(
-            [self._one_channel(self._movie.read(index[None])[..., *places]) for index in self.sample(8)]
+        places = (
+            np.unravel_index(np.arange(0, self.size, 1 + self.size // _RANGE_VOXELS), self.shape) + self.start[:, None]
         )
-        if (values := values[np.isfinite(values)].astype(float)).size:
+        values = np.concatenate(
+            [self._one_channel(self._movie.read(index[None])[..., *places]) for index in self.sample(_RANGE_FRAMES)]
+        )
+        values = values[np.isfinite(values)].astype(float)
+        if values.size:
             self._level = float(np.median(values))
             self._scale = 1 / max(float(np.abs(values - self._level).max()) or 1.0, 1e-30)
 
@@ -122,6 +135,7 @@ def _joined(parts: list[np.ndarray], axis: int) -> np.ndarray:
 
 
 def _slopes(images: np.ndarray) -> np.ndarray:
+    """The differences along y and along x, stacked."""
     return np.stack([images[..., 1:, 1:] - images[..., :-1, 1:], images[..., 1:, 1:] - images[..., 1:, :-1]])
 
 

@@ -11,6 +11,8 @@ from regsure.imaging.geometry import translations
 from regsure.transforms.transform import LinearTransform, Transform
 
 IDENTITY = LinearTransform(np.eye(4))
+VOXEL_EDGE = 0.5  # As a `reach`: a voxel holds up to its edge, as in ITK.
+_ROUNDING = 1e-9  # Voxels.
 
 
 def shifted(
@@ -22,7 +24,7 @@ def shifted(
     return result
 
 
-def seen_through(
+def warped(
     pose: Transform,
     images: np.ndarray,
     images_to_world: np.ndarray,
@@ -32,7 +34,10 @@ def seen_through(
     reach: float = 0.0,
     nearest: bool = False,
 ) -> np.ndarray:
-    """(..., z, y, x) images on an unrotated grid of `shape`, whose points `pose` maps into them."""
+    """(..., z, y, x) images resampled on a grid of `shape`, whose points `pose` maps into them.
+
+    The grid must be parallel to a B-spline's lattice. `fill` and `reach` are as for `shifted`.
+    """
     field = np.ascontiguousarray(pose.displacements_on(shape, to_world))
     field_to_index = np.ascontiguousarray(np.linalg.solve(images_to_world, pose.linear))
     matrix = np.ascontiguousarray(np.linalg.solve(images_to_world, pose.linear @ to_world))
@@ -63,7 +68,8 @@ def binned_grid(factors: np.ndarray) -> np.ndarray:
 def _box_sums(frames: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.ndarray:
     for axis, factor in enumerate(factors, 1):
         stop = frames.shape[axis] // factor * factor
-        first, *others = (frames[(slice(None),) * axis + (slice(at, stop, factor),)] for at in range(factor))
+        earlier_axes = (slice(None),) * axis
+        first, *others = (frames[(*earlier_axes, slice(offset, stop, factor))] for offset in range(factor))
         if others:
             frames = first + others[0]
             for other in others[1:]:
@@ -73,7 +79,9 @@ def _box_sums(frames: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.nda
 
 @inlined
 def _inside(position: float, size: int, reach: float) -> bool:
-    return (position >= -reach - 1e-9) & (position < size - 1 + reach + (1e-9 if reach == 0 else -1e-9))
+    """The last voxel's centre is inside, but its far edge is not, as in ITK."""
+    end = size - 1 + reach + (_ROUNDING if reach == 0 else -_ROUNDING)
+    return (position >= -reach - _ROUNDING) & (position < end)
 
 
 @inlined
@@ -81,20 +89,25 @@ def _neighbours(position: float, size: int) -> tuple[int, int, float]:
     """The voxels on both sides and the second's weight. On a voxel both are it, so that no NaN leaks in."""
     position = min(max(position, 0.0), size - 1.0)
     low = int(position)
-    return low, low + (position > low), position - low
+    return low, low + 1 if position > low else low, position - low
 
 
 @compiled
 def _shift(frames: np.ndarray, shifts: np.ndarray, fill: float, reach: float, result: np.ndarray) -> None:
+    """All voxels of a frame have the same weights, so whole rows are blended: along y and z, and then along x."""
     depth, height, width = frames.shape[1:]
     line = np.empty(width + 2, frames.dtype)  # One row at the right height, with its ends repeated.
     weights = np.empty(3, frames.dtype)
     for n in range(len(frames)):
         whole = math.floor(shifts[n, 2])
         weights[2] = shifts[n, 2] - whole
-        first, stop = max(-whole - 1, 0), min(width - whole, result.shape[3])
-        first += not _inside(first + shifts[n, 2], width, reach)
-        stop -= not _inside(stop - 1 + shifts[n, 2], width, reach)
+        # The columns of the result that fall inside the frame.
+        first = max(-whole - 1, 0)
+        stop = min(width - whole, result.shape[3])
+        if not _inside(first + shifts[n, 2], width, reach):
+            first += 1
+        if not _inside(stop - 1 + shifts[n, 2], width, reach):
+            stop -= 1
         for z in range(result.shape[1]):
             z0, z1, weights[0] = _neighbours(z + shifts[n, 0], depth)
             for y in range(result.shape[2]):
@@ -105,7 +118,8 @@ def _shift(frames: np.ndarray, shifts: np.ndarray, fill: float, reach: float, re
                     continue
                 y0, y1, weights[1] = _neighbours(y + shifts[n, 1], height)
                 along_z, along_y, along_x = weights[0], weights[1], weights[2]
-                a, b, middle = frames[n, z0, y0], frames[n, z0, y1], line[1:]
+                a, b = frames[n, z0, y0], frames[n, z0, y1]
+                middle = line[1:]
                 for x in range(width):
                     middle[x] = a[x] + along_y * (b[x] - a[x])
                 if z1 > z0:
@@ -113,7 +127,9 @@ def _shift(frames: np.ndarray, shifts: np.ndarray, fill: float, reach: float, re
                     for x in range(width):
                         middle[x] += along_z * (a[x] + along_y * (b[x] - a[x]) - middle[x])
                 line[0], line[width + 1] = line[1], line[width]
-                left, right, target = line[first + whole + 1 :], line[first + whole + 1 + (along_x > 0) :], row[first:]
+                left = line[first + whole + 1 :]
+                right = left[1:] if along_x > 0 else left
+                target = row[first:]
                 for x in range(stop - first):
                     target[x] = left[x] + along_x * (right[x] - left[x])
                 row[:first] = fill
@@ -122,6 +138,7 @@ def _shift(frames: np.ndarray, shifts: np.ndarray, fill: float, reach: float, re
 
 @inlined
 def _in_plane(values: np.ndarray, first: uint64, right: uint64, down: uint64, along_x: float, along_y: float) -> float:
+    """Bilinear interpolation in flat `values`. `right` and `down` are the steps to the neighbours of `first`."""
     upper = values[first] + along_x * (values[first + right] - values[first])
     lower = values[first + down] + along_x * (values[first + down + right] - values[first + down])
     return upper + along_y * (lower - upper)
@@ -130,7 +147,7 @@ def _in_plane(values: np.ndarray, first: uint64, right: uint64, down: uint64, al
 @compiled
 def _warp(
     frame: np.ndarray,
-    m: np.ndarray,
+    matrix: np.ndarray,
     field: np.ndarray,
     field_to_index: np.ndarray,
     fill: float,
@@ -138,22 +155,35 @@ def _warp(
     nearest: bool,
     result: np.ndarray,
 ) -> None:
-    """Row by row: first where each voxel looks, in loops that the processor runs many at a time, then the values."""
-    values, length = frame.reshape(-1), result.shape[2]
-    sizes, strides = frame.shape[::-1], (1, frame.shape[2], frame.shape[2] * frame.shape[1])
-    places, firsts, outside = np.empty(length), np.empty(length, np.uint32), np.empty(length, np.uint32)
-    steps, weights = np.zeros((3, length), np.uint32), np.zeros((3, length), frame.dtype)
+    """Row by row: first where each voxel looks, in loops that the processor runs many at a time, then the values.
+
+    Voxel p of `result` looks at the index matrix @ p + field_to_index @ field[:, p] of `frame`.
+    """
+    values = frame.reshape(-1)
+    length = result.shape[2]
+    sizes = frame.shape[::-1]
+    strides = (1, frame.shape[2], frame.shape[2] * frame.shape[1])
+    # For each voxel of a row: its position along one axis, its cell's first voxel, and whether it misses the frame.
+    places = np.empty(length)
+    firsts = np.empty(length, np.uint32)
+    outside = np.empty(length, np.uint32)
+    # Along each axis, the step to the cell's far side and that side's weight. On a voxel both are 0.
+    steps = np.zeros((3, length), np.uint32)
+    weights = np.zeros((3, length), frame.dtype)
     for k in range(result.shape[0]):
         for j in range(result.shape[1]):
             for i in range(length):
                 firsts[i] = outside[i] = 0
             for axis in range(2 if sizes[2] == 1 else 3):
-                a, b, c, size, stride = m[axis, 0], m[axis, 1], m[axis, 2], sizes[axis], strides[axis]
-                start, step, weight = b * j + c * k + m[axis, 3], steps[axis], weights[axis]
+                size, stride = sizes[axis], strides[axis]
+                step, weight = steps[axis], weights[axis]
+                start = matrix[axis, 1] * j + matrix[axis, 2] * k + matrix[axis, 3]
+                slope = matrix[axis, 0]
                 for i in range(length):
-                    places[i] = start + a * np.int32(i)
+                    places[i] = start + slope * np.int32(i)
                 for component in range(len(field)):
-                    share, displacements = field_to_index[axis, component], field[component, k, j]
+                    share = field_to_index[axis, component]
+                    displacements = field[component, k, j]
                     for i in range(length):
                         places[i] += share * displacements[i]
                 for i in range(length):
@@ -162,7 +192,8 @@ def _warp(
                     place = np.floor(place + 0.5) if nearest else place
                     low = np.int32(place)
                     firsts[i] += low * stride
-                    step[i], weight[i] = stride * (place > low), place - low
+                    step[i] = stride if place > low else 0
+                    weight[i] = place - low
             row = result[k, j]
             for i in range(length):
                 first, right, down = uint64(firsts[i]), uint64(steps[0, i]), uint64(steps[1, i])

@@ -1,14 +1,21 @@
-"""The frame graph, its minimum spanning tree, and the positions that its edges imply."""
+"""The minimum spanning tree of the frame graph, and the positions that the graph's edges imply.
+
+A graph is given by its `pairs`, the (edges, 2) frames that each edge joins. Shifts are (z, y, x) voxels.
+"""
 
 from dataclasses import dataclass
+from typing import Self
 
+import networkx as nx
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import spsolve
 
 _WIDEST_BAND = 64  # The banded solver is far quicker than the general one, while edges are no longer than this.
-_FAINT = 1e-9
+_NEIGHBOUR_WEIGHT = 1e-9  # Ties each node to the next, so faintly that it counts only where no edge does.
+_L1_ROUNDS = 6  # Enough to bring the positions near the majority of the edges,
+_CAUCHY_ROUNDS = 4  # and then to take the last pull out of the false ones.
 
 
 def near_pairs(frames: np.ndarray, width: int) -> np.ndarray:
@@ -18,78 +25,110 @@ def near_pairs(frames: np.ndarray, width: int) -> np.ndarray:
     return frames[places[places[:, 1] < len(frames)]]
 
 
-def as_graph(count: int, pairs: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
+def adjacency_matrix(count: int, pairs: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
+    """The whole frame graph, for scipy's csgraph.
+
+    It has `width` times as many edges as its tree. For 10,000 frames, networkx took 0.36 s to span it and 0.17 s to
+    find its components, and csgraph 0.03 s for both. Aligning that many small frames takes about a second in all.
+    """
     return sparse.csr_array((weights, tuple(pairs.T.astype(np.int32))), shape=(count, count))
 
 
 @dataclass(frozen=True)
 class Tree:
-    """A spanning tree, hung from its root."""
+    """A spanning tree of the frames, hung from its root."""
 
-    parents: np.ndarray  # -1 at the root.
+    graph: nx.Graph  # Each edge has its "weight", and as "pair" its index among the frame graph's pairs.
     order: np.ndarray  # Depth first: a node comes before its descendants, which follow it without a gap.
+    parents: np.ndarray  # -1 at the root.
     edges: np.ndarray  # For each node, the index of the pair that joins it to its parent; -1 at the root.
+    weights: np.ndarray  # For each node, the weight of that edge; 0 at the root.
 
     @classmethod
-    def minimal(cls, count: int, pairs: np.ndarray, weights: np.ndarray, root: int = 0) -> "Tree":
+    def minimal(cls, count: int, pairs: np.ndarray, weights: np.ndarray, root: int = 0) -> Self:
         """The minimum spanning tree of a connected graph."""
         # Only the order of the weights matters. Ranks name the edges, and none is 0, which would mean no edge.
         ranked = np.argsort(weights, kind="stable")
-        spanning = csgraph.minimum_spanning_tree(as_graph(count, pairs[ranked], np.arange(1.0, len(pairs) + 1)))
-        return cls.of_edges(count, pairs, ranked[spanning.data.astype(int) - 1], root)
+        ranks = np.arange(1.0, len(pairs) + 1)
+        spanning = csgraph.minimum_spanning_tree(adjacency_matrix(count, pairs[ranked], ranks))
+        return cls.of_edges(pairs, weights, ranked[spanning.data.astype(int) - 1], root)
 
     @classmethod
-    def of_edges(cls, count: int, pairs: np.ndarray, chosen: np.ndarray, root: int) -> "Tree":
-        graph = as_graph(count, pairs[chosen], np.ones(len(chosen)))
-        order, parents = csgraph.depth_first_order(graph, root, directed=False)
-        first, second = pairs[chosen].T
-        edges = np.full(count, -1)
-        edges[np.where(parents[first] == second, first, second)] = chosen
-        return cls(np.maximum(parents, -1).astype(int), order.astype(int), edges)
+    def of_edges(cls, pairs: np.ndarray, weights: np.ndarray, chosen: np.ndarray, root: int) -> Self:
+        """The tree of the pairs with the indices `chosen`."""
+        graph = nx.Graph()
+        graph.add_node(root)
+        for pair, ends, weight in zip(chosen.tolist(), pairs[chosen].tolist(), weights[chosen].tolist(), strict=True):
+            graph.add_edge(*ends, weight=weight, pair=pair)
+        return cls._rooted(graph, root)
 
-    def hung_from(self, root: int, pairs: np.ndarray) -> "Tree":
-        return self.of_edges(len(self.order), pairs, self.edges[self.edges >= 0], root)
+    @classmethod
+    def _rooted(cls, graph: nx.Graph, root: int) -> Self:
+        order = [root]
+        parents = np.full(len(graph), -1)
+        edges = np.full(len(graph), -1)
+        weights = np.zeros(len(graph))
+        for parent, child in nx.dfs_edges(graph, root):
+            edge = graph.get_edge_data(parent, child)
+            order.append(child)
+            parents[child] = parent
+            edges[child] = edge["pair"]
+            weights[child] = edge["weight"]
+        return cls(graph, np.array(order), parents, edges, weights)
+
+    def hung_from(self, root: int) -> Self:
+        return self._rooted(self.graph, root)
 
     def positions(self, pairs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-        """Each node's shift from the root, added up along its path."""
-        children = self.order[1:]
-        edges = self.edges[children]
-        totals = np.zeros((len(self.order), 3))
-        totals[children] = np.where((pairs[edges, 1] == children)[:, None], shifts[edges], -shifts[edges])
-        above = np.where(self.parents < 0, self.order[0], self.parents)
-        while (above != self.order[0]).any():  # Each round doubles the length of path that is summed.
-            totals, above = totals + totals[above], above[above]
-        return totals
+        """Each node's shift from the root, added up along its path. `shifts` lead from a pair's first to its second."""
+        positions = np.zeros((len(self.order), 3))
+        for child in self.order[1:]:
+            edge = self.edges[child]
+            step = shifts[edge] if pairs[edge, 1] == child else -shifts[edge]
+            positions[child] = positions[self.parents[child]] + step
+        return positions
 
 
 def agreed_positions(count: int, pairs: np.ndarray, shifts: np.ndarray, trust: np.ndarray, scale: float) -> np.ndarray:
     """The positions that best fit all edges at once, with node 0 at 0. Each pair has its lower node first.
 
-    Along a tree, errors add up and one false edge displaces all beyond it. Here the edges outvote it: the fit
-    minimises absolute misfits first, and then lets go of the edges that miss by much more than `scale`.
+    Along a tree, errors add up and one false edge displaces all beyond it. Here the edges outvote it, by iteratively
+    reweighted least squares (Holland and Welsch, 1977): first for absolute misfits, and then with Cauchy's weights,
+    which let go of the edges that miss by much more than `scale` voxels. `trust` is each edge's own weight.
     A node that no edge holds stays with its neighbours.
     """
     if not len(pairs):
         return np.zeros((count, 3))
     first, second = pairs.T
-    near = second - first <= _WIDEST_BAND
-    weights = trust = trust / trust.max()
-    for attempt in range(10):
-        bands = np.zeros((np.max(second - first, initial=1, where=near) + 1, count))
-        bands[0] = np.bincount(first, weights, count) + np.bincount(second, weights, count) + 2 * _FAINT
-        bands[0, [0, -1]] += 1, -_FAINT
-        bands[1] = -_FAINT
-        bands[(second - first)[near], first[near]] -= weights[near]
-        pulls = np.transpose([np.bincount(second, p, count) - np.bincount(first, p, count) for p in weights * shifts.T])
-        if near.all():
-            positions = linalg.solveh_banded(bands, pulls, lower=True, check_finite=False)
-        else:
-            lower = sparse.dia_array((bands[1:], -np.arange(1, len(bands))), shape=(count, count))
-            lower = lower - as_graph(count, pairs[~near, ::-1], weights[~near])
-            positions = spsolve((lower + lower.T + sparse.diags_array(bands[0])).tocsc(), pulls)
+    trust = trust / trust.max()
+    weights = trust
+    for done in range(_L1_ROUNDS + _CAUCHY_ROUNDS):
+        positions = _least_squares_positions(count, pairs, shifts, weights)
         misses = positions[second] - positions[first] - shifts
-        excess = 1 + np.einsum("ij,ij->i", misses, misses) / scale**2
-        if excess.max() < 2:
+        squared_misses = np.einsum("ij,ij->i", misses, misses) / scale**2
+        if squared_misses.max() < 1:
             break
-        weights = trust / (np.sqrt(excess) if attempt < 6 else excess)
+        weights = trust / (np.sqrt(1 + squared_misses) if done < _L1_ROUNDS else 1 + squared_misses)
     return positions - positions[0]
+
+
+def _least_squares_positions(count: int, pairs: np.ndarray, shifts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Solve the normal equations, whose matrix is the graph's weighted Laplacian."""
+    first, second = pairs.T
+    lengths = second - first
+    near = lengths <= _WIDEST_BAND
+    # Row k of `bands` is the matrix's k-th diagonal below the main one.
+    bands = np.zeros((np.max(lengths, initial=1, where=near) + 1, count))
+    bands[0] = np.bincount(first, weights, count) + np.bincount(second, weights, count) + 2 * _NEIGHBOUR_WEIGHT
+    bands[0, 0] += 1  # Holds node 0 at 0.
+    bands[0, -1] -= _NEIGHBOUR_WEIGHT  # The last node has one neighbour.
+    bands[1] = -_NEIGHBOUR_WEIGHT
+    bands[lengths[near], first[near]] -= weights[near]
+    right_sides = np.transpose(
+        [np.bincount(second, along, count) - np.bincount(first, along, count) for along in weights * shifts.T]
+    )
+    if near.all():
+        return linalg.solveh_banded(bands, right_sides, lower=True, check_finite=False)
+    lower = sparse.dia_array((bands[1:], -np.arange(1, len(bands))), shape=(count, count))
+    lower = lower - adjacency_matrix(count, pairs[~near, ::-1], weights[~near])
+    return spsolve((lower + lower.T + sparse.diags_array(bands[0])).tocsc(), right_sides)

@@ -17,10 +17,17 @@ from regsure.transforms.bspline_basis import along_axes, node_weights
 
 _USUAL_BEND = 0.2  # The second difference of the displacement from node to node, in node spacings.
 _REACH = 2.5  # In node spacings: over about this distance from the data, a deformation dies away.
-_USUAL_SIMILARITY = 0.9
-_MOST_WHITENED_NODES = 1500  # The whitening is a dense matrix.
+_USUAL_SIMILARITY = 0.9  # Sets the stiffness in the preconditioner, which is made before any frame is seen.
+_LEAST_NOISE = 0.05  # Of a frame's variance, and the lowest similarity: they keep the stiffness finite and above 0.
+_MOST_PRECONDITIONED_NODES = 1500  # The preconditioner is a dense matrix.
+_RIDGE = 1e-3  # Of the mean curvature. It bounds the steps of nodes that no data hold.
+
+_MOST_ROUNDS = 3  # Each with the stiffness that the last one's similarity calls for.
 _STEPS = 20
 _SETTLED = 0.2  # Voxels. This bounds the worst node's step, and most move far less.
+_LONGEST_FIRST_STEP = 2  # Voxels: about as far as the image's slopes hold.
+# With so many points to a node, the first steps are close to Newton's, and the fit may stop at a longer one.
+_MANY_POINTS, _SETTLED_WITH_MANY = 100, 1.75
 
 
 class SplineFit:
@@ -31,29 +38,34 @@ class SplineFit:
 
     def __init__(self, lattice: BSpline, volume: Volume, measure: Measure, dimension: int, blur: float) -> None:
         self._motion = BSplineMotion(lattice, measure.points)
-        self._dimension, self._voxel = dimension, float(volume.spacing[:dimension].min())
+        self._dimension = dimension
+        self._voxel = float(volume.spacing[:dimension].min())
         prior = np.prod(lattice.counts) * lattice.spacing[:2].max() ** 2 / (2 * _USUAL_BEND**2)
+        # A Gaussian blur leaves one independent sample in 2 sqrt(pi) sigma voxels along each axis.
         independent = np.count_nonzero(volume.mask) / (2 * math.sqrt(math.pi) * blur) ** dimension
         self._prior = prior / max(min(independent, len(measure.points)), 1)
         # Where no data hold it, bending alone would let the spline run on in a straight line, however far.
-        self._leash = 1 / (np.prod(lattice.counts) * (_REACH * lattice.spacing[:2].max()) ** 4)
-        self._whitening = None
-        if np.prod(lattice.counts) <= _MOST_WHITENED_NODES:
+        self._decay_weight = 1 / (np.prod(lattice.counts) * (_REACH * lattice.spacing[:2].max()) ** 4)
+        self._preconditioner: np.ndarray | None = None
+        if np.prod(lattice.counts) <= _MOST_PRECONDITIONED_NODES:
             curvature = _image_curvature(lattice, volume, measure) / dimension
-            self._scale = max(float(curvature.diagonal().mean()), 1e-30)
-            curvature += (
-                2
-                * self._stiffness(_USUAL_SIMILARITY)
-                * (_bending_matrix(lattice) + self._leash * np.eye(len(curvature)))
-            )
-            lower = linalg.cholesky(curvature / self._scale + 1e-3 * np.eye(len(curvature)), lower=True)
-            self._whitening = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True)
+            self._mean_curvature = max(float(curvature.diagonal().mean()), 1e-30)
+            self._preconditioner = self._inverse_cholesky_factor(lattice, curvature)
+
+    def _inverse_cholesky_factor(self, lattice: BSpline, image_curvature: np.ndarray) -> np.ndarray:
+        """Of the whole cost's curvature. In the variables that it defines, the curvature is alike in all directions."""
+        identity = np.eye(len(image_curvature))
+        penalty_curvature = (
+            2 * self._stiffness(_USUAL_SIMILARITY) * (_bending_matrix(lattice) + self._decay_weight * identity)
+        )
+        curvature = (image_curvature + penalty_curvature) / self._mean_curvature + _RIDGE * identity
+        return linalg.solve_triangular(linalg.cholesky(curvature, lower=True), identity, lower=True)
 
     def improve(
         self, measure: Measure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
     ) -> tuple[np.ndarray, float]:
         """Better coefficients than `start`, as (nodes, 3), and their similarity. Bending counts from `rest`."""
-        for _ in range(3):
+        for _ in range(_MOST_ROUNDS):
             start, before, after = self._descend(measure, start, rest, check)
             # What looked like noise was partly misalignment, so the spline may be less stiff than it was.
             if self._stiffness(after) > self._stiffness(before) / 2:
@@ -63,13 +75,15 @@ class SplineFit:
     def _descend(
         self, measure: Measure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
     ) -> tuple[np.ndarray, float, float]:
-        motion, whitening = self._motion, self._whitening
-        first = measure.cost(motion.map(start))
-        similarity = 1 - first[0]
+        """One quasi-Newton descent at a fixed stiffness: the coefficients, and the similarity before and after."""
+        motion = self._motion
+        preconditioner = self._preconditioner
+        start_cost, start_forces = measure.cost(motion.map(start))
+        similarity = 1 - start_cost
         stiffness = self._stiffness(similarity)
 
         def coefficients(steps: np.ndarray) -> np.ndarray:
-            return start + (steps.reshape(-1, 3) if whitening is None else whitening.T @ steps.reshape(-1, 3))
+            return start + (steps.reshape(-1, 3) if preconditioner is None else preconditioner.T @ steps.reshape(-1, 3))
 
         def objective(steps: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nonlocal similarity
@@ -83,24 +97,29 @@ class SplineFit:
 
         def penalised(trial: np.ndarray, cost: float, forces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             penalty, slopes = motion.penalty(trial - rest, stiffness)
-            pull = stiffness * self._leash * trial
+            pull = stiffness * self._decay_weight * trial
             penalty += float(np.vdot(pull, trial))
             slopes = (slopes + motion.pull_back(forces)).reshape(-1, 3) + 2 * pull
             slopes[:, self._dimension :] = 0
-            return np.array([cost + penalty]), (slopes if whitening is None else whitening @ slopes).reshape(1, -1)
+            return np.array([cost + penalty]), (slopes if preconditioner is None else preconditioner @ slopes).reshape(
+                1, -1
+            )
 
-        still, at_start = np.zeros((1, start.size)), penalised(start, *first)
-        # With many points to a node, the first steps are close to Newton's, and little is left after them.
-        settled = _SETTLED * self._voxel * (1.75 if len(measure.points) > 100 * len(start) else 1)
-        if whitening is None:
-            schedule = Schedule(self._voxel / 2, settled / 5, 3 * _STEPS)
-        else:
-            newton = np.abs(at_start[1]).max() / self._scale
-            schedule = Schedule(min(max(newton, 1e-6 * self._voxel), 2 * self._voxel), settled, _STEPS)
-        return coefficients(quasi_newton(objective, still, schedule)), 1 - first[0], similarity
+        at_start = penalised(start, start_cost, start_forces)
+        schedule = self._schedule(at_start[1], len(measure.points) > _MANY_POINTS * len(start))
+        steps = quasi_newton(objective, np.zeros((1, start.size)), schedule)
+        return coefficients(steps), 1 - start_cost, similarity
+
+    def _schedule(self, gradient: np.ndarray, many_points: bool) -> Schedule:
+        settled = _SETTLED * self._voxel * (_SETTLED_WITH_MANY if many_points else 1)
+        if self._preconditioner is None:  # Then it takes more steps, and shorter ones, to get as far.
+            return Schedule(self._voxel / 2, settled / 5, 3 * _STEPS)
+        newton_step = np.abs(gradient).max() / self._mean_curvature
+        return Schedule(min(max(newton_step, 1e-6 * self._voxel), _LONGEST_FIRST_STEP * self._voxel), settled, _STEPS)
 
     def _stiffness(self, similarity: float) -> float:
-        return self._prior * max(1 - similarity**2, 0.05) / max(similarity, 0.05)
+        """The weight of the bending energy in mm². It grows with the share of a frame that is noise."""
+        return self._prior * max(1 - similarity**2, _LEAST_NOISE) / max(similarity, _LEAST_NOISE)
 
 
 def _image_curvature(lattice: BSpline, volume: Volume, measure: Measure) -> np.ndarray:

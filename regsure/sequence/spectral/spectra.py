@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from regsure.progress import Progress
-from regsure.sequence.frames.store import Store
+from regsure.sequence.frames.store import FrameStore
 from regsure.sequence.frames.tasks import batches, run_tasks, spread
 from regsure.sequence.frames.view import View
-from regsure.sequence.spectral.fourier import Fourier, ShiftMatches, centred
+from regsure.sequence.spectral.fourier import Fourier, ShiftMatches, centre_in_place
 
-_THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes.
-_FRAMES_FOR_FILTER = 32
-_SAMPLE_VALUES = 2**21
-_LONG_SEQUENCE = 200
-_CLEAR_PROMINENCE = 7
+_THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes. Enough for a sure match to a voxel.
+_FRAMES_FOR_FILTER = 32  # Their mean power is smooth enough to divide by.
+_SAMPLE_VALUES = 2**21  # In all the frames of a sample.
+_LONG_SEQUENCE = 200  # Frames. In fewer, trying a coarser binning costs more than it saves.
+_CLEAR_PROMINENCE = 7  # Well above that of a sure match. Three quarters of the neighbours must reach it.
 
 
 class Spectra:
@@ -25,14 +25,15 @@ class Spectra:
         self.factors = view.binning(most_values or _THUMBNAIL_VALUES[len(view.moving_axes)])
         shape = tuple((view.shape // self.factors).tolist())
         self.fourier = Fourier(shape, view.moving_axes)
-        self.shape, self.size = shape, math.prod(shape)
+        self.shape = shape
+        self.size = math.prod(shape)
         self._filter = self._design_filter()
         self.contrast = np.zeros(len(view))  # Each frame's strength before the filter,
         self.detail = np.zeros(len(view))  # and after it.
 
     @classmethod
-    def frugal(cls, view: View) -> "Spectra":
-        """Small frames of a long sequence are binned too, if neighbours still match beyond doubt."""
+    def binned_for_speed(cls, view: View) -> "Spectra":
+        """Small frames of a long sequence are binned too, if neighbours still match clearly."""
         if len(view) >= _LONG_SEQUENCE and view.size <= _THUMBNAIL_VALUES[len(view.moving_axes)]:
             binned = cls(view, view.size // 4)
             if np.quantile(binned.match_some_neighbours(_FRAMES_FOR_FILTER).prominence, 0.25) > _CLEAR_PROMINENCE:
@@ -47,7 +48,7 @@ class Spectra:
         firsts = np.minimum(self.view.sample(count), len(self.view) - 2)
         return self.match(self.of_frames(firsts), self.of_frames(firsts + 1))
 
-    def fill(self, store: Store, progress: Progress) -> None:
+    def fill(self, store: FrameStore, progress: Progress) -> None:
         """Compute every frame's spectrum into `store`, from which the other methods read."""
 
         def compute(indices: np.ndarray) -> None:
@@ -63,8 +64,9 @@ class Spectra:
         return self._filtered(self._thumbnails(indices))[0]
 
     def of_images(self, images: np.ndarray) -> np.ndarray:
-        """The spectra of images that are binned by `factors`."""
-        return self._filtered(centred(images))[0]
+        """The spectra of images that are binned by `factors`. The images are overwritten."""
+        centre_in_place(images)
+        return self._filtered(images)[0]
 
     def match(self, first: np.ndarray, second: np.ndarray) -> ShiftMatches:
         """How each spectrum of `second` lies on that of `first`, in the view's voxels."""
@@ -74,23 +76,27 @@ class Spectra:
 
     def match_frames(self, pairs: np.ndarray, progress: Progress | None) -> ShiftMatches:
         """`match` for (pairs, 2) frame indices."""
-        pieces = batches(pairs, 2 * self.size)
-        return ShiftMatches.joined(
-            run_tasks(
-                lambda some: self.match(*(self.store[ends] for ends in some.T)), pieces, progress, "Linking frames"
-            )
-        )
+
+        def match_batch(some: np.ndarray) -> ShiftMatches:
+            return self.match(self.store[some[:, 0]], self.store[some[:, 1]])
+
+        return ShiftMatches.joined(run_tasks(match_batch, batches(pairs, 2 * self.size), progress, "Linking frames"))
 
     def aligned(self, indices: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """The stored spectra of frame(x + shift), for shifts in the view's voxels."""
         return self.fourier.moved(self.store[indices], shifts / self.factors)
 
     def _thumbnails(self, indices: np.ndarray) -> np.ndarray:
-        return centred(self.view.read(indices, self.factors))
+        images = self.view.read(indices, self.factors)
+        centre_in_place(images)
+        return images
 
     def _filtered(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their whitened spectra of unit norm, and the norms that these had."""
         spectra = self.fourier.forward(self.fourier.curvature(images))
         spectra *= self._filter
-        return self.fourier.normalised(spectra)
+        norms = self.fourier.normalise(spectra)
+        return spectra, norms
 
     def _design_filter(self) -> np.ndarray:
         pieces = batches(self.view.sample(_FRAMES_FOR_FILTER), self.view.size)

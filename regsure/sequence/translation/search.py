@@ -7,21 +7,34 @@ import numpy as np
 
 from regsure.progress import Progress, portion
 from regsure.sequence.frames.tasks import batches, over_groups, run_tasks
-from regsure.sequence.graph.linking import Links, between
+from regsure.sequence.graph.linking import FrameGraph, interpolated_in_time
 from regsure.sequence.graph.quality import relative
 from regsure.sequence.graph.tree import agreed_positions, near_pairs
 from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
 
-_LEAST_LIKENESS = 0.6  # Of the usual likeness to the average.
+# A frame fits its average with this part of the usual correlation; or with less, if it keeps its signal.
+_LEAST_SIMILARITY = 0.6
+_LEAST_SIMILARITY_WITH_SIGNAL = 0.3
+_LEAST_SIGNAL = 0.8
+
 _MOST_ROUNDS = 8
-_LEAST_OVERLAP = 0.4
+_DIM_ROUNDS = 3  # That the averages of dim frames need to take shape.
+_MOVED = 0.75  # Binned voxels. The sub-voxel refinement takes care of less.
+_SETTLED_SHARE = 0.05  # Of the frames. If fewer change, another round would hardly change the averages.
+
+_LIKELY_PROMINENCE = 3.5  # Enough for a poor frame's match, if it also lies where one is expected:
+_USUAL_STEP_QUANTILE = 0.9  # within twice this quantile of the steps between good frames.
+
+_LEAST_OVERLAP = 0.4  # Of the field, for two groups to be matched.
+_MOST_CORRECTION = 1 / 8  # Of the field. The frame graph is not so far off, so such a peak is a repeat in the pattern.
+_SCORE_CEILING = 1.05  # In place of 1, so that a perfect match has a finite weight.
 _MESSAGE = "Matching frames with their averages"
 
 
 @dataclass
 class FramePositions:
-    """Where the frames lie, in voxels: frame(x + position) shows the same tissue in all of them."""
+    """Where the frames lie, in (z, y, x) voxels: frame(x + position) shows the same tissue in all of them."""
 
     offsets: np.ndarray  # (frames, 3): from the centre of the frame's group.
     centres: np.ndarray  # (groups, 3)
@@ -35,13 +48,42 @@ class FramePositions:
 
 
 def search_averages(
-    spectra: Spectra, links: Links, groups: np.ndarray, members: Sequence[np.ndarray], progress: Progress
+    spectra: Spectra, graph: FrameGraph, groups: np.ndarray, members: Sequence[np.ndarray], progress: Progress
 ) -> FramePositions:
     """Match every frame, poor ones too, with the average of the other good frames of its group."""
-    count = len(groups)
-    centres = np.array([np.median(links.positions[frames[links.trusted[frames]]], axis=0) for frames in members])
-    offsets, good = links.positions - centres[groups], links.trusted
-    found = ShiftMatches(np.zeros((count, 3)), np.zeros(count), np.zeros(count))
+    centres = np.array([np.median(graph.positions[frames[graph.trusted[frames]]], axis=0) for frames in members])
+    offsets = graph.positions - centres[groups]
+    good = graph.trusted
+    for done in range(_MOST_ROUNDS):
+        report = portion(progress, 1 - 0.5**done, 1 - 0.5 ** (done + 1))
+        found, averages = _match_with_averages(spectra, members, offsets, good, report)
+        fitting = fits_its_average(found, spectra.detail)
+        # A frame that its neighbours vouch for may differ from the average, as a heart does from beat to beat.
+        judged = fitting | graph.confirmed
+        moves = np.where((fitting | (good & ~graph.confirmed))[:, None], found.shifts, 0)
+        offsets += moves
+        changed = (np.abs(moves / spectra.factors).max(axis=1) > _MOVED) | (judged != good)
+        if changed.mean() < _SETTLED_SHARE:
+            break
+        # Until the averages have settled, a dim frame that misses its own is no worse than the others.
+        if graph.confirmed.any() or done >= _DIM_ROUNDS:
+            good = judged
+    placement = FramePositions(offsets, _link_groups(spectra, averages, centres), groups, judged, found.scores)
+    own_matches = offsets - moves + found.shifts
+    _place_poor_frames(placement, found.prominence > _LIKELY_PROMINENCE, own_matches, spectra.factors)
+    if not judged.any():  # Something must be the anchor: the frame that looks least like noise.
+        placement.good[np.argmax(spectra.contrast / np.maximum(spectra.detail, 1e-30))] = True
+    return placement
+
+
+def _match_with_averages(
+    spectra: Spectra, members: Sequence[np.ndarray], offsets: np.ndarray, good: np.ndarray, progress: Progress
+) -> tuple[ShiftMatches, np.ndarray]:
+    """How each frame, moved by its offset, lies on the other good frames of its group; and each average's spectrum."""
+    found = ShiftMatches.zeros(len(offsets))
+
+    def add_up(frames: np.ndarray) -> np.ndarray:
+        return spectra.aligned(frames, offsets[frames]).sum(axis=0)
 
     def search(group: int, report: Progress | None) -> np.ndarray:
         used = members[group][good[members[group]]]
@@ -51,37 +93,19 @@ def search_averages(
 
         def match(frames: np.ndarray) -> None:
             own = spectra.aligned(frames, offsets[frames])
-            others = total - own * good[frames, None, None, None]
-            matches = spectra.match(spectra.fourier.normalised(others)[0], own)
+            in_total = good[frames, None, None, None].astype(np.float32)
+            others = total - own * in_total
+            spectra.fourier.normalise(others)
+            matches = spectra.match(others, own)
             matches.shifts[good[frames]] *= 1 - 1 / max(len(used), 1)  # The others move towards this frame too.
-            for name, values in vars(matches).items():
-                vars(found)[name][frames] = values
+            found.put(frames, matches)
 
         run_tasks(match, batches(members[group], 2 * spectra.size), portion(report, 0.2, 1), _MESSAGE)
-        return spectra.fourier.normalised(total)[0][0]
+        spectra.fourier.normalise(total)
+        return total[0]
 
-    def add_up(frames: np.ndarray) -> np.ndarray:
-        return spectra.aligned(frames, offsets[frames]).sum(axis=0)
-
-    work = [len(frames) * spectra.size for frames in members]
-    for done in range(_MOST_ROUNDS):
-        averages = over_groups(search, work, portion(progress, 1 - 0.5**done, 1 - 0.5 ** (done + 1)), _MESSAGE)
-        fitting = fits_its_average(found, spectra.detail)
-        # A frame that its neighbours vouch for may differ from the average, as a heart does from beat to beat.
-        judged = fitting | links.proven
-        moves = np.where((fitting | (good & ~links.proven))[:, None], found.shifts, 0)
-        offsets += moves
-        changed = (np.abs(moves / spectra.factors).max(axis=1) > 0.75) | (judged != good)
-        if changed.mean() < 0.05 or done == _MOST_ROUNDS - 1:
-            break
-        # Until the averages have settled, a dim frame that misses its own is no worse than the others.
-        good = judged if links.proven.any() or done > 2 else good
-    placement = FramePositions(offsets, centres, groups, judged, found.scores)
-    placement.centres = _link_groups(spectra, np.array(averages), centres)
-    _place_poor_frames(placement, found.prominence > 3.5, offsets - moves + found.shifts, spectra.factors)
-    if not judged.any():  # Something must be the anchor: the frame that looks least like noise.
-        judged[np.argmax(spectra.contrast / np.maximum(spectra.detail, 1e-30))] = True
-    return placement
+    averages = over_groups(search, [len(frames) * spectra.size for frames in members], progress, _MESSAGE)
+    return found, np.array(averages)
 
 
 def overlapping_pairs(centres: np.ndarray, shape: Sequence[int]) -> np.ndarray:
@@ -97,30 +121,36 @@ def overlapping_pairs(centres: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 def corrected_centres(
     centres: np.ndarray, pairs: np.ndarray, misses: np.ndarray, scores: np.ndarray, scale: float
 ) -> np.ndarray:
-    """The centres, moved so that the groups' averages meet. Where none overlap, the frame graph's word stands."""
-    return centres + agreed_positions(len(centres), pairs, misses, scores**2 / (1.05 - scores**2), scale)
+    """The centres, moved so that the groups' averages meet. Where none overlap, they stay where they are."""
+    signal_to_noise = scores**2 / (_SCORE_CEILING - scores**2)
+    return centres + agreed_positions(len(centres), pairs, misses, signal_to_noise, scale)
 
 
 def fits_its_average(found: ShiftMatches, detail: np.ndarray) -> np.ndarray:
     """A burst of activity lowers a frame's correlation, and dim light lowers its signal; a poor frame loses both."""
-    scores = found.scores * found.certain
-    likeness, signal = relative(scores), relative(scores * detail)
-    return found.certain & ((likeness >= _LEAST_LIKENESS) | ((signal >= 0.8) & (likeness >= 0.3)))
+    similarity = relative(found.sure_scores)
+    signal = relative(found.sure_scores * detail)
+    keeps_signal = (signal >= _LEAST_SIGNAL) & (similarity >= _LEAST_SIMILARITY_WITH_SIGNAL)
+    return found.certain & ((similarity >= _LEAST_SIMILARITY) | keeps_signal)
 
 
 def _place_poor_frames(placement: FramePositions, likely: np.ndarray, own: np.ndarray, factors: np.ndarray) -> None:
-    """Put poor frames between their good neighbours, unless they have a likely match of their own near there."""
-    good, positions = placement.good, placement.positions
+    """In `placement`, put poor frames between their good neighbours, or at their `own` offset if likely and near."""
+    good = placement.good
+    positions = placement.positions
     if not good.any():
         placement.offsets, placement.centres = np.zeros_like(own), np.zeros_like(placement.centres)
         return
-    guessed = between(good, positions) - placement.centres[placement.groups]
+    guessed = interpolated_in_time(good, positions) - placement.centres[placement.groups]
     steps = np.abs(np.diff(positions[good], axis=0, prepend=positions[good][:1]))
-    plausible = likely & (np.abs(own - guessed) <= 2 * np.quantile(steps, 0.9, axis=0) + factors).all(axis=1)
+    plausible = likely & (np.abs(own - guessed) <= 2 * np.quantile(steps, _USUAL_STEP_QUANTILE, axis=0) + factors).all(
+        axis=1
+    )
     placement.offsets[~good] = np.where(plausible[:, None], own, guessed)[~good]
 
 
 def _link_groups(spectra: Spectra, averages: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Better centres, from matching the spectra of the groups' averages."""
     pairs = overlapping_pairs(centres, spectra.view.shape)
 
     def match(some: np.ndarray) -> ShiftMatches:
@@ -128,7 +158,6 @@ def _link_groups(spectra: Spectra, averages: np.ndarray, centres: np.ndarray) ->
         return spectra.match(averages[some[:, 0]], spectra.fourier.moved(averages[some[:, 1]], expected))
 
     matches = ShiftMatches.joined([match(some) for some in batches(pairs, 2 * spectra.size)])
-    # Between neighbours the frame graph cannot be far off, so a distant peak is a repeat in the pattern.
-    near = (np.abs(matches.shifts) <= np.maximum(np.divide(spectra.view.shape, 8), 1)).all(axis=1)
+    near = (np.abs(matches.shifts) <= np.maximum(np.multiply(spectra.view.shape, _MOST_CORRECTION), 1)).all(axis=1)
     sure = matches.certain & near
     return corrected_centres(centres, pairs[sure], matches.shifts[sure], matches.scores[sure], spectra.factors.max())

@@ -1,4 +1,9 @@
-"""Resampling kernels for batches of frames. Shifts and shapes are in (z, y, x) voxels, matrices in (x, y, z)."""
+"""Resampling kernels for batches of frames. Shifts and shapes are in (z, y, x) voxels, matrices in (x, y, z).
+
+`imaging.interpolation` serves scattered points, and the fits use it. Whole frames have these kernels, which work by
+rows and keep float64. With it in their place, the benchmark of small shifted frames took 60% longer, and that of
+deformed ones had 8% more error.
+"""
 
 import math
 from collections.abc import Sequence

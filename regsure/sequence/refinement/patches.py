@@ -1,4 +1,8 @@
-"""The similarity measure of frames: correlation in patches that tile the fixed image."""
+"""The similarity measure of frames: correlation in patches that tile the fixed image.
+
+The measure is the engine's, but its sampler draws patches at random, which leaves gaps and overlaps. With that, the
+errors of the rigid and the deformable benchmark were at least a quarter larger.
+"""
 
 import numpy as np
 

@@ -94,6 +94,11 @@ class BSpline(LatticeTransform):
         return replace(self, coefficients=np.ascontiguousarray(np.moveaxis(coefficients, 0, -1)), linear=linear)
 
     def folds(self) -> bool:
+        d = self.dimension
+        displacements = in_lattice_units(self.coefficients, self.to_lattice)[:d]
+        steepest = [np.abs(np.diff(displacements, axis=3 - axis)).max(axis=(1, 2, 3)) for axis in range(d)]
+        if np.linalg.norm(steepest, 2) < 1:  # A contraction cannot fold, and this is quicker than cell by cell.
+            return False
         return bool(folded_cells(self.coefficients, self.to_lattice, least=0).any())
 
     def unfolded(self) -> Self:

@@ -13,7 +13,7 @@ __version__ = "0.2.0"
 
 _HOMES = {
     "register": "regsure.pairs.register",
-    "rank": "regsure.selection.ranking",
+    "rank": "regsure.pairs.rank",
     "align_sequence": "regsure.sequence.align",
     "fit_landmarks": "regsure.landmarks.fit",
 }

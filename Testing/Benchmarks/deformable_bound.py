@@ -14,7 +14,7 @@ import SimpleITK as sitk
 
 from regsure.edges.forest import load_forest
 from regsure.imaging.volume import Volume
-from regsure.pairs.deformable import bend_pair
+from regsure.pairs.deformable import deform_pair
 from regsure.pairs.prepare import prepare_pair
 from regsure.samples import make_pair
 from regsure.samples.motion import direction, linear_motion, move
@@ -100,10 +100,10 @@ def main(data, seed=0):
         pair = prepare_pair(fixed, moving)
         forests = [load_forest(modality, pair.dimension) for modality in pair.modalities]
         for start, matrix in starts(sources, targets, rng).items():
-            result = bend_pair(
-                pair, matrix, strategy=None, effort="standard", forests=forests.copy, seed=seed, progress=None
+            result = deform_pair(
+                pair, matrix, strategy=None, effort="standard", load_forests=forests.copy, seed=seed, progress=None
             )
-            error = np.linalg.norm(move(result.candidates[0].transform, sources) - targets, axis=1).mean()
+            error = np.linalg.norm(move(result.solutions[0].transform.to_itk(), sources) - targets, axis=1).mean()
             rows.append((family, error, result.judgement.error_mm or np.inf))
             print(f"{family:15} {name:18} {start:7} error {error:6.2f}  bound {rows[-1][2]:6.2f}", flush=True)
     print("| Pairs | Runs | Within 3 mm | Those trusted | Given a bound | Bound holds | Beyond 6 mm | Those trusted |")

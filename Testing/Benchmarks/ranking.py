@@ -16,7 +16,8 @@ from scipy.stats import spearmanr
 
 import regsure
 from regsure.engine.linear.motion import optimize_poses
-from regsure.engine.measures.table import MEASURES, Sampling
+from regsure.engine.measures.sampling import Sampling
+from regsure.engine.measures.table import MEASURES
 from regsure.engine.optimizers import Schedule
 from regsure.imaging.geometry import apply_matrix
 from regsure.pairs.prepare import prepare_pair
@@ -50,7 +51,7 @@ def runs(pair, starts, rng):
     found = []
     for (name, across), some in zip(variants, np.array_split(starts, len(variants)), strict=True):
         spacing = extent / across
-        measure = MEASURES[name](Sampling(pair.fixed, pair.moving, spacing, 3000, rng, some[0]))
+        measure = MEASURES[name].sample(Sampling(pair.fixed, pair.moving, spacing, 3000, rng, some[0]))
         found.append(optimize_poses(measure, some, "rigid", 3, Schedule(spacing / 2, spacing / 20, 8)).matrices)
     return np.concatenate(found)
 

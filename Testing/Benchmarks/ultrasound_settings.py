@@ -7,18 +7,21 @@ A setting is a stiffness for affine poses, and one strategy or the mean of two.
 
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from itertools import combinations_with_replacement
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
-from regsure.pairs import search as arena
+from regsure.pairs import search
+from regsure.pairs.edge_maps import forest_loader
 from regsure.pairs.prepare import prepare_pair
 from regsure.pairs.race import weighted_mean
-from regsure.selection.strategies import Run, Strategy
+from regsure.pairs.refinement import StrategyRun
+from regsure.selection.profiles import ULTRASOUND_WITH_ANOTHER
+from regsure.selection.strategies import Strategy
 from regsure.selection.training.shipped import subject_of
-from regsure.transforms.itk import to_transform
 from Testing.Benchmarks.pair_cases import cases
 
 STRATEGIES = ["ssc+descent", "ngf+descent", "lc2+descent", "lncc+descent", "gradient+blocks"]
@@ -27,12 +30,13 @@ STIFFNESSES = [0.02, 0.08, 0.2]
 
 def errors_of(case, stiffness):
     pair, model = prepare_pair(case.fixed, case.moving), case.known.model
-    with mock.patch.object(arena, "_ECHO_STIFFNESS", stiffness):
-        ground = arena.enter_arena(pair, model, arena.forests_for(pair, None), 0, lambda: None)
-    poses = {name: Run(ground, Strategy.named(name)).finish().matrix for name in STRATEGIES}
+    profile = replace(ULTRASOUND_WITH_ANOTHER, search_stiffness=stiffness, refinement_stiffness=stiffness)
+    with mock.patch.object(search, "profile_of", return_value=profile):
+        problem = search.search_pair(pair, model, forest_loader(pair), 0, lambda: None)
+    poses = {name: StrategyRun(problem, Strategy.named(name)).finish().matrix for name in STRATEGIES}
     for names in combinations_with_replacement(STRATEGIES, 2):
-        mean = weighted_mean(np.array([poses[name] for name in names]), np.ones(2), ground.probes.mean(axis=0), model)
-        yield names, case.error(to_transform(ground.fixed_to_moving(mean), 3).TransformPoint)
+        mean = weighted_mean(np.array([poses[name] for name in names]), np.ones(2), problem.probes.mean(axis=0), model)
+        yield names, case.error(problem.transform(mean).to_itk().TransformPoint)
 
 
 def main(data, seed=1):

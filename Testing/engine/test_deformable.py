@@ -127,7 +127,7 @@ def test_what_a_mask_hides_has_no_say():
 def test_unrelated_images_get_no_bound_and_are_barely_bent(shape, spacing):
     result = deform(texture(shape, spacing, 1), texture(shape, spacing, 2))
     assert result.error_mm is None
-    assert result.bend_mm < 3
+    assert result.displacement_mm < 3
 
 
 def test_a_wrong_start_is_not_given_a_small_bound():

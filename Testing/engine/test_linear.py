@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regsure.engine.linear.motion import LinearMotion, distances, optimize_poses
-from regsure.engine.measures.table import MEASURES, Sampling
+from regsure.engine.measures.sampling import Sampling
+from regsure.engine.measures.table import MEASURES
 from regsure.engine.optimizers import OPTIMIZERS, Schedule
 from regsure.errors import Cancelled
 from regsure.imaging.pyramid import Pyramid
@@ -16,7 +17,9 @@ MODELS = ["translation", "rigid", "affine"]
 
 def recovered(measure, optimizer, model, dimension, truth):
     fixed = blobs(dimension)
-    built = MEASURES[measure](Sampling(Pyramid(fixed), Pyramid(moved(fixed, truth)), 1, 4000, np.random.default_rng(0)))
+    built = MEASURES[measure].sample(
+        Sampling(Pyramid(fixed), Pyramid(moved(fixed, truth)), 1, 4000, np.random.default_rng(0))
+    )
     found = optimize_poses(built, np.eye(4)[None], model, dimension, Schedule(1, 0.01, 40), optimizer=optimizer)
     return distances(found.matrices[0], truth, built.points)
 

@@ -5,8 +5,9 @@ import pytest
 from scipy import ndimage
 from scipy.interpolate import BSpline
 
-from regsure.engine.measures.descriptors import NEIGHBOUR_PAIRS, self_similarity
-from regsure.engine.measures.table import MEASURES, Sampling
+from regsure.engine.measures.sampling import Sampling
+from regsure.engine.measures.self_similarity import NEIGHBOUR_PAIRS, self_similarity
+from regsure.engine.measures.table import MEASURES
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid
 from regsure.threads import limit_threads
@@ -15,16 +16,22 @@ from Testing.support.volumes import blobs, pose
 CASES = [(name, False) for name in MEASURES] + [("lc2", True)]
 
 
-def build(name, dimension, moving_is_echo=False, count=5000):
+def build(name, dimension, moving_is_ultrasound=False, count=5000):
     """A measure whose points all fall well inside the moving image."""
     moving = blobs(dimension)
     voxels = np.full_like(moving.voxels, np.nan)
     inner = (slice(6, -6) if dimension == 3 else slice(None), slice(6, -6), slice(6, -6))
     voxels[inner] = (moving.voxels + 0.5 * blobs(dimension, seed=1).voxels)[inner]
     sampling = Sampling(
-        Pyramid(moving.with_voxels(voxels)), Pyramid(moving), 1.0, count, np.random.default_rng(0), None, moving_is_echo
+        Pyramid(moving.with_voxels(voxels)),
+        Pyramid(moving),
+        1.0,
+        count,
+        np.random.default_rng(0),
+        None,
+        moving_is_ultrasound,
     )
-    return MEASURES[name](sampling)
+    return MEASURES[name].sample(sampling)
 
 
 def entropy(counts):
@@ -81,9 +88,9 @@ def plain_similarity(name, measure, points):
 
 
 @pytest.mark.parametrize("dimension", [2, 3])
-@pytest.mark.parametrize(("name", "moving_is_echo"), CASES)
-def test_value_is_that_of_the_plain_formula(name, moving_is_echo, dimension):
-    measure, matrix = build(name, dimension, moving_is_echo, 3000), pose(dimension, 1, 1)
+@pytest.mark.parametrize(("name", "moving_is_ultrasound"), CASES)
+def test_value_is_that_of_the_plain_formula(name, moving_is_ultrasound, dimension):
+    measure, matrix = build(name, dimension, moving_is_ultrasound, 3000), pose(dimension, 1, 1)
     mapped = apply_matrix(matrix, measure.points)
     similarity, _, overlap = measure.of_matrices(matrix[None])
     assert overlap[0] == pytest.approx(1)
@@ -92,9 +99,9 @@ def test_value_is_that_of_the_plain_formula(name, moving_is_echo, dimension):
 
 
 @pytest.mark.parametrize("dimension", [2, 3])
-@pytest.mark.parametrize(("name", "moving_is_echo"), CASES)
-def test_gradients_are_those_of_finite_differences(name, moving_is_echo, dimension):
-    measure, matrix = build(name, dimension, moving_is_echo), pose(dimension, 1, 1)
+@pytest.mark.parametrize(("name", "moving_is_ultrasound"), CASES)
+def test_gradients_are_those_of_finite_differences(name, moving_is_ultrasound, dimension):
+    measure, matrix = build(name, dimension, moving_is_ultrasound), pose(dimension, 1, 1)
     by_matrix, numeric = measure.of_matrices(matrix[None])[1][0], np.zeros((3, 4))
     for row, column in np.ndindex(dimension, 4):
         step = np.zeros((4, 4))

@@ -5,14 +5,15 @@ from contextlib import closing, nullcontext
 import pytest
 
 from regsure import InputError
-from regsure.selection.database import finish_logging, locate, log_run, read_runs
+from regsure.pairs.history import log_registration
+from regsure.selection.database import finish_logging, locate, read_runs
 from Testing.support.cohorts import log_runs, registration
 from Testing.support.command import regsure
 from Testing.support.services import free_port, postgresql
 
 
 def test_run_comes_back_as_it_was_logged(tmp_path):
-    log_run(registration(), history := tmp_path / "new folder?" / "runs é.sqlite")
+    log_registration(registration(), history := tmp_path / "new folder?" / "runs é.sqlite")
     (run,) = read_runs(history)
     assert (run.fixed_modality, run.verdict, run.error_mm, run.features) == ("CT", "reliable", 0.8, {"noise": 0.25})
     assert [(one.strategy, one.rank, one.scores) for one in run.candidates] == [
@@ -45,7 +46,7 @@ def test_failure_to_log_is_a_warning_without_the_password(tmp_path, caplog):
     (tmp_path / "scan.nrrd").write_text("not a database" * 100)
     nobody_listens = f"postgresql://me:hunter2@127.0.0.1:{free_port()}/runs"
     for history in tmp_path / "scan.nrrd", tmp_path / "scan.nrrd" / "below", nobody_listens, "odd://:hunter2@:x":
-        log_run(registration(), history)
+        log_registration(registration(), history)
     finish_logging()
     assert caplog.text.count("not logged") == 4
     assert "hunter2" not in caplog.text
@@ -53,11 +54,11 @@ def test_failure_to_log_is_a_warning_without_the_password(tmp_path, caplog):
 
 
 def test_newer_database_is_neither_read_nor_written(tmp_path):
-    log_run(registration(), history := tmp_path / "runs.sqlite")
+    log_registration(registration(), history := tmp_path / "runs.sqlite")
     finish_logging()
     with closing(sqlite3.connect(history, isolation_level=None)) as database:
         database.execute("UPDATE regsure_schema SET version = 99")
-        log_run(registration(), history)
+        log_registration(registration(), history)
         with pytest.raises(InputError, match="newer RegSure"):
             read_runs(history)
         assert database.execute("SELECT count(*) FROM regsure_runs").fetchone() == (1,)
@@ -72,7 +73,7 @@ def test_history_shows_the_winners_for_each_kind_of_pair(tmp_path):
         registration("ngf+newton"),
         registration("ssc+powell", "failed"),
     ):
-        log_run(result, history)
-    log_run(registration("lc2+powell", modalities=("MR", "US")), history)
+        log_registration(result, history)
+    log_registration(registration("lc2+powell", modalities=("MR", "US")), history)
     text = " ".join(regsure("history", "--history", history).output.split())
     assert "MR onto CT 4 75% 0.50 nmi+newton 1 of 4 3D rigid ssc+powell 1 of 4 ngf+newton 1 of 1 US onto MR" in text

@@ -8,10 +8,10 @@ from scipy.stats import spearmanr
 import regsure
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume
-from regsure.pairs.result import Candidate
 from regsure.report.page import figure_uri
 from regsure.report.pairs.ranking_plots import ranking_figures
 from regsure.samples import make_pair
+from regsure.selection.candidates import Candidate
 from regsure.selection.metrics import METRICS
 from regsure.selection.ranking import rank_candidates
 from regsure.transforms.itk import map_points

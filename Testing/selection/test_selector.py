@@ -10,7 +10,7 @@ from regsure.edges.model_file import write_model
 from regsure.samples import make_pair
 from regsure.selection.options import SELECTORS, STRATEGIES
 from regsure.selection.selector import load_selector, shipped_selector, spin_roulette
-from regsure.selection.training.labelling import Label
+from regsure.selection.training.labelling import PairLabel
 from regsure.selection.training.manifest import read_known_pairs
 from regsure.selection.training.site import train_on_labels
 from Testing.support.command import regsure as command
@@ -30,7 +30,7 @@ def test_both_networks_learn_a_rule_and_survive_saving(tmp_path):
         errors = np.full(len(STRATEGIES), 3.0)
         errors[5 * (index % 2)] = 0.1
         features = {"kind": index % 2 + rng.normal(0, 0.1), "idle": rng.normal(), "constant": 1.0}
-        labels.append(Label(f"subject {index // 4}", features, errors, np.full(len(errors), 0.1), 0.1, 0.001))
+        labels.append(PairLabel(f"subject {index // 4}", features, errors, np.full(len(errors), 0.1), 0.1, 0.001))
     selector, table = train_on_labels(labels)
     closed = {row["choice"]: row["gap_closed"] for row in table}
     assert min(closed[kind] for kind in SELECTORS) > 0.95

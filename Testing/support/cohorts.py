@@ -11,10 +11,11 @@ import SimpleITK as sitk
 from regsure.jobs.job import Job
 from regsure.jobs.settings import option
 from regsure.outputs import listed_files
-from regsure.pairs.result import Candidate, Registration
+from regsure.pairs.history import log_registration
+from regsure.pairs.result import Registration
 from regsure.report.record import read_record
 from regsure.samples import make_pair
-from regsure.selection.database import log_run
+from regsure.selection.candidates import Candidate
 
 
 def write_pair(folder, pair, prefix=""):
@@ -105,5 +106,5 @@ def registration(strategy="nmi+newton", verdict="reliable", modalities=("CT", "M
 
 def log_runs(history, count=10):
     for _ in range(count):
-        log_run(registration(), history)
+        log_registration(registration(), history)
         time.sleep(0.03)

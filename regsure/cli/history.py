@@ -9,7 +9,7 @@ import click
 from regsure.verdict import Verdict
 
 if TYPE_CHECKING:
-    from regsure.selection.database import Run
+    from regsure.selection.runs import Run
 
 _MOST_WINNERS = 3
 

@@ -9,6 +9,10 @@ from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume
 
 _PROBES = 20_000
+_FEWEST_HITS = _PROBES // 20  # With fewer probes in its content, an image is a small mask in a large box.
+_FEWEST_SHARED = 20
+_WORTH_CROPPING = 0.6  # A larger part saves less than its copy costs.
+_LEAST_SIDE = 4
 _LEAST_FILL = 0.2  # A scattered overlap counts as this much of its box, which bounds the grids laid over it.
 _MARGIN = 0.15  # Of the overlap's extent: room for what moves into it.
 
@@ -31,11 +35,11 @@ def overlap_with(own: Pyramid, other: Pyramid, matrix: np.ndarray) -> Overlap:
     indices = np.random.default_rng(0).uniform(-0.5, 0.5, (_PROBES, 3)) * (small.size - 1) + (small.size - 1) / 2
     points = apply_matrix(small.to_world, indices)
     in_small = ~np.isnan(small.at(points))
-    if in_small.sum() < _PROBES / 20:  # A small mask in a large image.
+    if in_small.sum() < _FEWEST_HITS:
         points = small.random_points(_PROBES, np.random.default_rng(0))
         in_small = np.ones(_PROBES, bool)
     shared = points[in_small & ~np.isnan(large.at(points, across))]
-    if len(shared) < 20:
+    if len(shared) < _FEWEST_SHARED:
         return Overlap(own, 0.0)
     extent = small.content_extent * (len(shared) / in_small.sum()) ** (1 / d) / (scale if swapped else 1)
     part = around(base, apply_matrix(across, shared) if swapped else shared, _MARGIN * extent)
@@ -47,10 +51,10 @@ def overlap_with(own: Pyramid, other: Pyramid, matrix: np.ndarray) -> Overlap:
 def around(volume: Volume, points: np.ndarray, margin_mm: float) -> Volume:
     """The part of a volume near the points, if that is much less than the whole."""
     indices, margin = apply_matrix(volume.to_index, points), margin_mm / volume.spacing + 2
-    low = np.clip(indices.min(axis=0) - margin, 0, np.maximum(volume.size - 4, 0)).astype(int)
-    high = np.clip(indices.max(axis=0) + margin + 1, low + 4, volume.size).astype(int)
+    low = np.clip(indices.min(axis=0) - margin, 0, np.maximum(volume.size - _LEAST_SIDE, 0)).astype(int)
+    high = np.clip(indices.max(axis=0) + margin + 1, low + _LEAST_SIDE, volume.size).astype(int)
     part = volume.voxels[low[2] : high[2], low[1] : high[1], low[0] : high[0]]
-    if part.size > 0.6 * volume.voxels.size or np.isnan(part).all():
+    if part.size > _WORTH_CROPPING * volume.voxels.size or np.isnan(part).all():
         return volume
     to_world = volume.to_world.copy()
     to_world[:3, 3] = apply_matrix(volume.to_world, low)

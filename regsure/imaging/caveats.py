@@ -2,6 +2,8 @@
 
 import SimpleITK as sitk
 
+from regsure.verdict import Reason
+
 KEY_PREFIX = "RegSure_"
 _TEXT, _MIRROR = f"{KEY_PREFIX}caveats", f"{KEY_PREFIX}may_be_mirrored"
 
@@ -24,8 +26,8 @@ def caveats(image: sitk.Image) -> list[str]:
     return image.GetMetaData(_TEXT).split("|") if image.HasMetaDataKey(_TEXT) else []
 
 
-def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> tuple[list[str], bool]:
-    """Sentences for a result, and whether one image may be mirrored against the other.
+def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> list[Reason]:
+    """The two images' caveats. The last has the code "sides_unknown" if one may be mirrored against the other.
 
     The match itself may not tell: a head fits its own mirror image well, above all in ultrasound.
     """
@@ -33,10 +35,12 @@ def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> tuple[list[str], bool
     for side, image in ("fixed", fixed), ("moving", moving):
         for text in caveats(image):
             sides.setdefault(text, []).append(side)
-    sentences = [f"{'Each' if len(who) > 1 else 'The ' + who[0]} image {text}" for text, who in sides.items()]
-    mirrored = (
-        len({image.GetMetaData(_MIRROR) if image.HasMetaDataKey(_MIRROR) else "" for image in (fixed, moving)}) > 1
-    )
-    return sentences + [
-        "So left and right may be swapped between the two images. Check that they are not."
-    ] * mirrored, mirrored
+    reasons = [
+        Reason("file_caveat", f"{'Each' if len(who) > 1 else 'The ' + who[0]} image {text}")
+        for text, who in sides.items()
+    ]
+    mirror_caveats = {image.GetMetaData(_MIRROR) if image.HasMetaDataKey(_MIRROR) else "" for image in (fixed, moving)}
+    if len(mirror_caveats) > 1:
+        text = "So left and right may be swapped between the two images. Check that they are not."
+        reasons.append(Reason("sides_unknown", text))
+    return reasons

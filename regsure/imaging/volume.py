@@ -65,6 +65,11 @@ class Volume:
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.to_world[:3, :3], axis=0)
 
+    @property
+    def voxel_side(self) -> float:
+        """The edge in mm of a cube, or in 2D a square, as large as a voxel."""
+        return float(np.prod(self.spacing[: self.dimension])) ** (1 / self.dimension)
+
     @cached_property
     def to_index(self) -> np.ndarray:
         return np.linalg.inv(self.to_world)

@@ -12,7 +12,7 @@ from regsure.progress import Progress, portion
 from regsure.report.record import Record
 
 if TYPE_CHECKING:
-    from regsure.pairs.result import Ranking
+    from regsure.selection.candidates import Ranking
 
 
 def distinct_names(paths: tuple[Path, ...]) -> list[str]:
@@ -72,7 +72,7 @@ class RankJob(PairJob["Ranking"]):
 
         record = self.record(**ranking_values(result))
         fixed, moving = images or self.read(progress)
-        record["reasons"] += pair_caveats(fixed, moving)[0]
+        record["reasons"] += pair_caveats(fixed, moving)
         portion(progress)(0.2, "Writing the report")
         write_ranking_page(folder, record, result, fixed, moving)
         return record

@@ -1,13 +1,10 @@
-"""Single-slice volumes: into their plane as 2D images, and their transform back into 3D."""
+"""Single-slice volumes: as 2D images in their planes."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import SimpleITK as sitk
 
 from regsure.imaging.volume import Volume
-from regsure.transforms.bspline_transform import transform_to_spline
-from regsure.transforms.itk import to_matrix, to_transform
 
 
 def is_slice(volume: Volume) -> bool:
@@ -53,19 +50,3 @@ class Planes:
         first = _frame(fixed, np.eye(4))
         planes = cls(first, _frame(moving, first))
         return planes, _in_frame(fixed, planes.fixed), _in_frame(moving, planes.moving)
-
-    def lift(self, transform: sitk.Transform) -> sitk.Transform:
-        """The 3D transform that does what a 2D one does in the planes, and the same beside them."""
-        if transform.IsLinear():
-            return to_transform(self.moving @ to_matrix(transform) @ np.linalg.inv(self.fixed), 3)
-        spline = transform_to_spline(transform)
-        # Five equal layers, far apart, leave the displacement the same at any distance from the slice.
-        lattice = self.fixed @ spline.to_world @ np.diag([1, 1, 1000.0, 1])
-        spacing, origin = np.linalg.norm(lattice[:3, :3], axis=0), lattice[:3, 3] - 2 * lattice[:3, 2]
-        bend = sitk.BSplineTransform(3)
-        bend.SetFixedParameters(
-            [*map(float, spline.counts[:2]), 5.0, *origin, *spacing, *(lattice[:3, :3] / spacing).flat]
-        )
-        layers = np.repeat(spline.coefficients @ self.fixed[:3, :3].T, 5, axis=0)
-        bend.SetParameters(np.moveaxis(layers, -1, 0).ravel().tolist())
-        return sitk.CompositeTransform([to_transform(self.moving @ spline.linear @ np.linalg.inv(self.fixed), 3), bend])

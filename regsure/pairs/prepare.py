@@ -22,8 +22,13 @@ from regsure.selection.options import MODALITIES
 from regsure.threads import map_threads
 from regsure.transforms.files import TransformSource, read_transform
 from regsure.transforms.itk import to_matrix, to_transform
+from regsure.transforms.transform import Transform
+from regsure.verdict import Reason
 
 _SMALLEST_SIDE = 8
+_LEAST_TOLERANCE_MM = 2.0
+_TOLERANCES_ACROSS = 10  # Under a microscope, 2 mm would excuse any result.
+_INITIAL_MARGIN = 5  # The fixed image is this many margins wide.
 _SIDES = ("fixed", "moving")
 
 
@@ -34,10 +39,10 @@ class Pair:
     fixed: Pyramid
     moving: Pyramid
     modalities: tuple[str, str]
-    looks: tuple[Appearance, Appearance]
+    appearances: tuple[Appearance, Appearance]
     fixed_grid: Grid
     largest_voxel_mm: float
-    caveats: tuple[list[str], bool]  # What the files leave in doubt, and whether that includes left and right.
+    caveats: list[Reason]  # What the files leave uncertain.
     initial: sitk.Transform | None = None
     planes: Planes | None = None
 
@@ -45,24 +50,24 @@ class Pair:
     def dimension(self) -> int:
         return self.fixed.base.dimension
 
-    def whole_transform(self, found: sitk.Transform) -> sitk.Transform:
-        """The transform between the images as given, from one between the two pyramids."""
+    def whole_transform(self, between_pyramids: Transform) -> sitk.Transform:
+        """The transform between the images as given."""
         if self.planes:
-            found = self.planes.lift(found)
+            between_pyramids = between_pyramids.lifted(self.planes.fixed, self.planes.moving)
+        found = between_pyramids.to_itk()
         if self.initial is None:
             return found
         if self.initial.IsLinear() and found.IsLinear():
-            return to_transform(to_matrix(self.initial) @ to_matrix(found), found.GetDimension())
+            return to_transform(to_matrix(self.initial) @ between_pyramids.linear, found.GetDimension())
         whole = sitk.CompositeTransform([self.initial, found])
         whole.FlattenTransform()
         return whole
 
 
 def default_tolerance(pair: Pair) -> float:
-    """The largest voxel side, and at least 2 mm; but under a microscope, 2 mm would excuse any result."""
-    return max(
-        pair.largest_voxel_mm, min(2.0, min(pair.fixed.base.content_extent, pair.moving.base.content_extent) / 10)
-    )
+    """In mm: the largest voxel side, and at least 2 mm unless the images are tiny."""
+    extent = min(pair.fixed.base.content_extent, pair.moving.base.content_extent)
+    return max(pair.largest_voxel_mm, min(_LEAST_TOLERANCE_MM, extent / _TOLERANCES_ACROSS))
 
 
 def checked_image(source: ImageSource, side: str) -> sitk.Image:
@@ -115,7 +120,7 @@ def _placed(moving: Volume, fixed: Volume, initial: sitk.Transform, dimension: i
             raise InputError("The initial transform flattens the image. Give one that can be inverted.")
         return Volume(moving.voxels, np.linalg.solve(matrix, moving.to_world))
     # A margin around the fixed image keeps what the correction will bring into view.
-    margin = fixed.size // 5
+    margin = fixed.size // _INITIAL_MARGIN
     origin = apply_matrix(fixed.to_world, -margin)
     spacing = fixed.spacing[:dimension]
     grid = (fixed.size + 2 * margin)[:dimension].tolist(), initial, sitk.sitkLinear, origin[:dimension], spacing
@@ -138,19 +143,23 @@ def prepare_pair(
     given, masks = _checked_modalities(modalities), (fixed_mask, moving_mask)
     start = None if initial is None else sitk.Transform(read_transform(initial)).Downcast()
     images = map_threads(lambda i: checked_image((fixed, moving)[i], _SIDES[i]), range(2))
-    kinds = [(image.GetDimension(), min(image.GetSize()) == 1) for image in images]
-    if kinds[0] != kinds[1]:
-        names = [f"a {dimension}D {'slice' if thin else 'image'}" for dimension, thin in kinds]
-        raise InputError(f"The fixed image is {names[0]} and the moving one {names[1]}. Give two of the same kind.")
-    volumes, found, looks = zip(
-        *map_threads(lambda i: prepared_volume(images[i], masks[i], given[i], _SIDES[i]), range(2)), strict=True
-    )
-    largest = max(float(volume.spacing[volume.size > 1].max()) for volume in volumes)
-    first, second = volumes
+    fixed_kind, moving_kind = map(_kind, images)
+    if fixed_kind != moving_kind:
+        raise InputError(
+            f"The fixed image is {fixed_kind} and the moving one {moving_kind}. Give two of the same kind."
+        )
+    prepared = map_threads(lambda i: prepared_volume(images[i], masks[i], given[i], _SIDES[i]), range(2))
+    (first, second), found, appearances = zip(*prepared, strict=True)
+    largest = max(float(volume.spacing[volume.size > 1].max()) for volume in (first, second))
+    dimension = images[0].GetDimension()
     if start is not None:
-        second = _placed(second, first, start, kinds[0][0])
+        second = _placed(second, first, start, dimension)
     planes = None
-    if kinds[0][0] == 3 and is_slice(first):
+    if dimension == 3 and is_slice(first):
         planes, first, second = Planes.flatten(first, second)
     grid, caveats = Grid.of(images[0]), pair_caveats(*images)
-    return Pair(Pyramid(first), Pyramid(second), found, looks, grid, largest, caveats, start, planes)
+    return Pair(Pyramid(first), Pyramid(second), found, appearances, grid, largest, caveats, start, planes)
+
+
+def _kind(image: sitk.Image) -> str:
+    return f"a {image.GetDimension()}D {'slice' if min(image.GetSize()) == 1 else 'image'}"

@@ -3,102 +3,31 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
 
-import SimpleITK as sitk
-
-from regsure.edges.forest import Forest
-from regsure.engine.linear.search import CLEAR_LEAD
+from regsure.engine.linear.search import CLEAR_MARGIN
 from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource
 from regsure.outputs import AnyPath
-from regsure.pairs.evidence import Evidence, gather_evidence
-from regsure.pairs.judging import Calibration, Judgement, judge, judge_bent
+from regsure.pairs.edge_maps import EdgeModel, forest_loader
+from regsure.pairs.history import log_registration
+from regsure.pairs.judging import judge_deformed
+from regsure.pairs.linear import LinearStage, register_linearly
 from regsure.pairs.prepare import Pair, default_tolerance, prepare_pair
-from regsure.pairs.race import CONSENSUS, Outcome, race, run_alone
-from regsure.pairs.result import Candidate, Registration
-from regsure.pairs.search import Arena, EdgeModel, enter_arena, forests_for
+from regsure.pairs.result import Registration, Solution
+from regsure.pairs.search import search_pair
 from regsure.progress import Progress, portion
-from regsure.selection.database import History, log_run
-from regsure.selection.features import pair_features
+from regsure.selection.candidates import Candidate, Ranking
+from regsure.selection.database import History
 from regsure.selection.options import EFFORTS, MODELS
 from regsure.selection.ranking import rank_candidates
-from regsure.selection.selector import Selector, load_selector, shipped_selector
+from regsure.selection.selector import Selector, load_selector
 from regsure.selection.strategies import Strategy
 from regsure.transforms.files import TransformSource
-from regsure.transforms.itk import to_transform
+from regsure.verdict import Verdict
 
-_ROUGH_LEAD = 0.1
-
-
-@dataclass(frozen=True)
-class LinearResult:
-    arena: Arena
-    features: dict[str, float]
-    outcome: Outcome
-    evidence: Evidence
-
-    def judged(self, calibration: Calibration) -> Judgement:
-        return judge(self.evidence, calibration, raced=len(self.outcome.runs) > 1)
-
-    def candidates(self) -> list[Candidate]:
-        """Between the pair's pyramids, the chosen one first."""
-        arena, outcome = self.arena, self.outcome
-        poses = [(CONSENSUS, outcome.matrix, 0.0, True)] * (outcome.name == CONSENSUS)
-        poses += [(run.strategy.name, run.matrix, run.seconds, run.finished) for run in outcome.runs]
-        return [
-            Candidate(
-                name,
-                to_transform(arena.fixed_to_moving(matrix), arena.dimension),
-                seconds=seconds,
-                note="" if finished else "Dropped early, as it strayed from the others.",
-            )
-            for name, matrix, seconds, finished in sorted(poses, key=lambda pose: pose[0] != outcome.name)
-        ]
-
-
-def register_linearly(
-    pair: Pair,
-    model: str,
-    selector: Selector,
-    forests: Callable[[], list[Forest]],
-    *,
-    effort: str = "standard",
-    strategy: Strategy | None = None,
-    seed: int = 0,
-    progress: Progress | None = None,
-) -> LinearResult:
-    report, stage = portion(progress), (0.0, "Searching for the pose")
-    arena = enter_arena(pair, model, forests, seed, lambda: report(*stage))
-    features = pair_features(pair, arena)
-    fitness = selector.fitness(features)
-    stage = (0.35, "Refining")
-    if strategy:
-        outcome = run_alone(arena, strategy, fitness, f"{strategy.name} was asked for.")
-    elif effort == "fast":
-        first = next(iter(fitness))
-        outcome = run_alone(arena, Strategy.named(first), fitness, f"The selector expected {first} to suit it best.")
-    else:
-        outcome = race(arena, fitness, effort)
-    stage = (0.8, "Checking the result")
-    return LinearResult(arena, features, outcome, gather_evidence(arena, outcome.matrix, outcome.checks))
-
-
-def _clear_pose(pair: Pair, model: str, seed: int, check: Callable[[], None]) -> sitk.Transform | None:
-    """The search's rough result, if it stands out. It is at most rigid, so that it scales neither image."""
-    arena = enter_arena(pair, model.replace("affine", "rigid"), forests_for(pair, None), seed, check)
-    if arena.hypotheses.lead < _ROUGH_LEAD:
-        return None
-    return pair.whole_transform(to_transform(arena.fixed_to_moving(arena.hypotheses.matrices[0]), pair.dimension))
-
-
-def _check_numbers(seed: object, tolerance_mm: object) -> None:
-    if not isinstance(seed, Integral) or int(seed) < 0:
-        raise InputError(f"'seed' must be a whole number, 0 or more, not {seed!r}.")
-    if tolerance_mm is not None and not (isinstance(tolerance_mm, Real) and 0 < float(tolerance_mm) < math.inf):
-        raise InputError(f"'tolerance_mm' must be a number above 0, not {tolerance_mm!r}.")
+_ROUGH_MARGIN = 0.1  # Enough for a pose that only says where to search.
 
 
 def register(
@@ -140,76 +69,125 @@ def register(
     require_choice("model", model, MODELS)
     require_choice("effort", effort, EFFORTS)
     _check_numbers(seed, tolerance_mm)
-    if strategy is None and edge_model is not None and effort != "exhaustive":
-        strategy = "edges+blocks"  # The selector knows the shipped forests only.
-    named, chooser = None if strategy is None else Strategy.named(strategy), load_selector(selector)
+    seed, deforms = int(seed), model == "deformable"
+    named, chooser = _named_strategy(strategy, edge_model, effort), load_selector(selector)
+
     report(0.0, "Preparing the images")
     prepare = partial(prepare_pair, fixed, moving, modalities=modalities)
-    pair = prepare(initial=initial, fixed_mask=fixed_mask, moving_mask=moving_mask)
-    forests, bends = forests_for(pair, edge_model), model == "deformable"
-    # Sliding organs mislead an affine start, but sections and ultrasound may differ in scale.
-    linear_model = model if not bends else "affine" if pair.dimension == 2 or "US" in pair.modalities else "rigid"
+    prepare_masked = partial(prepare, fixed_mask=fixed_mask, moving_mask=moving_mask)
+    pair = prepare_masked(initial=initial)
+    tolerance = default_tolerance(pair) if tolerance_mm is None else float(tolerance_mm)
+    load_forests = forest_loader(pair, edge_model)
+
     align = partial(
         register_linearly,
-        model=linear_model,
+        model=_starting_model(pair) if deforms else model,
         selector=chooser,
-        forests=forests,
-        effort="standard" if bends and effort == "exhaustive" else effort,
+        load_forests=load_forests,
+        effort="standard" if deforms and effort == "exhaustive" else effort,
         strategy=named,
-        seed=int(seed),
+        seed=seed,
     )
-    masks_alone, end = initial is None and not (fixed_mask is None and moving_mask is None), 0.25 if bends else 0.9
-    middle = (0.1 + end) / 2 if masks_alone else end
-    linear = align(pair, progress=portion(progress, 0.1, middle))
-    calibration = chooser.calibration or shipped_selector().calibration
-    assert calibration is not None
-    judgement, usual_tolerance = linear.judged(calibration), default_tolerance(pair)
-    # What a small mask shows may fit in many places. Then the images as a whole say where to look.
-    if masks_alone and linear.arena.hypotheses.lead < CLEAR_LEAD and judgement.verdict(usual_tolerance) != "reliable":
-        rough = _clear_pose(prepare(), linear_model, int(seed), lambda: report(middle, "Searching without the masks"))
-        if rough is not None:
-            pair = prepare(initial=rough, fixed_mask=fixed_mask, moving_mask=moving_mask)
-            linear = align(pair, progress=portion(progress, middle, end))
-            judgement = linear.judged(calibration)
-    candidates, choice, deformation = linear.candidates(), linear.outcome.choice, None
-    if bends:
-        from regsure.pairs.deformable import bend_pair  # Its libraries would slow the start of every command.
+    linear_progress = portion(progress, 0.1, 0.25 if deforms else 0.9)
+    if initial is None and (fixed_mask is not None or moving_mask is not None):
+        linear = _align_masked(pair, align, prepare, prepare_masked, chooser, linear_progress)
+    else:
+        linear = align(pair, progress=linear_progress)
+    pair, judgement = linear.pair, linear.judged(chooser)
+    solutions, choice, deformation = linear.solutions(), linear.outcome.choice, None
 
-        start, share = linear.arena.fixed_to_moving(linear.outcome.matrix), portion(progress, 0.25, 0.9)
-        bent = bend_pair(pair, start, strategy=named, effort=effort, forests=forests, seed=int(seed), progress=share)
-        candidates, choice, deformation = bent.candidates + candidates, choice + bent.choice, bent.deformation
-        judgement = judge_bent(linear.evidence, judgement, bent.judgement)
-    judgement = judgement.doubting(*pair.caveats)
+    if deforms:
+        from regsure.pairs.deformable import deform_pair  # Its libraries would slow the start of every command.
 
-    # A linear result is ranked on the levels that the race has made already.
-    arena = linear.arena
-    pyramids = (pair.fixed, pair.moving) if bends else (arena.small, arena.large)[:: -1 if arena.swapped else 1]
-    spacing = None if bends else arena.levels[min(2, len(arena.levels) - 1)]
-    ranking = rank_candidates(
-        pyramids[0], pyramids[1], candidates, pair.modalities, spacing=spacing, progress=portion(progress, 0.9)
-    )
-    for candidate in candidates:
-        candidate.transform = pair.whole_transform(candidate.transform)
-    tolerance = usual_tolerance if tolerance_mm is None else float(tolerance_mm)
+        deformed = deform_pair(
+            pair,
+            linear.transform.linear,
+            strategy=named,
+            effort=effort,
+            load_forests=load_forests,
+            seed=seed,
+            progress=portion(progress, 0.25, 0.9),
+        )
+        solutions, choice, deformation = deformed.solutions + solutions, choice + deformed.choice, deformed.deformation
+        judgement = judge_deformed(linear.evidence, judgement, deformed.judgement)
+
+    judgement = judgement.with_caveats(pair.caveats)
+    ranking = _ranked(solutions, linear, deforms, portion(progress, 0.9))
     result = Registration(
-        transform=candidates[0].transform,
+        transform=ranking.candidates[0].transform,
         verdict=judgement.verdict(tolerance),
         error_mm=judgement.error_mm,
         reasons=judgement.explained(tolerance),
-        candidates=candidates,
-        strategy=candidates[0].name,
+        candidates=ranking.candidates,
+        strategy=solutions[0].name,
         choice=choice,
         metrics_used=ranking.metrics_used,
         model=model,
         effort=effort,
         modalities=pair.modalities,
         tolerance_mm=tolerance,
-        seed=int(seed),
+        seed=seed,
         seconds=time.perf_counter() - began,
         features=linear.features,
         fixed_grid=pair.fixed_grid,
         deformation=deformation,
     )
     report(1.0, "Done")
-    log_run(result, history)
+    log_registration(result, history)
     return result
+
+
+def _check_numbers(seed: object, tolerance_mm: object) -> None:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise InputError(f"'seed' must be a whole number, 0 or more, not {seed!r}.")
+    if tolerance_mm is not None and not (isinstance(tolerance_mm, Real) and 0 < float(tolerance_mm) < math.inf):
+        raise InputError(f"'tolerance_mm' must be a number above 0, not {tolerance_mm!r}.")
+
+
+def _named_strategy(name: str | None, edge_model: EdgeModel, effort: str) -> Strategy | None:
+    if name is None and edge_model is not None and effort != "exhaustive":
+        name = "edges+blocks"  # The selector knows the shipped forests only.
+    return None if name is None else Strategy.named(name)
+
+
+def _starting_model(pair: Pair) -> str:
+    """Of a deformation. Sliding organs mislead an affine start, but sections and ultrasound may differ in scale."""
+    return "affine" if pair.dimension == 2 or "US" in pair.modalities else "rigid"
+
+
+def _align_masked(
+    pair: Pair,
+    align: Callable[..., LinearStage],
+    prepare_whole: Callable[[], Pair],
+    prepare_masked: Callable[..., Pair],
+    selector: Selector,
+    progress: Progress,
+) -> LinearStage:
+    """What a small mask shows may fit in many places. Then the images as a whole say where to look."""
+    masked = align(pair, progress=portion(progress, 0, 0.5))
+    stands_out = masked.problem.hypotheses.margin >= CLEAR_MARGIN
+    if stands_out or masked.judged(selector).verdict(default_tolerance(pair)) == Verdict.RELIABLE:
+        return masked
+    whole = prepare_whole()
+    model = masked.problem.model.replace("affine", "rigid")  # So that it scales neither image.
+    check = partial(progress, 0.5, "Searching without the masks")
+    rough = search_pair(whole, model, forest_loader(whole), masked.problem.seed, check)
+    if rough.hypotheses.margin < _ROUGH_MARGIN:
+        return masked
+    start = whole.whole_transform(rough.transform(rough.hypotheses.matrices[0]))
+    return align(prepare_masked(initial=start), progress=portion(progress, 0.5, 1))
+
+
+def _ranked(solutions: Sequence[Solution], linear: LinearStage, deforms: bool, progress: Progress) -> Ranking:
+    """The solutions as scored candidates between the images as given, in the same order."""
+    pair, problem = linear.pair, linear.problem
+    candidates = [Candidate(one.name, one.transform.to_itk(), seconds=one.seconds, note=one.note) for one in solutions]
+    if deforms:
+        ranking = rank_candidates(pair.fixed, pair.moving, candidates, pair.modalities, progress=progress)
+    else:  # On the levels that the race has made already.
+        fixed, moving = problem.fixed_and_moving
+        ranking = rank_candidates(fixed, moving, candidates, pair.modalities, spacing=problem.fine, progress=progress)
+    if pair.planes or pair.initial is not None:
+        for candidate, solution in zip(candidates, solutions, strict=True):
+            candidate.transform = pair.whole_transform(solution.transform)
+    return ranking

@@ -10,10 +10,12 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.resampling import Grid
 from regsure.outputs import AnyPath
-from regsure.pairs.result import Candidate, Deformation, Ranking, Registration
+from regsure.pairs.result import Deformation, Registration
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
+from regsure.selection.candidates import Candidate, Ranking
 from regsure.transforms.files import read_transform, write_transform
+from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
 TRANSFORM = "transform.h5"
 
@@ -46,6 +48,7 @@ def _candidates(values: Mapping[str, Any], transforms: Sequence[sitk.Transform])
 
 def registration_values(result: Registration) -> dict[str, Any]:
     return _values(result) | {
+        **reason_values(result.reasons),
         "motion": plain(describe_motion(result.transform, result.fixed_grid)),
         "candidates": [_values(candidate) for candidate in result.candidates],
     }
@@ -60,6 +63,8 @@ def registration_from(
     restored = {
         "transform": transform,
         "candidates": _candidates(values, candidate_transforms),
+        "verdict": Verdict(values["verdict"]),
+        "reasons": reasons_from(values),
         "modalities": tuple(values["modalities"]),
         "features": _numbers(values["features"]),
         "fixed_grid": Grid(**{name: tuple(value) for name, value in values["fixed_grid"].items()}),
@@ -71,7 +76,7 @@ def registration_from(
 def ranking_values(ranking: Ranking) -> dict[str, Any]:
     best = ranking.candidates[ranking.order[0]]
     return _values(ranking) | {
-        "reasons": [f"{best.name} ranks first of {len(ranking.candidates)}."],
+        **reason_values([Reason("ranks_first", f"{best.name} ranks first of {len(ranking.candidates)}.")]),
         "order": ranking.order,
         "candidates": [_values(candidate) for candidate in ranking.candidates],
     }
@@ -86,13 +91,14 @@ def accept(result: Registration, index: int) -> Registration:
     candidate = result.candidates[index]
     if candidate.name == result.strategy:
         return result
+    text = f"The user chose {candidate.name} over {result.strategy}. Its error has not been estimated."
     return replace(
         result,
         transform=candidate.transform,
         strategy=candidate.name,
-        verdict="check",
+        verdict=Verdict.CHECK,
         error_mm=None,
-        reasons=[f"The user chose {candidate.name} over {result.strategy}. Its error has not been estimated."],
+        reasons=[Reason("chosen_by_user", text)],
         deformation=None,
     )
 

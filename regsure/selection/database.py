@@ -4,57 +4,19 @@ Runs are written by a background thread, which also loads SQLAlchemy, so logging
 """
 
 import logging
-import math
 import os
-import uuid
 from collections import defaultdict, deque
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
 import platformdirs
 
 from regsure.errors import InputError
-from regsure.pairs.result import Registration
-from regsure.versions import package_versions
+from regsure.selection.runs import Run
 
 # A file or a URL; False or "off"; or None for REGSURE_HISTORY, and else the user's data folder.
 History = str | os.PathLike[str] | bool | None
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One candidate of a logged run."""
-
-    strategy: str
-    rank: int
-    seconds: float
-    overlap: float
-    scores: dict[str, float]
-    note: str
-
-
-@dataclass(frozen=True)
-class Run:
-    id: str
-    created: datetime  # UTC
-    fixed_modality: str
-    moving_modality: str
-    dimension: int
-    model: str
-    effort: str
-    strategy: str  # The one that was kept.
-    verdict: str
-    error_mm: float | None
-    tolerance_mm: float
-    seconds: float
-    features: dict[str, float]
-    metrics_used: list[str]
-    versions: dict[str, str]
-    candidates: list[Attempt]
 
 
 _waiting: deque[tuple[str, Run]] = deque()
@@ -70,34 +32,6 @@ def locate(history: History = None) -> str | None:
     if text.casefold() in ("off", "false", "no", "0"):
         return None
     return text if "://" in text else str(Path(text).expanduser().absolute())
-
-
-def _finite(values: Mapping[str, float]) -> dict[str, float]:
-    return {name: float(value) for name, value in values.items() if math.isfinite(value)}
-
-
-def _as_run(result: Registration) -> Run:
-    return Run(
-        id=uuid.uuid4().hex,
-        created=datetime.now(UTC).replace(tzinfo=None),
-        fixed_modality=result.modalities[0],
-        moving_modality=result.modalities[1],
-        dimension=sum(size > 1 for size in result.fixed_grid.size),
-        model=result.model,
-        effort=result.effort,
-        strategy=result.strategy,
-        verdict=result.verdict,
-        error_mm=None if result.error_mm is None else float(result.error_mm),
-        tolerance_mm=float(result.tolerance_mm),
-        seconds=float(result.seconds),
-        features=_finite(result.features),
-        metrics_used=list(result.metrics_used),
-        versions=package_versions(),
-        candidates=[
-            Attempt(one.name, int(one.rank), float(one.seconds), float(one.overlap), _finite(one.scores), one.note)
-            for one in result.candidates
-        ],
-    )
 
 
 @cache
@@ -126,12 +60,12 @@ def _write_waiting() -> None:
             _warn_once(str(error))
 
 
-def log_run(result: Registration, history: History = None) -> None:
-    """Log a registration in the background. A failure is a warning, never an exception."""
+def log_run(run: Run, history: History = None) -> None:
+    """Log a run in the background. A failure is a warning, never an exception."""
     try:
         if location := locate(history):
             writer = _writer(os.getpid())
-            _waiting.append((location, _as_run(result)))
+            _waiting.append((location, run))
             writer.submit(_write_waiting)
     except Exception as error:
         _warn_once(str(error))

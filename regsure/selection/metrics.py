@@ -55,10 +55,12 @@ def value_scores(fixed: np.ndarray, moving: np.ndarray, chance: float) -> dict[s
     """The metrics of the intensities themselves. `chance` is the root mean square difference of unrelated voxels."""
     difference = (fixed - moving) / chance
     fixed, moving = fixed - fixed.mean(dtype=float), moving - moving.mean(dtype=float)
+    # The histogram of differences spans twice chance on either side, with zero in the middle of a bin.
+    difference_bins = _bin(np.clip(difference / 4 + 0.5 + 0.5 / BINS, 0, 1))
     return {
         "msd": 1 / (1 + np.mean(difference**2, dtype=float)),
         "adi": 1 / (1 + np.mean(np.abs(difference), dtype=float)),
-        "edi": 1 - _entropy(np.bincount(_bin(np.clip(difference / 4 + 0.5 + 0.5 / BINS, 0, 1)))) / np.log(BINS),
+        "edi": 1 - _entropy(np.bincount(difference_bins)) / np.log(BINS),
         "ncc": (1 + _share((fixed / chance) @ moving, np.sqrt((fixed @ fixed) * (moving @ moving)) / chance)) / 2,
     }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sql
 
 from regsure.errors import InputError
-from regsure.selection.database import Attempt, Run
+from regsure.selection.runs import Attempt, Run
 
 SCHEMA_VERSION = 1
 _CREATION_LOCK = 0x52656753  # Any number that other programs are unlikely to lock.

@@ -1,4 +1,7 @@
-"""The learned choice of strategy: two multilayer perceptrons, stored as plain arrays and run without scikit-learn."""
+"""The learned choice of strategy (Elkeshreu and Basir, 2020).
+
+Two multilayer perceptrons, stored as plain arrays and run without scikit-learn.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +13,6 @@ import numpy as np
 from regsure.edges.model_file import open_model, write_model
 from regsure.errors import InputError
 from regsure.outputs import AnyPath
-from regsure.pairs.judging import Calibration
 from regsure.selection.options import SELECTORS
 from regsure.selection.strategies import Strategy
 
@@ -30,6 +32,14 @@ class Network:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         units = np.maximum(np.einsum("f,mfu->mu", inputs, self.hidden[:, :-1]) + self.hidden[:, -1], 0)
         return (np.einsum("mu,mus->ms", units, self.output[:, :-1]) + self.output[:, -1]).mean(axis=0)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The weights of the verdict's terms. Row 0 is for one strategy with a cross-check, and row 1 for a race."""
+
+    bound: np.ndarray
+    lost: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from regsure.transforms.bspline import BSpline
 # Takes the points' moving positions; gives a cost and its derivative by each.
 PointCost = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
+_ROUNDING = 0.5  # In units. Below it a distance is rounded off, so that it has a derivative at zero.
+
 
 def fit_spline(
     spline: BSpline,
@@ -38,7 +40,7 @@ def distance_cost(targets: np.ndarray, weights: np.ndarray, unit: float) -> Poin
 
     def cost(mapped: np.ndarray) -> tuple[float, np.ndarray]:
         misses = (mapped - targets) / unit
-        lengths = np.sqrt(np.einsum("ij,ij->i", misses, misses) + 0.25)
+        lengths = np.sqrt(np.einsum("ij,ij->i", misses, misses) + _ROUNDING**2)
         return float(np.sum(weights * lengths)), misses * (weights / lengths / unit)[:, None]
 
     return cost

@@ -13,7 +13,7 @@ from regsure.transforms.bspline import BSpline
 
 _POINTS_PER_TASK = 30_000
 _MOST_TASKS = 2  # Each fills a lattice of its own, which must then be added up.
-_FOLDING_WEIGHT = 30.0
+_FOLDING_WEIGHT = 30.0  # Enough to outweigh any similarity that a fold could gain.
 
 
 class BSplineMotion:
@@ -76,5 +76,5 @@ class BSplineMotion:
 
 
 def map_points(spline: BSpline, points: np.ndarray) -> np.ndarray:
-    """Where (n, 3) fixed points go."""
+    """As `spline.map`, by the compiled kernels: in single precision, and faster for many thousands of points."""
     return BSplineMotion(spline, points).map(spline.coefficients)

@@ -18,9 +18,9 @@ def bending(coefficients: np.ndarray, spacing: np.ndarray, weight: float, gradie
     total = 0.0
     for first in range(3):
         for second in range(first + 1):
-            scale = (
-                weight * (1 + (first != second)) / ((spacing[first] * spacing[second]) ** 2 * depth * height * width)
-            )
+            times = 1 if first == second else 2  # A mixed derivative stands twice in the energy.
+            scale = weight * times / ((spacing[first] * spacing[second]) ** 2 * depth * height * width)
+            # Each difference along an axis leaves one node fewer there.
             a, b = strides[first], strides[second]
             length = 3 * (width - (first == 0) - (second == 0))
             for z in range(depth - (first == 2) - (second == 2)):

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from regsure.compiled import compiled
-from regsure.engine.measures.descriptors import self_similarity
-from regsure.engine.measures.table import toned
+from regsure.engine.measures.images import equalised
+from regsure.engine.measures.self_similarity import self_similarity
 from regsure.engine.vectors import LANES, add_from, add_into, zeros
-from regsure.imaging.geometry import apply_matrix
+from regsure.imaging.geometry import apply_matrix, grid_indices, translations
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 from regsure.threads import map_threads, split_rows
@@ -24,10 +24,13 @@ _BLOCKS = {2: (7, 7, 1), 3: (4, 4, 4)}  # Their size in voxels.
 _SURROUND = np.full(3, 1.5)  # The blur, in voxels, against which contrast is local.
 # The score that neighbours give up by differing: for each voxel of difference, and at most.
 _STEP_PRICE, _JUMP_PRICE = np.float32(0.03), np.float32(0.25)
+_LEAST_STRUCTURE = 0.02  # The mean squared feature of a block that shows more than noise.
+_CONFIRMING_VOXELS = 1.5  # A block confirms the agreed displacement if its own best one is this near.
+_NOISE_POWER = 0.1  # Of the mean power.
 
 
 @dataclass(frozen=True)
-class Matches:
+class BlockMatches:
     """Where the blocks that have content were found. Displacements are in the fixed image's world, in mm."""
 
     centres: np.ndarray
@@ -41,23 +44,15 @@ class Matches:
         return float(self.weights @ self.confirmed)
 
 
-def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, spacing: float) -> Matches:
+def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, spacing: float) -> BlockMatches:
     """Search up to seven voxels of `spacing` mm along each axis, around the pose `matrix`."""
-    level = toned(fixed, spacing)
-    flat = level.dimension == 2
+    level = equalised(fixed, spacing)
     block = np.array(_BLOCKS[level.dimension])
-    reach = np.array([_REACH, _REACH, 0 if flat else _REACH])
-    counts = np.ceil(level.size * level.spacing / spacing / block).astype(int)
-    steps = spacing / level.spacing
-    if flat:
-        counts[2], steps[2] = 1, 1
-    to_level = np.diag([*steps, 1.0])
-    to_level[:3, 3] = (level.size - 1) / 2 - steps * (counts * block - 1) / 2
-    to_world = level.to_world @ to_level
-    wider = to_world.copy()
-    wider[:3, 3] = apply_matrix(to_world, -reach)
+    reach = np.array([_REACH, _REACH, _REACH if level.dimension == 3 else 0])
+    counts, to_world = _block_grid(level, block, spacing)
     here = level.resampled(tuple((counts * block)[::-1]), to_world)
-    there = toned(moving, spacing).resampled(tuple((counts * block + 2 * reach + (1, 0, 0))[::-1]), wider, matrix)
+    wider_size = counts * block + 2 * reach + (1, 0, 0)  # A vector's last lane reads one voxel more.
+    there = equalised(moving, spacing).resampled(tuple(wider_size[::-1]), to_world @ translations(-reach), matrix)
     own, other = map_threads(_features, (here, there))
     # What the other image does not show would match something by chance, and drag its neighbours into the overlap.
     own *= there.mask[tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))]
@@ -65,23 +60,40 @@ def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, sp
     scores = np.zeros((*counts[::-1], 2 * reach[2] + 1, 2 * _REACH + 1, LANES), np.float32)
     split_rows(_score_blocks, counts[1] * counts[2], own, other, scores)
     scores[..., -1] = _NEVER
-    weights = np.sum(own**2, axis=0).reshape(np.stack([counts, block], axis=1)[::-1].ravel()).mean(axis=(1, 3, 5))
-    own_best = _peaks(scores) - reach
-    for axis in range(3):
-        scores = _shared_along(scores, axis)
-    padded = np.pad(_peaks(scores) - reach, [(1, 1)] * 3 + [(0, 0)], mode="edge")
-    agreed = np.median(sliding_window_view(padded, (3, 3, 3), axis=(0, 1, 2)), axis=(4, 5, 6))
-    centres = np.argwhere(np.ones(counts[::-1]))[:, ::-1] * block + (block - 1) / 2
-    agreed, own_best = agreed.reshape(-1, 3), own_best.reshape(-1, 3)
-    kept = (weights.ravel() > 0.02) & ~np.isnan(there.at(centres + agreed, to_world))
-    confirmed = np.linalg.norm(agreed - own_best, axis=1) < 1.5
-    weights = weights.ravel()[kept].astype(float)
-    return Matches(
+    own_best = (_peaks(scores) - reach).reshape(-1, 3)
+    agreed = _agreed_peaks(scores, reach).reshape(-1, 3)
+
+    by_blocks = np.stack([counts, block], axis=1)[::-1].ravel()
+    structure = np.sum(own**2, axis=0).reshape(by_blocks).mean(axis=(1, 3, 5)).ravel()
+    centres = grid_indices(counts[::-1].tolist()) * block + (block - 1) / 2
+    kept = (structure > _LEAST_STRUCTURE) & ~np.isnan(there.at(centres + agreed, to_world))
+    confirmed = np.linalg.norm(agreed - own_best, axis=1) < _CONFIRMING_VOXELS
+    weights = structure[kept].astype(float)
+    return BlockMatches(
         apply_matrix(to_world, centres[kept]),
         agreed[kept] @ to_world[:3, :3].T,
         confirmed[kept],
         weights / weights.sum(),
     )
+
+
+def _block_grid(level: Volume, block: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """How many blocks along x, y and z cover the level, and the placement of their voxels."""
+    counts = np.ceil(level.size * level.spacing / spacing / block).astype(int)
+    steps = spacing / level.spacing
+    if level.dimension == 2:
+        counts[2], steps[2] = 1, 1
+    to_level = np.diag([*steps, 1.0])
+    to_level[:3, 3] = (level.size - 1) / 2 - steps * (counts * block - 1) / 2
+    return counts, level.to_world @ to_level
+
+
+def _agreed_peaks(scores: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Each block's displacement in voxels, after semi-global matching and a median over its neighbours."""
+    for axis in range(3):
+        scores = _shared_along(scores, axis)
+    padded = np.pad(_peaks(scores) - reach, [(1, 1)] * 3 + [(0, 0)], mode="edge")
+    return np.median(sliding_window_view(padded, (3, 3, 3), axis=(0, 1, 2)), axis=(4, 5, 6))
 
 
 def _features(volume: Volume) -> np.ndarray:
@@ -98,7 +110,7 @@ def _features(volume: Volume) -> np.ndarray:
 
 
 def _floored(power: np.ndarray) -> np.ndarray:
-    return power + np.float32(0.1 * np.nansum(power) / max(1, np.count_nonzero(power == power)) + 1e-12)
+    return power + np.float32(_NOISE_POWER * np.nansum(power) / max(1, np.count_nonzero(~np.isnan(power))) + 1e-12)
 
 
 @compiled
@@ -119,7 +131,7 @@ def _score_blocks(start: int, stop: int, fixed: np.ndarray, moving: np.ndarray, 
                         for x in range(block_x * wide + (z + y + channel) % 2, (block_x + 1) * wide, 2):
                             values[count] = fixed[channel, z, y, x] * 2 / (deep * wide * wide)
                             places[count] = ((channel * depth + z) * height + y) * width + x
-                            count += values[count] != 0
+                            count += values[count] != 0  # A zero is overwritten by the next value.
             out = scores[block_z, block_y, block_x]
             for z in range(out.shape[0]):
                 # Three rows at a time, so that no sum waits for its own last step.
@@ -140,13 +152,14 @@ def _shared_along(scores: np.ndarray, axis: int) -> np.ndarray:
         return scores
     lines = scores.reshape(int(np.prod(scores.shape[:axis])), scores.shape[axis], -1, scores[0, 0, 0].size)
     shared = lines.copy()
-    strides = np.array([1, LANES, LANES * scores.shape[4]][: 2 + (scores.shape[3] > 1)])
+    strides = np.array([1, LANES, LANES * scores.shape[4]][: 3 if scores.shape[3] > 1 else 2])
     split_rows(_pass_messages, len(lines) * lines.shape[2], lines, strides, shared)
     return shared.reshape(scores.shape)
 
 
 @compiled
 def _pass_messages(start: int, stop: int, scores: np.ndarray, strides: np.ndarray, out: np.ndarray) -> None:
+    """Dynamic programming along each line of blocks, both ways, with a truncated linear price for differing."""
     length, labels = scores.shape[1], scores.shape[3]
     message, spare = np.empty(labels, np.float32), np.empty(labels, np.float32)
     for line in range(start, stop):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from regsure.compiled import compiled
-from regsure.imaging.geometry import apply_matrix
+from regsure.imaging.geometry import apply_matrix, homogeneous
 from regsure.imaging.volume import Volume
 from regsure.threads import split_rows
 from regsure.transforms.point_fit import best_matrix
@@ -19,6 +19,9 @@ _MOST_BLOCKS = 500
 _FEWEST_BLOCKS = 8
 _AGREEING = 2.0  # A pair agrees with a fit within this many median misses.
 _ROUNDS = 8
+_SETTLED_VOXELS = 1 / 20
+_MOST_TRIMMINGS = 20
+_HIGHEST_CORRELATION = 1.01  # A flat window divides by rounding error, and may exceed this.
 _AFFINE_PRIOR = 0.02  # How far an affine step is drawn towards a rigid one, which blocks in one plane leave open.
 
 
@@ -52,7 +55,7 @@ def match_blocks(
             sources = centres[matched]
             step = trimmed_fit(sources, sources + shifts[matched] @ axes.T, model, d)
             matrix = matrix @ step
-            if np.abs(apply_matrix(step, sources) - sources).max() < spacing / 20:
+            if np.abs(apply_matrix(step, sources) - sources).max() < _SETTLED_VOXELS * spacing:
                 break
     return matrix
 
@@ -61,7 +64,7 @@ def trimmed_fit(sources: np.ndarray, targets: np.ndarray, model: str, dimension:
     """Least trimmed squares: the 4x4 matrix that fits the better half of the (n, 3) pairs, and all that agree."""
     misses = np.linalg.norm(sources + np.median(targets - sources, axis=0) - targets, axis=1)
     kept = np.zeros(len(misses), bool)
-    for _ in range(20):
+    for _ in range(_MOST_TRIMMINGS):
         before, kept = kept, misses <= np.median(misses)
         if np.array_equal(before, kept):
             break
@@ -72,16 +75,16 @@ def trimmed_fit(sources: np.ndarray, targets: np.ndarray, model: str, dimension:
 
 
 def _fit(sources: np.ndarray, targets: np.ndarray, model: str, dimension: int) -> np.ndarray:
+    """The least-squares 4x4 matrix of the model."""
     x, y = sources[:, :dimension], targets[:, :dimension]
-    linear, matrix = np.eye(dimension), np.eye(4)
+    linear = np.eye(dimension)
     if model != "translation":
         products, gram = (y - y.mean(axis=0)).T @ (x - x.mean(axis=0)), np.cov(x.T, bias=True) * len(x)
         linear = best_matrix(products, gram, "rigid")
         if model == "affine":
             prior = _AFFINE_PRIOR * np.trace(gram) / dimension
             linear = best_matrix(products + prior * linear, gram + prior * np.eye(dimension), "affine")
-    matrix[:dimension, :dimension], matrix[:dimension, 3] = linear, y.mean(axis=0) - linear @ x.mean(axis=0)
-    return matrix
+    return homogeneous(linear, y.mean(axis=0) - linear @ x.mean(axis=0))
 
 
 def _offsets(width: int, dimension: int) -> np.ndarray:
@@ -131,7 +134,8 @@ def _best_shifts(start: int, stop: int, blocks: np.ndarray, windows: np.ndarray,
         best, highest = -1, 0.0
         for i in range(length):
             products[i] /= np.sqrt(squares[i] - sums[i] * sums[i] / blocks[block].size)
-            if highest < products[i] < 1.01 and i % width < spans[0] and i // width % height < spans[1]:
+            is_shift = i % width < spans[0] and i // width % height < spans[1]
+            if highest < products[i] < _HIGHEST_CORRELATION and is_shift:
                 best, highest = i, products[i]
         place = (best % width, best // width % height, best // strides[2])
         for axis in range(3):
@@ -139,5 +143,5 @@ def _best_shifts(start: int, stop: int, blocks: np.ndarray, windows: np.ndarray,
             if best >= 0 and 0 < place[axis] < spans[axis] - 1:
                 behind, ahead = highest - products[best - strides[axis]], highest - products[best + strides[axis]]
                 if behind >= 0 and ahead >= 0 and behind + ahead > 0:
-                    shift += (behind - ahead) / (2 * (behind + ahead))
+                    shift += (behind - ahead) / (2 * (behind + ahead))  # The vertex of a parabola.
             shifts[block, axis] = shift

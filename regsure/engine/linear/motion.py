@@ -5,11 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from regsure.engine.measures.scoring import Measure
+from regsure.engine.measures.scoring import SampledMeasure
 from regsure.engine.optimizers import OPTIMIZERS, Schedule
 
 _IDENTITY = np.eye(4)
-_LEAST_OVERLAP = 0.05
+_LEAST_OVERLAP = 0.05  # A sliver of any two images can be made to match.
+_LEAST_THICKNESS = 1e-3  # Of the points' variance. It lets a flat set of points still turn, slowly.
 
 
 @cache
@@ -31,9 +32,10 @@ class LinearMotion:
         centred[:3, 3] = -some.mean(axis=0)
         moments = np.eye(4)
         moments[:3, :3] = np.cov(some.T, bias=True)
-        moments[:3, :3] += (1e-3 * np.trace(moments[:3, :3]) + 1e-12) * np.eye(3)  # Flat sets still turn slowly.
+        moments[:3, :3] += (_LEAST_THICKNESS * np.trace(moments[:3, :3]) + 1e-12) * np.eye(3)
         generators = _generators(model, dimension)
         flat = generators.reshape(-1, 16)
+        # The mean squared motion of the points is a quadratic form in the parameters. Whitening makes it the identity.
         metric = (generators @ moments).reshape(-1, 16) @ flat.T
         whitened = np.linalg.solve(np.linalg.cholesky(metric), flat).reshape(-1, 4, 4)
         self.basis = (whitened @ centred).reshape(-1, 16)
@@ -63,13 +65,13 @@ class Poses:
         return len(self.matrices)
 
 
-def score_poses(measure: Measure, matrices: np.ndarray) -> Poses:
+def score_poses(measure: SampledMeasure, matrices: np.ndarray) -> Poses:
     similarity, _, overlap = measure.of_matrices(matrices)
     return Poses(matrices, similarity, overlap)
 
 
 def optimize_poses(
-    measure: Measure,
+    measure: SampledMeasure,
     starts: np.ndarray,
     model: str,
     dimension: int,
@@ -93,7 +95,7 @@ def optimize_poses(
         similarity, by_pose, overlap = measure.of_matrices(poses)
         if stiffness and model == "affine":
             linear = poses[:, :3, :3]
-            strain = 0.5 * (linear.transpose(0, 2, 1) @ linear - _IDENTITY[:3, :3])
+            strain = 0.5 * (linear.transpose(0, 2, 1) @ linear - _IDENTITY[:3, :3])  # Green-Lagrange.
             similarity = similarity - stiffness * np.sum(strain**2, axis=(1, 2))
             by_pose[:, :, :3] -= 2 * stiffness * linear @ strain
         weight = -(overlap**overlap_power)
@@ -105,7 +107,7 @@ def optimize_poses(
 
 
 def distances(first: np.ndarray, second: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """How far apart two matrices, or stacks of them, put the points on average."""
+    """How far apart two matrices, or stacks of them, put the points (n, 3) on average, in mm."""
     difference = first - second
     moves = difference[..., :3, :3] @ points.T + difference[..., :3, 3:]
     return np.sqrt(np.sum(moves**2, axis=-2)).mean(axis=-1)

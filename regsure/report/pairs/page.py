@@ -5,11 +5,12 @@ from typing import Any
 
 import SimpleITK as sitk
 
-from regsure.pairs.result import Ranking, Registration
+from regsure.pairs.result import Registration
 from regsure.report.page import figure_uri, write_page, write_thumbnail
 from regsure.report.pairs.overlays import Overlays
 from regsure.report.pairs.ranking_plots import ranking_figures
 from regsure.report.record import Record
+from regsure.selection.candidates import Ranking
 
 # Each preview adds about 80 kB to the page.
 _MOST_PREVIEWS = 24

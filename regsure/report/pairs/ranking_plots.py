@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 
-from regsure.pairs.result import Ranking
+from regsure.selection.candidates import Ranking
 from regsure.selection.metrics import column_ranks
 
 _BEST, _INK, _PALE = "#d9480f", "#1c2430", "#98a2b0"

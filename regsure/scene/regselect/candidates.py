@@ -7,7 +7,6 @@ from typing import Any
 import qt
 from slicer.i18n import tr as _
 
-from regsure.pairs.result import Candidate, Ranking
 from regsure.report.pair_record import ranking_values
 from regsure.scene.panel import Panel, fill_table
 from regsure.scene.regselect import worker_side
@@ -17,6 +16,7 @@ from regsure.scene.scratch import scratch_folder
 from regsure.scene.status import plain_label
 from regsure.scene.task import Steps
 from regsure.scene.worker.client import worker
+from regsure.selection.candidates import Candidate, Ranking
 
 StoredCandidates = StoredRegistration | StoredRanking
 

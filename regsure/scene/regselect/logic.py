@@ -11,7 +11,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from regsure.errors import InputError
 from regsure.outputs import AnyPath
-from regsure.pairs.result import Ranking, Registration
+from regsure.pairs.result import Registration
 from regsure.progress import Progress
 from regsure.samples import SamplePair, make_pair
 from regsure.scene import transforms, volumes
@@ -21,6 +21,7 @@ from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
 from regsure.scene.task import Node, Steps, part, run
 from regsure.scene.views import show_volumes
+from regsure.selection.candidates import Ranking
 
 
 def sample_pair() -> SamplePair:

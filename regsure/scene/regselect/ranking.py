@@ -9,7 +9,6 @@ from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 from regsure.jobs.rank import RankJob
-from regsure.pairs.result import Candidate, Ranking
 from regsure.report.pair_record import ranking_from
 from regsure.scene import transforms, volumes
 from regsure.scene.placement import set_parent
@@ -19,6 +18,7 @@ from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Step, Steps, part
 from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
+from regsure.selection.candidates import Candidate, Ranking
 from regsure.transforms.files import write_transform
 
 

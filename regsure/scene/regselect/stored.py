@@ -10,7 +10,7 @@ from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 from regsure.jobs.accept import AcceptJob
-from regsure.pairs.result import Candidate, Registration
+from regsure.pairs.result import Registration
 from regsure.report.pair_record import accept, load_registration
 from regsure.report.record import read_record, write_record
 from regsure.scene import transforms, volumes
@@ -20,6 +20,7 @@ from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Steps, part
 from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
+from regsure.selection.candidates import Candidate
 
 
 @lru_cache(maxsize=1)

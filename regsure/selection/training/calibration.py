@@ -8,16 +8,16 @@ import numpy as np
 from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
 
-from regsure.pairs.evidence import Evidence
-from regsure.pairs.judging import Calibration, bound_terms, lost_terms
-from regsure.pairs.register import register_linearly
-from regsure.pairs.search import forests_for
-from regsure.selection.selector import Selector
-from regsure.selection.training.pairs import Recipe, make_case
+from regsure.pairs.edge_maps import forest_loader
+from regsure.pairs.evidence import PoseEvidence
+from regsure.pairs.judging import bound_terms, lost_terms
+from regsure.pairs.linear import register_linearly
+from regsure.selection.selector import Calibration, Selector
+from regsure.selection.training.pairs import TrainingRecipe, make_case
 
 EFFORTS = ("fast", "standard")  # In the order of a calibration's rows.
-_QUANTILE = 0.92
-_LOST_TOLERANCES = 4
+_QUANTILE = 0.92  # A little above the 90% that the bound should hold for on other subjects.
+_LOST_TOLERANCES = 4  # Further off, a result is no imprecise match but a wrong one.
 _TRUTH_ALLOWANCE = 0.25  # In tolerances: a real pair's truth has an error of its own.
 
 
@@ -32,22 +32,22 @@ class Trial:
     error_mm: float  # Infinite for unrelated images.
     tolerance_mm: float
     seconds: float
-    evidence: Evidence
+    evidence: PoseEvidence
 
     @property
     def lost(self) -> bool:
         return self.error_mm > _LOST_TOLERANCES * self.tolerance_mm and self.flaw != "misfit"
 
 
-def try_pair(task: tuple[Recipe, Selector]) -> list[Trial]:
+def try_pair(task: tuple[TrainingRecipe, Selector]) -> list[Trial]:
     """Register one training pair at each effort."""
-    (recipe, selector), trials = task, []
-    case = make_case(recipe)
+    recipe, selector = task
+    case, trials = make_case(recipe), []
     for effort in EFFORTS:
         pair, began = case.fresh_pair(), time.process_time()
-        result = register_linearly(pair, case.model, selector, forests_for(pair, None), effort=effort, seed=recipe.seed)
+        result = register_linearly(pair, case.model, selector, forest_loader(pair), effort=effort, seed=recipe.seed)
         seconds = time.process_time() - began
-        error = case.error(result.arena.fixed_to_moving(result.outcome.matrix))
+        error = case.error(result.transform)
         error = np.inf if recipe.flaw == "unrelated" else error
         real = recipe.known is not None
         trials.append(

@@ -6,19 +6,21 @@ from itertools import groupby
 
 import numpy as np
 
-from regsure.engine.measures.table import toned
+from regsure.engine.measures.images import equalised
 from regsure.errors import Cancelled
-from regsure.pairs.search import enter_arena, forests_for
-from regsure.selection.features import pair_features
+from regsure.pairs.edge_maps import forest_loader
+from regsure.pairs.linear import features_of
+from regsure.pairs.refinement import StrategyRun
+from regsure.pairs.search import search_pair
 from regsure.selection.options import STRATEGIES
-from regsure.selection.strategies import Run, Strategy
-from regsure.selection.training.pairs import Recipe, make_case
+from regsure.selection.strategies import Strategy
+from regsure.selection.training.pairs import TrainingRecipe, make_case
 
 CUTOFF_SECONDS = 2.0  # Of one core. A strategy that takes longer has failed.
 
 
 @dataclass(frozen=True)
-class Label:
+class PairLabel:
     """How each of `STRATEGIES` did on one pair."""
 
     subject: str
@@ -29,15 +31,16 @@ class Label:
     feature_seconds: float
 
 
-def label_pair(recipe: Recipe) -> Label:
+def label_pair(recipe: TrainingRecipe) -> PairLabel:
     """Times are those of one core, so call it where the kernels have one thread."""
     case, clock = make_case(recipe), time.process_time
     began = clock()
-    arena = enter_arena(case.pair, case.model, forests_for(case.pair, None), recipe.seed, lambda: None)
-    for level in arena.levels:
-        toned(arena.small, level), toned(arena.large, level)
+    problem = search_pair(case.pair, case.model, forest_loader(case.pair), recipe.seed, lambda: None)
+    for level in problem.levels:
+        equalised(problem.small, level)
+        equalised(problem.large, level)
     searched = clock()
-    features = pair_features(case.pair, arena)
+    features = features_of(case.pair, problem)
     feature_seconds = clock() - searched
 
     def attempt(strategy: Strategy) -> tuple[float, float]:
@@ -48,10 +51,10 @@ def label_pair(recipe: Recipe) -> Label:
                 raise Cancelled
 
         try:
-            run = Run(replace(arena, check=check), strategy).finish()
+            run = StrategyRun(replace(problem, check=check), strategy).finish()
         except Cancelled:
             return np.inf, CUTOFF_SECONDS
-        return case.error(arena.fixed_to_moving(run.matrix)) / case.tolerance_mm, clock() - start
+        return case.error(problem.transform(run.matrix)) / case.tolerance_mm, clock() - start
 
     outcomes = []
     for _, group in groupby(map(Strategy.named, STRATEGIES), lambda strategy: strategy.measure):
@@ -61,4 +64,4 @@ def label_pair(recipe: Recipe) -> Label:
         warm = np.array([attempt(strategy) for strategy in strategies])
         outcomes.extend(warm + np.array([0, max(0, cold - warm[0, 1])]))
     errors, seconds = np.transpose(outcomes)
-    return Label(recipe.subject, features, errors, seconds, searched - began, feature_seconds)
+    return PairLabel(recipe.subject, features, errors, seconds, searched - began, feature_seconds)

@@ -11,15 +11,19 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from regsure.selection.options import STRATEGIES
 from regsure.selection.selector import Network, Selector
-from regsure.selection.training.labelling import Label
+from regsure.selection.training.labelling import PairLabel
 
 _UNITS, _MEMBERS = 24, 4
 _FOLDS = 5
+_TIME_POWER = 0.08  # Twice the time costs 5% of the fitness.
+_HOPELESS = 0.4  # This far below the best, strategies need not be told apart.
+_TARGET_SCALE = 10  # Brings the differences in fitness to about 1, where the networks learn best.
+_NEVER_WON = -20  # Log odds.
 
 
-def fitness_of(label: Label) -> np.ndarray:
+def fitness_of(label: PairLabel) -> np.ndarray:
     """From 0 to 1: 1 for no error and a half at the tolerance, less a little for time beyond the search's."""
-    return (1 + label.seconds / label.shared_seconds) ** -0.08 / (1 + label.errors**2)
+    return (1 + label.seconds / label.shared_seconds) ** -_TIME_POWER / (1 + label.errors**2)
 
 
 def _layers(model: MLPRegressor | MLPClassifier) -> list[np.ndarray]:
@@ -27,11 +31,11 @@ def _layers(model: MLPRegressor | MLPClassifier) -> list[np.ndarray]:
 
 
 def _regressor(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.ndarray]:
-    # Only differences within a pair decide, and hopeless strategies need not be told apart.
-    targets = 10 * np.maximum(fitness - fitness.max(axis=1, keepdims=True), -0.4)
+    # Only differences within a pair decide.
+    targets = _TARGET_SCALE * np.maximum(fitness - fitness.max(axis=1, keepdims=True), -_HOPELESS)
     model = MLPRegressor(hidden_layer_sizes=(_UNITS,), alpha=30.0, solver="lbfgs", max_iter=120, random_state=seed)
     hidden, output = _layers(model.fit(inputs, targets))
-    return [hidden, output / 10]
+    return [hidden, output / _TARGET_SCALE]
 
 
 def _classifier(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -40,7 +44,7 @@ def _classifier(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.n
     if output.shape[1] == 1:  # With two labels there is one logistic output.
         output = np.hstack([0 * output, output])[:, -len(model.classes_) :]
     whole = np.zeros((len(output), len(STRATEGIES)))
-    whole[-1] = -20  # A strategy that never won.
+    whole[-1] = _NEVER_WON
     whole[:, model.classes_] = output
     return [hidden, whole]
 
@@ -68,7 +72,7 @@ def subject_folds(subjects: Sequence[str]) -> dict[str, int]:
     return {name: index % _FOLDS for index, name in enumerate(sorted(counts, key=lambda name: (-counts[name], name)))}
 
 
-def held_out_selectors(labels: Sequence[Label]) -> Iterator[tuple[np.ndarray, Selector]]:
+def held_out_selectors(labels: Sequence[PairLabel]) -> Iterator[tuple[np.ndarray, Selector]]:
     """Which labels each fold holds, and a selector that was fitted to the other subjects."""
     folds = subject_folds([label.subject for label in labels])
     fitness, own = np.array([fitness_of(label) for label in labels]), np.array([folds[one.subject] for one in labels])

@@ -19,6 +19,7 @@ from regsure.pairs.prepare import Pair, checked_image, default_tolerance, prepar
 from regsure.samples import make_pair, make_scan
 from regsure.selection.training.manifest import KnownPair
 from regsure.transforms.itk import to_transform
+from regsure.transforms.transform import Transform
 
 _FIRST_SEED = 20_000  # Far from the seeds of the tests and benchmarks.
 _SIMULATED_MODALITIES = (
@@ -28,15 +29,15 @@ _SIMULATED_MODALITIES = (
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingRecipe:
     """How to make one training pair. It is small, so that it can be sent to a worker."""
 
     seed: int
     known: KnownPair | None = None  # None for a simulated pair.
     # For the verdict alone: "misfit" moves the anatomy more freely than the model can, "unrelated" takes
-    # the moving image from a `stranger`, or simulates another organ, and "partial" leaves little or no overlap.
+    # the moving image from an `other_subject`, or simulates another organ, and "partial" leaves little or no overlap.
     flaw: str = ""
-    stranger: Path | None = None
+    other_subject: Path | None = None
 
     @property
     def subject(self) -> str:
@@ -44,7 +45,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Case:
+class TrainingCase:
     pair: Pair
     model: str
     fixed_points: np.ndarray  # (n, 3), in the pair's own world
@@ -55,13 +56,14 @@ class Case:
         """Without the pyramid levels of earlier runs, so that their time counts."""
         return replace(self.pair, fixed=Pyramid(self.pair.fixed.base), moving=Pyramid(self.pair.moving.base))
 
-    def error(self, matrix: np.ndarray) -> float:
-        return float(np.linalg.norm(apply_matrix(matrix, self.fixed_points) - self.moving_points, axis=1).mean())
+    def error(self, transform: Transform) -> float:
+        """The mean distance in mm from where the fixed points should go."""
+        return float(np.linalg.norm(transform.map(self.fixed_points) - self.moving_points, axis=1).mean())
 
 
-def recipes_for(known: Sequence[KnownPair], variants: int, simulated: int, seed: int = 0) -> list[Recipe]:
+def recipes_for(known: Sequence[KnownPair], variants: int, simulated: int, seed: int = 0) -> list[TrainingRecipe]:
     sources = [*(pair for pair in known for _ in range(variants)), *[None] * simulated]
-    return [Recipe(_FIRST_SEED * (seed + 1) + index, source) for index, source in enumerate(sources)]
+    return [TrainingRecipe(_FIRST_SEED * (seed + 1) + index, source) for index, source in enumerate(sources)]
 
 
 def _cropped(image: sitk.Image, most: float, rng: np.random.Generator) -> sitk.Image:
@@ -75,10 +77,10 @@ def _opposite_ends(first: sitk.Image, second: sitk.Image, rng: np.random.Generat
     return sitk.Crop(first, cuts[0], [0] * len(along)), sitk.Crop(second, [0] * len(along), cuts[1])
 
 
-def _degraded(image: sitk.Image, rng: np.random.Generator, is_echo: bool) -> sitk.Image:
+def _degraded(image: sitk.Image, rng: np.random.Generator, is_ultrasound: bool) -> sitk.Image:
     """With another contrast, more noise, thicker slices or a part of the anatomy gone."""
     image, d = sitk.Cast(image, sitk.sitkFloat32), image.GetDimension()
-    if d == 3 and not is_echo and rng.random() < 0.2 and image.GetDepth() > 40 and image.GetSpacing()[2] < 3.5:
+    if d == 3 and not is_ultrasound and rng.random() < 0.2 and image.GetDepth() > 40 and image.GetSpacing()[2] < 3.5:
         image = sitk.BinShrink(image, [1, 1, 2])
     voxels = sitk.GetArrayFromImage(image)
     lowest, content = voxels.min(), voxels > voxels.min()
@@ -101,7 +103,9 @@ def _moved(
 ) -> tuple[sitk.Image, np.ndarray]:
     """The image after a rigid motion, and that motion. It goes into the header, or half of the time into the voxels."""
     d = image.GetDimension()
-    axis, heading = rng.normal(size=(2, 3)) * [[d == 3, d == 3, 1], [1, 1, d == 3]]
+    axis, heading = rng.normal(size=(2, 3))
+    if d == 2:
+        axis[:2], heading[2] = 0, 0
     motion = np.eye(4)
     degrees, millimetres = rng.uniform(0, (12, 8) if tracked else (40, 30))
     motion[:3, :3] = Rotation.from_rotvec(axis / np.linalg.norm(axis) * degrees, degrees=True).as_matrix()
@@ -119,14 +123,19 @@ def _moved(
     return Volume(volume.voxels, header @ volume.to_world).to_image(), motion
 
 
-def _simulated(recipe: Recipe, rng: np.random.Generator) -> tuple[sitk.Image, sitk.Image, np.ndarray, str, bool]:
+def _simulated(
+    recipe: TrainingRecipe, rng: np.random.Generator
+) -> tuple[sitk.Image, sitk.Image, np.ndarray, str, bool]:
     modalities = _SIMULATED_MODALITIES[recipe.seed % len(_SIMULATED_MODALITIES)]
     dimension, model = (2 if rng.random() < 0.3 else 3), rng.choice(["rigid", "rigid", "rigid", "affine"])
     spacings = []
     for modality in modalities:
         spacing = np.full(dimension, rng.uniform(0.8, 2) if dimension == 2 else rng.uniform(2.2, 3.6))
         spacing *= 1.5 if modality == "PET" else 0.8 if modality == "US" else 1
-        spacings.append(spacing * np.where(np.arange(dimension) == 2, rng.choice([1, 1, 1.7]) ** (modality != "US"), 1))
+        slice_thickening = rng.choice([1, 1, 1.7])
+        if modality != "US":
+            spacing[2:] *= slice_thickening
+        spacings.append(spacing)
     motion = model
     if recipe.flaw == "misfit":
         motion = "deformable" if model == "affine" else rng.choice(["affine", "deformable"])
@@ -164,10 +173,10 @@ def _read(*paths: Path) -> tuple[sitk.Image, sitk.Image, bool]:
     return volumes[0].to_image(), volumes[1].to_image(), "US" in kinds
 
 
-def make_case(recipe: Recipe) -> Case:
+def make_case(recipe: TrainingRecipe) -> TrainingCase:
     rng = np.random.default_rng(recipe.seed)
     if known := recipe.known:
-        fixed, moving, tracked = _read(known.fixed, recipe.stranger or known.moving)
+        fixed, moving, tracked = _read(known.fixed, recipe.other_subject or known.moving)
         points, model = np.array([known.fixed_points, known.moving_points]), known.model.replace("deformable", "rigid")
     else:
         fixed, moving, points, model, tracked = _simulated(recipe, rng)
@@ -183,11 +192,11 @@ def make_case(recipe: Recipe) -> Case:
             axis=0,
         )
         points = points[:, seen] if seen.sum() > 5 else points
-    if recipe.stranger:  # Both images stand in one place, as if they had been tracked.
+    if recipe.other_subject:  # Both images stand in one place, as if they had been tracked.
         volume, centre = Volume.from_image(moving), Volume.from_image(fixed).corners.mean(axis=0)
         moving.SetOrigin((volume.to_world[:3, 3] + centre - volume.corners.mean(axis=0)).tolist())
         points = points[[0, 0]]
     moving, motion = _moved(moving, points[1].mean(axis=0), tracked, rng)
     pair = prepare_pair(fixed, moving)
     tolerance = known.tolerance_mm if known and known.tolerance_mm else default_tolerance(pair)
-    return Case(pair, model, points[0], apply_matrix(motion, points[1]), tolerance)
+    return TrainingCase(pair, model, points[0], apply_matrix(motion, points[1]), tolerance)

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from regsure.outputs import write_text
-from regsure.pairs.evidence import Evidence
+from regsure.pairs.evidence import PoseEvidence
 from regsure.selection.selector import Selector
 from regsure.selection.training.calibration import Trial, fit_calibration, try_pair
-from regsure.selection.training.labelling import Label
+from regsure.selection.training.labelling import PairLabel
 from regsure.selection.training.manifest import KnownPair, read_known_pairs
 from regsure.selection.training.networks import fit_selector, fitness_of, held_out_selectors
-from regsure.selection.training.pairs import Recipe, recipes_for
+from regsure.selection.training.pairs import TrainingRecipe, recipes_for
 from regsure.selection.training.site import label_pairs
 from regsure.selection.training.validation import better_network, gap_table
 from regsure.threads import Mapper
 
-_VARIANTS, _SIMULATED, _MISFITS, _PARTIAL = 6, 208, 52, 78
+_VARIANTS, _SIMULATED, _MISFITS, _UNRELATED, _PARTIAL = 6, 208, 52, 26, 78
 
 
 def subject_of(path: Path) -> str:
@@ -37,20 +37,20 @@ def open_pairs(data: Path) -> list[KnownPair]:
     ]
 
 
-def shipped_recipes(data: Path) -> list[Recipe]:
+def shipped_recipes(data: Path) -> list[TrainingRecipe]:
     return recipes_for(open_pairs(data), _VARIANTS, _SIMULATED)
 
 
-def flawed_recipes(data: Path) -> list[Recipe]:
+def flawed_recipes(data: Path) -> list[TrainingRecipe]:
     """Pairs that are hard or impossible to get right: the verdict has to see those too."""
     known = open_pairs(data)
-    rng, recipes = np.random.default_rng(0), recipes_for(known, 2, _MISFITS + 26, seed=1)
+    rng, recipes = np.random.default_rng(0), recipes_for(known, 2, _MISFITS + _UNRELATED, seed=1)
     for index, recipe in enumerate(recipes):
         if own := recipe.known:
-            others = [
-                pair for pair in known if pair.subject != own.subject and (index % 2 or pair.family == own.family)
-            ]
-            recipes[index] = replace(recipe, flaw="unrelated", stranger=others[rng.integers(len(others))].moving)
+            others = [pair for pair in known if pair.subject != own.subject]
+            if index % 2 == 0:  # Half of them show the same anatomy of another person.
+                others = [pair for pair in others if pair.family == own.family]
+            recipes[index] = replace(recipe, flaw="unrelated", other_subject=others[rng.integers(len(others))].moving)
         else:
             recipes[index] = replace(recipe, flaw="misfit" if index >= len(recipes) - _MISFITS else "unrelated")
     return recipes + [replace(recipe, flaw="partial") for recipe in recipes_for([], 0, _PARTIAL, seed=2)]
@@ -62,11 +62,11 @@ def _kept(path: Path, make: Callable[[], Sequence[Any]]) -> list[Any]:
     return list(json.loads(path.read_text()))
 
 
-def examples(data: Path, work: Path, mapper: Mapper) -> tuple[list[Label], list[Trial]]:
+def examples(data: Path, work: Path, mapper: Mapper) -> tuple[list[PairLabel], list[Trial]]:
     """The labels, and the trials by selectors that had not seen each subject; from `work` if they are there."""
     recipes = shipped_recipes(data)
     labels = [
-        Label(**row | {name: np.array(row[name]) for name in ("errors", "seconds")})
+        PairLabel(**row | {name: np.array(row[name]) for name in ("errors", "seconds")})
         for row in _kept(work / "labels.json", lambda: label_pairs(recipes, mapper, None))
     ]
 
@@ -81,10 +81,10 @@ def examples(data: Path, work: Path, mapper: Mapper) -> tuple[list[Label], list[
         return [trial for trials in mapper(try_pair, tasks) for trial in trials]
 
     rows = _kept(work / "trials.json", run_trials)
-    return labels, [Trial(**row | {"evidence": Evidence(**row["evidence"])}) for row in rows]
+    return labels, [Trial(**row | {"evidence": PoseEvidence(**row["evidence"])}) for row in rows]
 
 
-def build(labels: Sequence[Label], trials: Sequence[Trial], kind: str | None = None) -> Selector:
+def build(labels: Sequence[PairLabel], trials: Sequence[Trial], kind: str | None = None) -> Selector:
     """The model, which prefers the network `kind`, or else the one that does better on unseen subjects."""
     kind = kind or better_network(gap_table(labels, list(held_out_selectors(labels))))
     selector = fit_selector([label.features for label in labels], np.array(list(map(fitness_of, labels))), kind)

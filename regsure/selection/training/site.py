@@ -7,20 +7,20 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.progress import Progress, portion
-from regsure.selection.database import Run
 from regsure.selection.options import SELECTORS, STRATEGIES
+from regsure.selection.runs import Run
 from regsure.selection.selector import Selector, shipped_selector
-from regsure.selection.training.labelling import Label, label_pair
+from regsure.selection.training.labelling import PairLabel, label_pair
 from regsure.selection.training.networks import fit_selector, fitness_of, held_out_selectors
-from regsure.selection.training.pairs import Recipe
-from regsure.selection.training.validation import Row, better_network, gap_table
+from regsure.selection.training.pairs import TrainingRecipe
+from regsure.selection.training.validation import ValidationRow, better_network, gap_table
 from regsure.threads import Mapper
 
 FEWEST_EXAMPLES = 8
 _RANK_FITNESS = 0.1  # What the last of a run's candidates is taken to lack against the first.
 
 
-def label_pairs(recipes: Sequence[Recipe], mapper: Mapper, progress: Progress | None) -> list[Label]:
+def label_pairs(recipes: Sequence[TrainingRecipe], mapper: Mapper, progress: Progress | None) -> list[PairLabel]:
     report, labels = portion(progress), []
     report(0.0, "Running every strategy on every pair")
     for label in mapper(label_pair, recipes):
@@ -29,7 +29,7 @@ def label_pairs(recipes: Sequence[Recipe], mapper: Mapper, progress: Progress | 
     return labels
 
 
-def train_on_labels(labels: Sequence[Label]) -> tuple[Selector, list[Row]]:
+def train_on_labels(labels: Sequence[PairLabel]) -> tuple[Selector, list[ValidationRow]]:
     """A selector that prefers its better network, and the validation; none if there is only one subject."""
     table = gap_table(labels, list(held_out_selectors(labels))) if len({one.subject for one in labels}) > 1 else []
     fitness = np.array([fitness_of(label) for label in labels])
@@ -50,7 +50,7 @@ def _fitness_from_ranks(run: Run) -> np.ndarray:
     predicted = dict(
         zip(shipped.strategies, shipped.networks["fitness"](shipped.standardised(run.features)), strict=True)
     )
-    fitness = np.array([predicted[name] for name in STRATEGIES])
+    fitness = np.array([predicted.get(name, min(predicted.values())) for name in STRATEGIES])
     fitness[tried] = fitness.max() + _RANK_FITNESS * (0.5 - np.linspace(0, 1, len(tried)))
     return fitness
 

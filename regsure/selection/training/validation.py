@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from regsure.selection.options import MEASURES, SELECTORS, STRATEGIES
+from regsure.engine.measures.table import MEASURES
+from regsure.selection.options import SELECTORS, STRATEGIES
 from regsure.selection.selector import Selector
-from regsure.selection.training.labelling import CUTOFF_SECONDS, Label
+from regsure.selection.training.labelling import CUTOFF_SECONDS, PairLabel
 
-Row = dict[str, str | float | None]
+ValidationRow = dict[str, str | float | None]
 
 _FAILURE_SECONDS = 10 * CUTOFF_SECONDS
 _NEWTON = [STRATEGIES.index(f"{measure}+newton") for measure in MEASURES]
@@ -20,7 +21,7 @@ def penalised_seconds(errors: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     return np.where(errors <= 1, seconds, _FAILURE_SECONDS)
 
 
-def _choices(labels: Sequence[Label], held_out: Sequence[tuple[np.ndarray, Selector]]) -> dict[str, np.ndarray]:
+def _choices(labels: Sequence[PairLabel], held_out: Sequence[tuple[np.ndarray, Selector]]) -> dict[str, np.ndarray]:
     choices = {name: np.zeros(len(labels), int) for name in (*SELECTORS, "measure alone")}
     for members, selector in held_out:
         for index in np.flatnonzero(members).tolist():
@@ -34,10 +35,10 @@ def _choices(labels: Sequence[Label], held_out: Sequence[tuple[np.ndarray, Selec
 
 
 def gap_table(
-    labels: Sequence[Label],
+    labels: Sequence[PairLabel],
     held_out: Sequence[tuple[np.ndarray, Selector]],
     standard: tuple[np.ndarray, np.ndarray] | None = None,
-) -> list[Row]:
+) -> list[ValidationRow]:
     """A row for each way of choosing. `standard` holds that effort's errors, in tolerances, and seconds."""
     errors = np.array([label.errors for label in labels])
     seconds = np.array([label.seconds + label.shared_seconds for label in labels])
@@ -69,6 +70,6 @@ def gap_table(
     ]
 
 
-def better_network(table: Sequence[Row]) -> str:
+def better_network(table: Sequence[ValidationRow]) -> str:
     """The network of the lower cost."""
     return min(SELECTORS, key=lambda kind: next(float(row["cost"] or 0) for row in table if row["choice"] == kind))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from regsure.engine.linear.motion import optimize_poses
-from regsure.engine.measures.scoring import Measure
+from regsure.engine.measures.scoring import SampledMeasure
 from regsure.engine.optimizers import Schedule
 from regsure.imaging.geometry import apply_matrix, translations
 from regsure.imaging.pyramid import filter_array
@@ -180,7 +180,7 @@ class FixedImage:
             matrices = poses.matrices
         return FrameFit(LinearTransform(matrices[0]), float(poses.similarity[0]))
 
-    def _measure_on(self, pyramid: Sequence[Volume], level: int, matrix: np.ndarray | None = None) -> Measure:
+    def _measure_on(self, pyramid: Sequence[Volume], level: int, matrix: np.ndarray | None = None) -> SampledMeasure:
         """This image's measure at a level, against another image, whose points `matrix` leads to."""
         to_index = pyramid[level].to_index if matrix is None else pyramid[level].to_index @ matrix
         return replace(self._measures[level], moving=pyramid[level].voxels[None], to_index=to_index)

@@ -6,7 +6,8 @@ errors of the rigid and the deformable benchmark were at least a quarter larger.
 
 import numpy as np
 
-from regsure.engine.measures.scoring import CORRELATION, Measure
+from regsure.engine.measures.correlation import score_signed
+from regsure.engine.measures.scoring import SampledMeasure
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.volume import Volume
 
@@ -21,7 +22,7 @@ _MOST_WEIGHT = 1.5  # Of a patch, over the median of those that show tissue.
 _VARIANCE_FLOOR = 1e-3  # Of the patches' mean variance. A flatter patch counts as noise.
 
 
-def patch_correlation(volume: Volume, dimension: int, textured: float, *, everywhere: bool) -> Measure:
+def patch_correlation(volume: Volume, dimension: int, textured: float, *, everywhere: bool) -> SampledMeasure:
     """Each patch has its own gain and offset, so the light and the contrast may change from place to place.
 
     `textured` is the part of the field that shows more than noise. A B-spline needs patches `everywhere`, while a
@@ -41,7 +42,7 @@ def patch_correlation(volume: Volume, dimension: int, textured: float, *, everyw
     weights = contrasts ** (3 - 2 * textured)
     floor = _VARIANCE_FLOOR * float(np.mean(contrasts**2))
     flat = points.reshape(-1, 3).astype(np.float32), values.reshape(-1, 1).astype(np.float32)
-    return Measure(CORRELATION, floor, *flat, weights / weights.mean(), volume.voxels[None], volume.to_index)
+    return SampledMeasure(score_signed, floor, *flat, weights / weights.mean(), volume.voxels[None], volume.to_index)
 
 
 def _tiled_points(volume: Volume, dimension: int, everywhere: bool) -> np.ndarray:

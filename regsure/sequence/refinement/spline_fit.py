@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from regsure.engine.deformable.bspline_motion import BSplineMotion
-from regsure.engine.measures.scoring import Measure
+from regsure.engine.measures.scoring import SampledMeasure
 from regsure.engine.optimizers import Schedule, quasi_newton
 from regsure.imaging.pyramid import gradient_magnitude
 from regsure.imaging.volume import Volume
@@ -41,7 +41,7 @@ class SplineFit:
     `measure` is of `volume`, which was blurred by `blur` voxels.
     """
 
-    def __init__(self, lattice: BSpline, volume: Volume, measure: Measure, dimension: int, blur: float) -> None:
+    def __init__(self, lattice: BSpline, volume: Volume, measure: SampledMeasure, dimension: int, blur: float) -> None:
         self._motion = BSplineMotion(lattice, measure.points)
         self._dimension = dimension
         self._voxel = float(volume.spacing[:dimension].min())
@@ -67,7 +67,7 @@ class SplineFit:
         return linalg.solve_triangular(linalg.cholesky(curvature, lower=True), identity, lower=True)
 
     def improve(
-        self, measure: Measure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
+        self, measure: SampledMeasure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
     ) -> tuple[np.ndarray, float]:
         """Better coefficients than `start`, as (nodes, 3), and their similarity. Bending counts from `rest`."""
         for _ in range(_MOST_ROUNDS):
@@ -78,7 +78,7 @@ class SplineFit:
         return start, after
 
     def _descend(
-        self, measure: Measure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
+        self, measure: SampledMeasure, start: np.ndarray, rest: np.ndarray, check: Callable[[], None]
     ) -> tuple[np.ndarray, float, float]:
         """One quasi-Newton descent at a fixed stiffness: the coefficients, and the similarity before and after."""
         motion = self._motion
@@ -127,7 +127,7 @@ class SplineFit:
         return self._prior * max(1 - similarity**2, _LEAST_NOISE) / max(similarity, _LEAST_NOISE)
 
 
-def _image_curvature(lattice: BSpline, volume: Volume, measure: Measure) -> np.ndarray:
+def _image_curvature(lattice: BSpline, volume: Volume, measure: SampledMeasure) -> np.ndarray:
     """Roughly the Gauss-Newton matrix of the patches' correlation between the nodes, summed over the directions."""
     slopes = np.nan_to_num(gradient_magnitude(volume).voxels).astype(float)
     spread = measure.fixed.reshape(len(measure.weights), -1).std(axis=1).mean()

@@ -4,13 +4,14 @@ import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regsure import InputError
 from regsure.engine.deformable.bspline_motion import BSplineMotion, map_points
+from regsure.imaging.geometry import apply_matrix
 from regsure.threads import limit_threads
 from regsure.transforms.bspline_basis import in_lattice_units, lattice_jacobians
-from regsure.transforms.bspline_transform import transform_to_spline
 from regsure.transforms.folding import LEAST_JACOBIAN
+from regsure.transforms.transform import LinearTransform
 from Testing.support.splines import GRIDS, grid, random_points, random_spline, through
+from Testing.support.volumes import pose
 
 every_grid = pytest.mark.parametrize("kind", GRIDS)
 
@@ -32,12 +33,7 @@ def test_saved_transform_maps_like_the_spline_inside_and_outside(kind, tmp_path)
     inside, around = random_points(kind), random_points(kind, 500, margin=2)
     np.testing.assert_allclose(through(saved, inside), map_points(spline, inside), atol=1e-3)
     np.testing.assert_allclose(through(saved, around), map_points(spline.sealed(), around), atol=1e-3)
-    np.testing.assert_allclose(through(saved, around), map_points(transform_to_spline(saved), around), atol=1e-3)
-
-
-def test_other_transforms_are_not_taken_for_splines():
-    with pytest.raises(InputError, match="B-spline"):
-        transform_to_spline(sitk.AffineTransform(3))
+    np.testing.assert_allclose(through(saved, around), spline.sealed().map(around), atol=1e-6)
 
 
 @every_grid
@@ -125,3 +121,23 @@ def test_folds_are_found_and_mended_locally(kind):
     points = random_points(kind)
     moved = np.linalg.norm(map_points(folded.sealed(), points) - map_points(folded, points), axis=1)
     assert np.median(moved) < 1e-3 < moved.max()
+
+
+@every_grid
+def test_lifting_does_the_same_motion_in_other_frames(kind):
+    spline, points = random_spline(kind).sealed(), random_points(kind)
+    fixed_frame, moving_frame = pose(3, 30, 40), pose(3, 50, 10)
+    beside = points + np.array([0, 0, 7 if spline.dimension == 2 else 0])
+    for transform in spline, LinearTransform(spline.linear, spline.dimension):
+        lifted = transform.lifted(fixed_frame, moving_frame)
+        expected = apply_matrix(moving_frame, transform.map(points) + beside - points)
+        assert lifted.dimension == 3
+        np.testing.assert_allclose(through(lifted.to_itk(), apply_matrix(fixed_frame, beside)), expected, atol=1e-6)
+
+
+@every_grid
+def test_a_transform_composed_with_its_inverse_moves_nothing(kind):
+    spline, points = random_spline(kind, amplitude=1).refined(4), random_points(kind, margin=-0.3)
+    for transform in spline, LinearTransform(spline.linear, spline.dimension):
+        there_and_back = transform.composed(transform.inverse(), transform)
+        np.testing.assert_allclose(there_and_back.map(points), points, atol=0.02)

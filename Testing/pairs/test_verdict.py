@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import regsure
-from regsure.pairs.evidence import Evidence
+from regsure.pairs.evidence import PoseEvidence
 from regsure.pairs.judging import judge
 from regsure.samples import make_pair, make_scan
 from regsure.selection.selector import shipped_selector
 
-GOOD = Evidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.6, 0.9, 1.0, 1.0, False)
+GOOD = PoseEvidence(0.2, 0.2, 0.2, 1.0, 6.0, 2.0, 0.3, 0.9, 0.0, 0.6, 0.9, 1.0, 1.0, False)
 
 
 def noise(shape, seed, sigma=0):

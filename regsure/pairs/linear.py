@@ -1,0 +1,79 @@
+"""The linear stage of a pair: search, choose strategies, run them, and check the result."""
+
+from dataclasses import dataclass
+
+from regsure.pairs.edge_maps import ForestLoader
+from regsure.pairs.evidence import PoseEvidence, gather_evidence
+from regsure.pairs.judging import Judgement, judge
+from regsure.pairs.prepare import Pair
+from regsure.pairs.race import CONSENSUS, RaceOutcome, race, run_alone
+from regsure.pairs.result import Solution
+from regsure.pairs.search import LinearProblem, search_pair
+from regsure.progress import Progress, portion
+from regsure.selection.features import DescribedImage, pair_features
+from regsure.selection.selector import Selector, shipped_selector
+from regsure.selection.strategies import Strategy
+from regsure.transforms.transform import LinearTransform
+
+
+@dataclass(frozen=True)
+class LinearStage:
+    """Its transforms lead from the pair's fixed pyramid to its moving one."""
+
+    pair: Pair
+    problem: LinearProblem
+    features: dict[str, float]
+    outcome: RaceOutcome
+    evidence: PoseEvidence
+
+    @property
+    def transform(self) -> LinearTransform:
+        return self.problem.transform(self.outcome.matrix)
+
+    def judged(self, selector: Selector) -> Judgement:
+        calibration = selector.calibration or shipped_selector().calibration
+        assert calibration is not None
+        return judge(self.evidence, calibration, raced=len(self.outcome.runs) > 1)
+
+    def solutions(self) -> list[Solution]:
+        """The chosen one first."""
+        solutions = [Solution(CONSENSUS, self.transform, 0.0)] if self.outcome.name == CONSENSUS else []
+        for run in self.outcome.runs:
+            note = "" if run.finished else "Dropped early, as it strayed from the others."
+            solutions.append(Solution(run.strategy.name, self.problem.transform(run.matrix), run.seconds, note))
+        return sorted(solutions, key=lambda solution: solution.name != self.outcome.name)
+
+
+def features_of(pair: Pair, problem: LinearProblem) -> dict[str, float]:
+    small_looks, large_looks = pair.appearances[::-1] if problem.swapped else pair.appearances
+    small, large = DescribedImage(problem.small, small_looks), DescribedImage(problem.whole_large, large_looks)
+    spacing = problem.plan.proposing[0].spacing
+    return pair_features(small, large, pair.modalities, problem.model, problem.hypotheses, spacing)
+
+
+def register_linearly(
+    pair: Pair,
+    model: str,
+    selector: Selector,
+    load_forests: ForestLoader,
+    *,
+    effort: str = "standard",
+    strategy: Strategy | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> LinearStage:
+    report = portion(progress)
+    step = (0.0, "Searching for the pose")  # The optimizers report whichever step is current, and so can be cancelled.
+    problem = search_pair(pair, model, load_forests, seed, lambda: report(*step))
+    features = features_of(pair, problem)
+    fitness = selector.fitness(features)
+    step = (0.35, "Refining")
+    if strategy:
+        outcome = run_alone(problem, strategy, fitness, f"{strategy.name} was asked for.")
+    elif effort == "fast":
+        first = next(iter(fitness))
+        outcome = run_alone(problem, Strategy.named(first), fitness, f"The selector expected {first} to suit it best.")
+    else:
+        outcome = race(problem, fitness, effort)
+    step = (0.8, "Checking the result")
+    return LinearStage(pair, problem, features, outcome, gather_evidence(problem, outcome.matrix, outcome.checks))

@@ -1,0 +1,71 @@
+"""What follows from a pair's modalities, as data. Needs only the standard library."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ModalityProfile:
+    """How pairs of one kind are searched, refined, checked and ranked."""
+
+    proposing: tuple[tuple[str, int], ...]  # The measures that propose poses, with their sample points.
+    verifying: tuple[tuple[str, int], ...]  # Those that choose among the proposals.
+    starts: int
+    proposals: int
+    search_detail: int  # The search's level is this many times finer than that of the broad shapes.
+    search_stiffness: float  # The similarity that an affine pose must gain for each unit of squared strain.
+    refinement_stiffness: float  # The same after the search.
+    sampled_modality: str | None  # Points lie in this image, down to its voxels. None: the image that shows less.
+    point_factor: int  # On the sample points of the refinement.
+    check_measure: str  # Checks the result, beside local correlation.
+    check_point_factor: int
+    checks_finely: bool  # Whether the checks go on from the first level to a finer one.
+    checks_mirror: bool
+    fewest_voxels: float  # Across the smaller image, to tell a match from chance.
+    weak_match: bool  # Whether even the right pose matches weakly. The verdict's calibration allows for that.
+    global_metrics: bool  # Whether metrics of the whole histogram can rank results.
+
+
+TOMOGRAPHIC = ModalityProfile(
+    proposing=(("nmi", 700), ("ssc", 700)),
+    verifying=(("lncc", 4000), ("nmi", 3000)),
+    starts=96,
+    proposals=5,
+    search_detail=1,
+    search_stiffness=0.01,
+    refinement_stiffness=0.0,
+    sampled_modality=None,
+    point_factor=1,
+    check_measure="nmi",
+    check_point_factor=1,
+    checks_finely=True,
+    checks_mirror=True,
+    fewest_voxels=24 / 1.8,
+    weak_match=False,
+    global_metrics=True,
+)
+# Ultrasound has fine structure in common with other images, and nothing of their broad shading. So it takes many more
+# points, and holds an affine pose so loosely that the pose needs restraint to the end. It shows one side of the body,
+# and matches too weakly to be compared with its mirror image.
+ULTRASOUND_WITH_ANOTHER = ModalityProfile(
+    proposing=(("ssc", 4000),),
+    verifying=(("ssc", 8000), ("lncc", 20_000)),
+    starts=200,
+    proposals=12,
+    search_detail=2,
+    search_stiffness=0.08,
+    refinement_stiffness=0.08,
+    sampled_modality="US",
+    point_factor=6,
+    check_measure="ssc",
+    check_point_factor=3,
+    checks_finely=False,
+    checks_mirror=False,
+    fewest_voxels=24,
+    weak_match=True,
+    global_metrics=False,
+)
+
+
+def profile_of(modalities: Sequence[str]) -> ModalityProfile:
+    return ULTRASOUND_WITH_ANOTHER if modalities.count("US") == 1 else TOMOGRAPHIC

@@ -58,12 +58,20 @@ def test_other_models_are_refused(tmp_path, kind, version, message):
 
 
 @pytest.mark.parametrize("name", ["forest", "US"])
-def test_forests_of_the_first_release_give_the_maps_that_they_gave(name):
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_forests_of_a_release_give_the_maps_that_they_gave(release, name):
     stored = Path(__file__).parents[1] / "stored/edges"
-    forest = load_forest(stored / "forest-0.1.0.npz" if name == "forest" else name, 2)
-    with np.load(stored / "maps-0.1.0.npz") as maps:
+    forest = load_forest(stored / f"forest-{release}.npz" if name == "forest" else name, 2)
+    with np.load(stored / f"maps-{release}.npz") as maps:
         found = edge_map(Volume.from_array(maps["image"], (1, 1, 1)), forest, completed=True)
         np.testing.assert_allclose(found.voxels, maps[name], atol=1e-6)
+
+
+@pytest.mark.parametrize(("release", "overreach", "modality"), [("0.1.0", 0, ""), ("0.2.0", 3, "US")])
+def test_a_forest_of_a_release_keeps_its_settings(release, overreach, modality):
+    forest = load_forest(Path(__file__).parents[1] / f"stored/edges/forest-{release}.npz", 2)
+    assert (forest.dimension, forest.spacing_mm, len(forest.stages)) == (2, 1.0, 2)
+    assert (forest.overreach, forest.modality) == (overreach, modality)
 
 
 def test_a_forest_past_the_limit_is_refused_unread(tmp_path):

@@ -1,4 +1,7 @@
-"""A batch folder, with its inputs and its run database, as version 0.1.0 wrote it from a simulated pair."""
+"""Batch folders, with their inputs and run databases, as each release wrote them from simulated data.
+
+The rows' HTML reports are emptied to save space: resuming needs only that they exist.
+"""
 
 import json
 import shutil
@@ -11,28 +14,40 @@ import SimpleITK as sitk
 from regsure.report.pair_record import load_registration
 from regsure.report.record import read_record
 from regsure.selection.database import read_runs
+from regsure.sequence.result import Alignment
 from Testing.support.cohorts import read_summary
 from Testing.support.command import regsure
 from Testing.support.confined import snapshot
 from Testing.support.services import PROJECT
 
 BENT = "bent_1~09e9e0f3eac8"
+ROWS = {"0.1.0": ["rigid", BENT], "0.2.0": ["rigid", BENT, "movie", "points"]}
+every_release = pytest.mark.parametrize("release", ROWS)
 
 
 @pytest.fixture
-def study(tmp_path):
-    return shutil.copytree(PROJECT / "Testing" / "stored" / "batch-0.1.0", tmp_path / "study")
+def study(release, tmp_path):
+    return shutil.copytree(PROJECT / "Testing" / "stored" / f"batch-{release}", tmp_path / "study")
 
 
-def test_batch_resumes_with_nothing_to_do(study):
-    rows, results = read_summary(study / "results"), [snapshot(study / "results" / row) for row in ("rigid", BENT)]
+@every_release
+def test_batch_resumes_with_nothing_to_do(study, release):
+    rows, results = read_summary(study / "results"), [snapshot(study / "results" / row) for row in ROWS[release]]
     ended = regsure("batch", study / "cohort.csv", "-o", study / "results", "--workers", 1)
-    assert "2 finished earlier" in ended.output
-    assert [snapshot(study / "results" / row) for row in ("rigid", BENT)] == results
+    assert f"{len(ROWS[release])} finished earlier" in ended.output
+    assert [snapshot(study / "results" / row) for row in ROWS[release]] == results
     assert [{name: row[name] for name in rows[0]} for row in read_summary(study / "results")] == rows
 
 
-@pytest.mark.parametrize(("row", "error_mm", "candidates"), [("rigid", 0.5511, 5), (BENT, 1.814, 2)])
+@pytest.mark.parametrize(
+    ("release", "row", "error_mm", "candidates"),
+    [
+        ("0.1.0", "rigid", 0.5511, 5),
+        ("0.1.0", BENT, 1.814, 2),
+        ("0.2.0", "rigid", 0.5521, 5),
+        ("0.2.0", BENT, 1.807, 2),
+    ],
+)
 def test_registration_opens_whole(study, row, error_mm, candidates):
     result, record = load_registration(study / "results" / row), read_record(study / "results" / row)
     assert (result.verdict, len(result.candidates)) == ("reliable", candidates)
@@ -44,6 +59,28 @@ def test_registration_opens_whole(study, row, error_mm, candidates):
     np.testing.assert_allclose(sitk.GetArrayViewFromImage(aligned), sitk.GetArrayViewFromImage(expected), atol=1)
 
 
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_sequence_row_opens_and_gives_the_frames_that_it_gave(study):
+    row = study / "results" / "movie"
+    stored, record = Alignment.load(row / "transforms.npz"), read_record(row)
+    assert (record["verdict"], record["frames"], record["anchor"], stored.anchor) == ("reliable", 6, 3, 3)
+    assert stored.transform(1).TransformPoint((10.0, 10.0)) == pytest.approx((5.495262, 4.324596))
+    ended = regsure("sequence", study / "movie.npy", "--transforms", row / "transforms.npz", "-o", study / "again")
+    assert ended.exit_code == 0
+    again, then = (np.load(folder / "aligned.npy").astype(int) for folder in (study / "again", row))
+    np.testing.assert_allclose(again, then, atol=1)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_landmarks_row_opens_whole(study):
+    row = study / "results" / "points"
+    record, transform = read_record(row), sitk.ReadTransform(row / "transform.h5")
+    assert (record["verdict"], record["model"], len(record["pairs"])) == ("reliable", "rigid", 16)
+    assert record["error_mm"] == pytest.approx(0.868318)
+    assert transform.TransformPoint((10.0, 10.0, 10.0)) == pytest.approx((6.164694, 6.990517, 18.096378))
+
+
+@every_release
 def test_another_candidate_can_be_accepted(study):
     record = read_record(result := study / "results" / "rigid")
     record["settings"] |= {side: str(study / Path(record["settings"][side]).name) for side in ("fixed", "moving")}
@@ -55,6 +92,7 @@ def test_another_candidate_can_be_accepted(study):
     assert "no longer the image" in regsure("accept", result, 4, "-o", study / "other").output
 
 
+@every_release
 def test_run_database_is_read_and_added_to(study):
     stored = read_runs(study / "runs.sqlite")
     assert [(run.model, len(run.candidates)) for run in stored] == [("rigid", 5), ("deformable", 2)]

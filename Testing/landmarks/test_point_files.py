@@ -171,14 +171,26 @@ def test_written_points_come_back(tmp_path, positions, labels):
     assert (points.labels, points.unit) == (labels, "nm")
 
 
-def test_ellipsoids_that_the_first_release_wrote_open():
-    path = Path(__file__).parents[1] / "stored/landmarks/ellipsoids-0.1.0.mrk.json"
-    assert np.allclose(
-        read_points(path).positions, [(224.71565, -152.51187, -25.87499), (157.57426, -177.862, 43.32063)]
-    )
+@pytest.mark.parametrize(
+    ("release", "centers", "radii"),
+    [
+        (
+            "0.1.0",
+            [(224.71565, -152.51187, -25.87499), (157.57426, -177.862, 43.32063)],
+            [(1.382947, 1.154959, 0.6060677), (1.120801, 1.046057, 0.5940688)],
+        ),
+        (
+            "0.2.0",
+            [(-17.95002, -10.04207, -36.82513), (21.75368, 21.39066, 35.91826)],
+            [(0.8683182, 0.8219601, 0.8022751), (0.8623863, 0.8265917, 0.7919683)],
+        ),
+    ],
+)
+def test_ellipsoids_that_a_release_wrote_open(release, centers, radii):
+    path = Path(__file__).parents[1] / f"stored/landmarks/ellipsoids-{release}.mrk.json"
+    assert np.allclose(read_points(path).positions, centers)
     stored = json.loads(path.read_text())["markups"][0]["controlPoints"]
-    radii = [Description.parse(point["description"]).radii for point in stored]
-    assert np.allclose(radii, [(1.382947, 1.154959, 0.6060677), (1.120801, 1.046057, 0.5940688)])
+    assert np.allclose([Description.parse(point["description"]).radii for point in stored], radii)
 
 
 def test_the_first_description_format_stays_readable_and_a_newer_one_is_refused():

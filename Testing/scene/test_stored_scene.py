@@ -1,4 +1,4 @@
-"""A scene that version 0.1.0 saved, with a result of each module on simulated data, opens whole."""
+"""The scene that each release saved, with a result of each module on simulated data, opens whole."""
 
 import numpy as np
 import pytest
@@ -11,21 +11,24 @@ from Testing.SlicerHost.host import ROOT
 from Testing.support.scene import FLIP, world_error
 
 
-def reopened(host, module):
+def reopened(host, module, release):
     panel = host.panel(module)
-    slicer.util.loadScene(str(ROOT / "Testing" / "stored" / "scene-0.1.0.mrb"), {})
+    slicer.util.loadScene(str(ROOT / "Testing" / "stored" / f"scene-{release}.mrb"), {})
     panel.update()
     assert not panel.status.message.title.text
     return panel
 
 
-def test_a_registration(host, tmp_path):
-    panel, pair = reopened(host, "RegSelect"), make_pair("head", ("T1", "T2"), spacing=6.0)
+@pytest.mark.parametrize(
+    ("release", "ranked", "error_mm"), [("0.1.0", ["Other"], 1.96272), ("0.2.0", ["Other", "T2 to T1"], 2.017403)]
+)
+def test_a_registration(host, tmp_path, release, ranked, error_mm):
+    panel, pair = reopened(host, "RegSelect", release), make_pair("head", ("T1", "T2"), spacing=6.0)
     ui, result = panel.ui, panel.logic.stored.result
     assert [box.currentNode().GetName() for box in (ui.fixed, ui.moving)] == ["T1", "T2"]
-    assert [node.GetName() for node in (*ui.carry.checkedNodes(), *ui.ranked.checkedNodes())] == ["Carried", "Other"]
+    assert [node.GetName() for node in (*ui.carry.checkedNodes(), *ui.ranked.checkedNodes())] == ["Carried", *ranked]
     assert (ui.tolerance.value, ui.resample.checked, panel.candidates.table.rowCount) == (7.0, True, 5)
-    assert (panel.status.verdict.title.text, result.error_mm) == ("Reliable", pytest.approx(1.96272))
+    assert (panel.status.verdict.title.text, result.error_mm) == ("Reliable", pytest.approx(error_mm))
     assert world_error(pair, panel.settings.fixed, panel.settings.moving) < 2
     panel.logic.saveReport(tmp_path / "report")
     assert read_record(tmp_path / "report")["strategy"] == "consensus"
@@ -34,13 +37,34 @@ def test_a_registration(host, tmp_path):
     assert panel.settings.moving.GetParentTransformNode() is None
 
 
-def test_an_alignment(host, tmp_path):
-    panel = reopened(host, "MSTSequence")
+def test_a_ranking(host, tmp_path):
+    panel = reopened(host, "RegSelect", "0.2.0")
+    stored, table = panel.logic.storedRanking, panel.rankedCandidates
+    assert (stored.obstacle(), stored.current) == ("", 1)
+    assert [(one.name, one.rank) for one in stored.candidates] == [("Other", 2), ("T2 to T1", 1)]
+    assert [one.scores["nmi"] for one in stored.candidates] == pytest.approx([0.04927146, 0.1947651])
+    assert stored.metrics_used == ["mif", "nmi", "cor", "woo", "red", "uni", "aum", "lncc", "lc2", "ngf"]
+    assert [table.table.item(row, 1).text() for row in range(2)] == ["T2 to T1 ✓", "Other"]
+    host.answers.append(str(tmp_path))
+    host.click(panel, panel.ui.rankReportButton)
+    assert read_record(tmp_path / "RegSelect report")["order"] == [1, 0]
+    table.table.selectRow(1)
+    host.click(panel, table.acceptButton)
+    assert panel.settings.moving.GetParentTransformNode() is slicer.util.getNode("Other")
+
+
+@pytest.mark.parametrize(
+    ("release", "anchor", "frame", "shift"),
+    [("0.1.0", 2, 7, (-0.42279033, -4.6369904)), ("0.2.0", 7, 1, (-5.53613787, -1.28374307))],
+)
+def test_an_alignment(host, tmp_path, release, anchor, frame, shift):
+    panel = reopened(host, "MSTSequence", release)
     stored = panel.logic.stored
     assert (panel.ui.sequence.currentNode(), panel.ui.model.currentText) == (stored.input, "Rigid")
-    assert (panel.status.verdict.title.text, stored.result.anchor, stored.result.poor_frames) == ("Reliable", 2, [4])
-    np.testing.assert_allclose(stored.result.shifts[-1], (-0.42279033, -4.6369904))
-    again, then = (node.GetNthDataNode(7) for node in (panel.logic.apply(stored.input), stored.aligned))
+    assert (panel.status.verdict.title.text, stored.result.poor_frames) == ("Reliable", [4])
+    assert stored.result.anchor == anchor
+    np.testing.assert_allclose(stored.result.shifts[frame], shift)
+    again, then = (node.GetNthDataNode(frame) for node in (panel.logic.apply(stored.input), stored.aligned))
     np.testing.assert_allclose(
         slicer.util.arrayFromVolume(again), slicer.util.arrayFromVolume(then).astype(int), atol=1
     )
@@ -50,13 +74,17 @@ def test_an_alignment(host, tmp_path):
     assert [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLSequenceNode")] == ["Cine"]
 
 
-def test_a_landmark_fit(host):
-    panel = reopened(host, "LandmarkError")
+@pytest.mark.parametrize(
+    ("release", "first_moving"),
+    [("0.1.0", (149.98830397, -129.97734297, -73.64743294)), ("0.2.0", (-7.54201629, -102.61884948, -40.22537355))],
+)
+def test_a_landmark_fit(host, release, first_moving):
+    panel = reopened(host, "LandmarkError", release)
     result = panel.logic.result
     assert (result.model, result.statuses.index("left out"), result.aligned) == ("rigid", 2, True)
     # The scene stores the points and the options, and the fit is made from them again.
     fixed, moving, targets = (slicer.util.arrayFromMarkupsControlPoints(slicer.util.getNode(n)) * FLIP for n in "FMT")
-    np.testing.assert_allclose(moving[0], (149.98830397, -129.97734297, -73.64743294))
+    np.testing.assert_allclose(moving[0], first_moving)
     expected = fit_landmarks(fixed, moving, "rigid", leave_out=[2])
     radii = expected.ellipsoids(targets, confidence=0.9, kind="position").radii
     assert panel.ui.confidencePercent.value == 90

@@ -115,10 +115,19 @@ def test_training_on_the_run_database(tmp_path, site):
     assert assert_usable(tmp_path / "out", site[0])["examples"] == 8
 
 
-def test_a_model_of_the_first_release_gives_the_same_choice():
-    selector = load_selector(PROJECT / "Testing/stored/selector-0.1.0.npz")
+@pytest.mark.parametrize(
+    ("name", "best", "second", "second_fitness"),
+    [
+        ("selector-0.1.0", "ngf+descent", "ngf+newton", 0.798982),
+        ("selector-0.2.0", "ngf+descent", "ngf+newton", 0.880515),
+        ("site-selector-0.2.0", "nmi+newton", "nmi+descent", 0.929856),
+    ],
+)
+def test_a_model_of_a_release_gives_the_same_choice(name, best, second, second_fitness):
+    path = PROJECT / f"Testing/stored/{name}.npz"
+    selector = load_selector(path)
     fitness = selector.fitness({"count_CT": 1, "count_MR": 1, "count_PET": 0, "count_US": 0, "three_dimensional": 1})
-    assert list(fitness.items())[:2] == [("ngf+descent", 1), ("ngf+newton", pytest.approx(0.798982, abs=1e-5))]
+    assert list(fitness.items())[:2] == [(best, 1), (second, pytest.approx(second_fitness, abs=1e-5))]
     pair = make_pair(dimension=2, spacing=2)
-    result = regsure.register(pair.fixed, pair.moving, selector=PROJECT / "Testing/stored/selector-0.1.0.npz")
+    result = regsure.register(pair.fixed, pair.moving, selector=path)
     assert pair.error(result.transform) < result.error_mm < 2

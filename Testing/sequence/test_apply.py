@@ -182,11 +182,34 @@ def test_frames_of_another_number_or_size_are_refused(shape):
         shifted_by((0, 0), (1, 0)).apply(np.zeros(shape))
 
 
-@pytest.mark.parametrize("model", ["translation", "deformable"])
-def test_what_release_0_1_0_stored_still_opens_and_aligns(model):
+def flat_movie():
+    """The true shifts, the true matrices and the clean frames behind the stored 2D alignments."""
     shifts = jitter(6)
-    stored = Alignment.load(Path(__file__).parents[1] / f"stored/sequence/{model}-0.1.0.npz")
+    return shifts, None, film(shifts, noise=0)
+
+
+def turning_volumes():
+    """Likewise for the stored 3D alignment."""
+    shifts, matrices = jitter(6, 2, 3), np.tile(np.eye(3), (6, 1, 1))
+    matrices[:, :2, :2] = [turn(degrees) for degrees in (0, 2, -1, 3, -3, 1)]
+    return shifts, matrices, film(shifts, (20, 28, 32), tissue((40, 48, 56)), noise=0, matrices=matrices)
+
+
+@pytest.mark.parametrize(
+    ("release", "model", "movie", "anchor", "mapped"),
+    [
+        ("0.1.0", "translation", flat_movie, 0, (7.609260, 8.382695)),
+        ("0.1.0", "deformable", flat_movie, 0, (7.628181, 8.388641)),
+        ("0.2.0", "translation", flat_movie, 0, (7.610868, 8.988779)),
+        ("0.2.0", "rigid", turning_volumes, 5, (9.275148, 9.499574, 12.273510)),
+        ("0.2.0", "deformable", flat_movie, 0, (7.632222, 8.996720)),
+    ],
+)
+def test_what_a_release_stored_still_opens_and_aligns(release, model, movie, anchor, mapped):
+    shifts, matrices, frames = movie()
+    stored = Alignment.load(Path(__file__).parents[1] / f"stored/sequence/{model}-{release}.npz")
     assert (stored.model, stored.poor_frames, stored.verdict, stored.unit) == (model, [2], "reliable", "mm")
-    assert misses(stored, shifts)[~stored.poor].max() < 0.15
-    frames = film(shifts, noise=0)
+    assert stored.anchor == anchor
+    assert stored.transform(1).TransformPoint([10.0] * len(mapped)) == pytest.approx(mapped, abs=1e-5)
+    assert misses(stored, shifts, matrices)[~stored.poor].max() < 0.15
     assert stored.apply(frames, "common", drop_poor=True).std(axis=0).mean() < frames.std(axis=0).mean() / 10

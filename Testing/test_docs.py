@@ -2,6 +2,8 @@
 
 Blocks fenced `python` share one namespace for each page, and `python slicer` run on the test host. In `sh` blocks, the
 lines that start with `regsure` run. A block fenced `csv NAME` is saved under that name.
+
+The examples of a released manual must go on running. Testing/stored/manual-VERSION keeps them without the prose.
 """
 
 import re
@@ -15,8 +17,25 @@ from Testing.support.command import regsure
 from Testing.support.services import PROJECT, python_process
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
+FROZEN_PAGES = sorted(PROJECT.glob("Testing/stored/manual-*/**/*.md"))
 BLOCK = re.compile(r"^```(.*)\n((?:.*\n)*?)```$", re.MULTILINE)
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(PROJECT).as_posix())
+RUNNABLE = re.compile(r"python|python slicer|sh|csv \S+")
+
+
+def examples(page):
+    """The fence and the text of each block that is run."""
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [(fence, text) for fence, text in blocks if RUNNABLE.fullmatch(" ".join(fence.split()))]
+
+
+def not_covered(frozen, current):
+    """The frozen pages whose examples no current page repeats exactly."""
+    covered = [examples(page) for page in current]
+    return [page for page in frozen if examples(page) not in covered]
+
+
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(PROJECT).as_posix())
 
 
 @pytest.fixture(scope="module")
@@ -35,12 +54,12 @@ def run_commands(text):
             assert ended.exit_code == 0, f"{line}\n{ended.output}"
 
 
-@every_page
+@each_of([*PAGES, *not_covered(FROZEN_PAGES, PAGES)])
 def test_examples_run(page, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / demo.name)
     monkeypatch.chdir(tmp_path)
     namespace, for_slicer = {"__name__": "example"}, []
-    for fence, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+    for fence, text in examples(page):
         match fence.split():
             case ["python"]:
                 exec(compile(text, page.name, "exec"), namespace)
@@ -56,7 +75,17 @@ def test_examples_run(page, demo, tmp_path, monkeypatch):
             assert host.wait() == 0
 
 
-@every_page
+def test_a_frozen_page_is_left_out_only_while_its_examples_are_current(tmp_path):
+    frozen, current = PROJECT / "Testing/stored/manual-0.2.0/docs/batch.md", tmp_path / "batch.md"
+    assert frozen in FROZEN_PAGES
+    text = frozen.read_text(encoding="utf-8")
+    current.write_text(f"New prose.\n\n```console\nnot run\n```\n\n{text}", encoding="utf-8")
+    assert not_covered([frozen], [current]) == []
+    current.write_text(text.replace("-o results", "-o elsewhere"), encoding="utf-8")
+    assert not_covered([frozen], [current]) == [frozen]
+
+
+@each_of(PAGES)
 def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     targets = [target for target in re.findall(r"\]\(([^)#\s]+)", prose) if "://" not in target]

@@ -11,7 +11,6 @@ from typing import Any
 
 from regsure.errors import InputError
 from regsure.outputs import RECORD, AnyPath
-from regsure.verdict import UNRECORDED
 from regsure.versions import package_versions
 
 SCHEMA_VERSION = 1
@@ -52,7 +51,7 @@ def with_reason_codes(record: Record) -> Record:
     """The record with `reason_codes`: the code of each of its `reasons`, in their order."""
     if "reasons" not in record:
         return record
-    return record | {"reason_codes": [getattr(reason, "code", UNRECORDED) for reason in record["reasons"]]}
+    return record | {"reason_codes": [reason.code for reason in record["reasons"]]}
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -13,7 +13,9 @@ from regsure.report.record import Record
 
 if TYPE_CHECKING:
     from regsure.landmarks.assessment import Assessment
+    from regsure.landmarks.common.points import PointList
     from regsure.landmarks.image_space import ImageSpace
+    from regsure.landmarks.result import LandmarkFit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +69,6 @@ class LandmarksJob(Job):
                 raise InputError(f"A {side} pixel size needs the {side} image, or points that are in 'pixels'.")
 
     def run(self, folder: Path, progress: Progress) -> Record:
-        from regsure.imaging.files import write_image
-        from regsure.imaging.resampling import Grid, resample
         from regsure.landmarks.checking import check_pairs
         from regsure.landmarks.formats.markups import write_ellipsoids
         from regsure.report.landmarks.page import landmark_values, write_landmark_page
@@ -77,20 +77,12 @@ class LandmarksJob(Job):
         progress(0.0, "Reading")
         fixed, moving = self._space("fixed"), self._space("moving")
         progress(0.2, "Fitting")
-        result = self._assess(fixed, moving)
-        fit, errors = result.fit, None
+        fit = self._fit(fixed, moving)
+        result = self._assess(fit, moving if self.targets_in == "moving" else fixed)
         checks = [(path.name, check_pairs(path, fit.pairs, self.confidence)) for path in self.check_transform or ()]
         write_transform(fit.transform, folder / "transform.h5")
         write_ellipsoids(folder / "ellipsoids.mrk.json", result.ellipsoids, result.labels, self.unit, self.tolerance)
-        if fixed.image is not None:
-            from regsure.landmarks.error_map import error_map
-
-            progress(0.3, "Mapping the error")
-            errors = error_map(fit, Grid.of(fixed.image), self.confidence, kind=self.kind, method=self.method)
-            write_image(errors, folder / "error-map.nrrd")
-        if fixed.image is not None and moving.image is not None:
-            progress(0.5, "Resampling")
-            write_image(resample(moving.image, Grid.of(fixed.image), fit.transform), folder / "registered.nrrd")
+        self._write_images(folder, fit, fixed, moving, progress)
         progress(0.7, "Writing the report")
         record = self.record(**landmark_values(result, checks))
         write_landmark_page(folder, record, result, fixed.image, moving.image)
@@ -102,48 +94,79 @@ class LandmarksJob(Job):
         from regsure.landmarks.image_space import ImageSpace
 
         path = getattr(self, f"{side}_image")
-        image = path and still_image(read_image(path, series=getattr(self, f"{side}_series")), f"The {side} image")
+        image = None
+        if path:
+            image = still_image(read_image(path, series=getattr(self, f"{side}_series")), f"The {side} image")
         return ImageSpace.of(side, self.unit, image, getattr(self, f"{side}_pixel_size"))
 
-    def _assess(self, fixed: "ImageSpace", moving: "ImageSpace") -> "Assessment":
-        from regsure.landmarks.assessment import assess
-        from regsure.landmarks.common.points import PointList, with_dimensions
-        from regsure.landmarks.fit import fit_landmarks
+    def _read_points(self, path: Path, space: "ImageSpace") -> "PointList":
         from regsure.landmarks.point_files import read_points
 
-        def read(path: Path, space: "ImageSpace") -> PointList:
-            return space.physical(read_points(path, side=space.side), pixels=self.pixels)
+        return space.physical(read_points(path, side=space.side), pixels=self.pixels)
 
-        fixed_points, moving_points = read(self.fixed, fixed), read(self.moving, moving)
+    def _left_out_labels(self) -> list[str]:
+        """Semicolons separate the labels if there are any, so that a label may hold a comma."""
+        text = self.leave_out or ""
+        separator = ";" if ";" in text else ","
+        return [label for label in text.split(separator) if label.strip()]
+
+    def _fit(self, fixed: "ImageSpace", moving: "ImageSpace") -> "LandmarkFit":
+        from regsure.landmarks.common.points import with_dimensions
+        from regsure.landmarks.fit import fit_landmarks
+
+        fixed_points = self._read_points(self.fixed, fixed)
+        moving_points = self._read_points(self.moving, moving)
         if fixed.image is not None:
             dimensions = fixed.image.GetDimension()
             if moving.image is not None and moving.image.GetDimension() != dimensions:
                 raise InputError("One image is 2D and the other 3D. Give both in 2D or both in 3D.")
             positions = with_dimensions(moving_points.positions, dimensions, "moving landmarks")
             moving_points = replace(moving_points, positions=positions)
-        left_out = self.leave_out or ""
         fit = fit_landmarks(
             fixed_points,
             moving_points,
             self.model,
             noise=self.noise,
             localization_error=self.localization_error,
-            assumed_error=(moving.longest_pixel_side or 1.0) if self.assumed_error is None else self.assumed_error,
+            assumed_error=moving.assumed_error if self.assumed_error is None else self.assumed_error,
             pairing=self.pairing,
-            leave_out=[name for name in left_out.split(";" if ";" in left_out else ",") if name.strip()],
+            leave_out=self._left_out_labels(),
             unit=self.unit,
         )
         fixed.require_on_image(fit.pairs.fixed[fit.used])
         moving.require_on_image(fit.pairs.moving[fit.used])
+        return fit
+
+    def _assess(self, fit: "LandmarkFit", target_space: "ImageSpace") -> "Assessment":
+        from regsure.landmarks.assessment import assess
+
         return assess(
             fit,
-            read(self.targets, moving if self.targets_in == "moving" else fixed) if self.targets else None,
+            self._read_points(self.targets, target_space) if self.targets else None,
             space=self.targets_in,
             confidence=self.confidence,
             kind=self.kind,
             method=self.method,
             tolerance=self.tolerance,
         )
+
+    def _write_images(
+        self, folder: Path, fit: "LandmarkFit", fixed: "ImageSpace", moving: "ImageSpace", progress: Progress
+    ) -> None:
+        """The error map, if there is a fixed image, and the registered image, if there are both."""
+        if fixed.image is None:
+            return
+        from regsure.imaging.files import write_image
+        from regsure.imaging.resampling import Grid, resample
+        from regsure.landmarks.error_map import error_map
+
+        grid = Grid.of(fixed.image)
+        progress(0.3, "Mapping the error")
+        errors = error_map(fit, grid, self.confidence, kind=self.kind, method=self.method)
+        write_image(errors, folder / "error-map.nrrd")
+        if moving.image is not None:
+            progress(0.5, "Resampling")
+            write_image(resample(moving.image, grid, fit.transform), folder / "registered.nrrd")
 
     @classmethod
     def sample(cls, folder: Path) -> Self:

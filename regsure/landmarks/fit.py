@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.common.options import MAX_COORDINATE, MODELS, NOISES
+from regsure.landmarks.common.options import ASSUMED_ERROR, MAX_COORDINATE, MODELS, NOISES
 from regsure.landmarks.common.points import Pairs, listed
 from regsure.landmarks.fitting.plane import find_planes
 from regsure.landmarks.fitting.requirements import check_configuration
@@ -27,7 +27,7 @@ def fit_landmarks(
     *,
     noise: str = "auto",
     localization_error: ArrayLike | None = None,
-    assumed_error: float = 1.0,
+    assumed_error: float = ASSUMED_ERROR,
     pairing: str = "auto",
     leave_out: Iterable[int | str] = (),
     unit: str = "mm",

@@ -1,16 +1,24 @@
 """Brings an image and the points that were placed on it into one physical space and unit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.landmarks.common.options import MILLIMETRES
+from regsure.landmarks.common.options import ASSUMED_ERROR, MILLIMETRES
 from regsure.landmarks.common.points import PointList, with_dimensions
 
 _MARGIN = 0.1  # Of the image's size: a landmark may lie just outside a cropped image.
+_MOST_OUTSIDE = 1 / 3  # Of the landmarks.
 _LEAST_EXTENT = 3  # Pixels. Landmarks closer together are in another unit.
+
+
+def assumed_error_on(spacing: Sequence[float], size: Sequence[int]) -> float:
+    """The localisation error to assume on an image: a pixel's longest side. A single slice's thickness is no side."""
+    sides = [step for step, length in zip(spacing, size, strict=True) if length > 1]
+    return float(max(sides, default=ASSUMED_ERROR))
 
 
 @dataclass(frozen=True)
@@ -52,18 +60,18 @@ class ImageSpace:
         return np.reshape(self.image.GetDirection(), (self.image.GetDimension(), -1)) * self.image.GetSpacing()
 
     @property
-    def longest_pixel_side(self) -> float | None:
+    def assumed_error(self) -> float:
         if self.image is None:
-            return max(self.pixel_size) if self.pixel_size else None
-        sides = zip(self.image.GetSpacing(), self.image.GetSize(), strict=True)
-        return float(max((step for step, length in sides if length > 1), default=1.0))
+            return max(self.pixel_size) if self.pixel_size else ASSUMED_ERROR
+        return assumed_error_on(self.image.GetSpacing(), self.image.GetSize())
 
     def physical(self, points: PointList, *, pixels: bool) -> PointList:
         """The points in this space. With `pixels`, those of a file that states no unit are pixel indices."""
         indices = points.unit == "px" or (pixels and points.unit is None)
         positions = points.in_unit(self.unit).positions
         if self.image is not None:
-            dimensions, origin = self.image.GetDimension(), np.array(self.image.GetOrigin())
+            dimensions = self.image.GetDimension()
+            origin = np.array(self.image.GetOrigin())
             if positions.shape[1] < dimensions and self.image.GetDepth() > 1:
                 raise InputError(f"The {self.side} points are 2D, but the image has several slices. Give them in 3D.")
             positions = with_dimensions(positions, dimensions, f"{self.side} points", 0.0 if indices else origin[-1])
@@ -84,7 +92,7 @@ class ImageSpace:
         indices = np.linalg.solve(self._axes(), (landmarks - self.image.GetOrigin()).T).T
         size = np.array(self.image.GetSize())
         outside = np.any((indices < -1 - _MARGIN * size) | (indices > (1 + _MARGIN) * size), axis=1)
-        if outside.sum() > len(outside) / 3:
+        if outside.mean() > _MOST_OUTSIDE:
             problem = f"{outside.sum()} of the {len(outside)} {self.side} landmarks lie outside the {self.side} image"
         elif np.ptp(indices, axis=0).max() < _LEAST_EXTENT:
             problem = f"The {self.side} landmarks all lie within three pixels of the {self.side} image"

@@ -18,22 +18,28 @@ from regsure.transforms.point_fit import best_matrix
 
 Indices = NDArray[np.intp]
 
-_BASE_COUNT = 6  # Each is tried in round_number, because a point of one may have no partner.
+_BASE_COUNT = 6  # Each is tried in turn, because a point of one may have no partner.
 _TRIED = 3000  # Partners tried for each base triangle, best shapes first.
 _REUSE_PENALTY = 0.3  # A point counts as this much nearer for each base that it is already in.
 _RIGID_SCALE = 0.2  # How far a base's length may change under the rigid model, which allows for its error.
-_PROBES, _SHORTLIST, _REFINED = 12, 200, 8  # A few points shortlist the proposals; all points pick those to refine.
+_PROBES = 12  # About this many points pick a shortlist of the proposals.
+_SHORTLIST = 200
+_REFINED = 8  # All points then pick this many proposals to refine.
 _ROUNDS = 5  # Of assigning and fitting.
+_SIMILARITY_ROUNDS = 2  # The first rounds allow no strain, since their partners are least sure.
 _AFFINE_FROM = 10  # Points. Fewer would fit wrong partners by strain.
 _LEAST_POINTS = 4  # A similarity fits any three well enough.
 _SIGNIFICANT = 0.001  # The chance that unrelated lists match as well.
-_RIVAL_SHARE, _RIVAL_SCATTER = 0.9, 2.5  # A rival has this share of the partners, within this factor of the scatter.
+_RIVAL_SHARE = 0.9  # A rival pairing has at least this share of the best one's pairs,
+_RIVAL_SCATTER = 2.5  # at most this many times its scatter,
+_RIVAL_DIFFERENCE = 1 / 3  # and other partners for more than this share of its points.
 _AMBIGUOUS = 2.5  # Times the scatter: a point that is no further than this behind the partner could be it.
 # In gaps between neighbouring points.
 _LARGEST_COST = 0.7  # So that a point without a partner does not dominate.
 _NEAR = 0.5  # Pairs this close are kept, if they are within _NEAR_MEDIANS of the median distance too.
 _NEAR_MEDIANS = 3
-_EXACT = 1e-6
+_EXACT = 1e-6  # A smaller distance counts as this, which keeps its logarithm finite.
+
 _LEAST_SHARE = 0.6  # Of the shorter list, which must find partners.
 
 
@@ -49,7 +55,28 @@ class _PointMatch:
             len(other.partners) >= _RIVAL_SHARE * len(self.partners) and other.scatter < _RIVAL_SCATTER * self.scatter
         )
         differing = sum(other.partners.get(point, partner) != partner for point, partner in self.partners.items())
-        return as_good and 3 * differing > len(self.partners)
+        return as_good and differing / len(self.partners) > _RIVAL_DIFFERENCE
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    """The pairs that one round keeps, closest first. Distances are in gaps between neighbouring points."""
+
+    rows: Indices  # Of the shorter list.
+    columns: Indices  # Their partners in the longer list.
+    residuals: np.ndarray  # The distance of each pair.
+    log_chance: float  # That unrelated points would lie as close under one given transform.
+
+    @property
+    def scatter(self) -> float:
+        return float(np.sqrt(np.mean(self.residuals**2)))
+
+    def ambiguous_rows(self, distances: np.ndarray) -> frozenset[int]:
+        """Two points that lie within the error of each other could be paired either way."""
+        radius = self.residuals + _AMBIGUOUS * self.scatter
+        near_in_long = np.sum(distances[self.rows] < radius[:, None], axis=1)
+        near_in_short = np.sum(distances[:, self.columns] < radius, axis=0)
+        return frozenset(self.rows[(near_in_long > 1) | (near_in_short > 1)].tolist())
 
 
 def match_by_geometry(fixed: np.ndarray, moving: np.ndarray, *, rigid: bool = False) -> list[tuple[int, int]]:
@@ -76,18 +103,23 @@ def match_by_geometry(fixed: np.ndarray, moving: np.ndarray, *, rigid: bool = Fa
             "breaks the symmetry, or give partners the same label."
         )
     rows = [(point, partner) for point, partner in best.partners.items() if point not in best.ambiguous]
-    return sorted(rows if len(fixed) <= len(moving) else ((second, first) for first, second in rows))
+    if len(fixed) > len(moving):
+        rows = [(partner, point) for point, partner in rows]
+    return sorted(rows)
 
 
 class _PairingSearch:
+    """Seeks partners for the points of the shorter list in the longer one. Both are centred."""
+
     def __init__(self, short: np.ndarray, long: np.ndarray, rigid: bool) -> None:
         self.short, self.long = short, long
         self.rigid = rigid
         self.dimensions = short.shape[1]
         self.tree = KDTree(long)
         self.distances = cdist(long, long)
-        self.gaps = [self._gap(points) for points in (short, long)]
-        self.least = max(_LEAST_POINTS, int(np.ceil(_LEAST_SHARE * len(short))))
+        self.short_gap = self._gap(short)
+        self.long_gap = self._gap(long)
+        self.least_pairs = max(_LEAST_POINTS, int(np.ceil(_LEAST_SHARE * len(short))))
 
     @staticmethod
     def _gap(points: np.ndarray) -> float:
@@ -140,44 +172,63 @@ class _PairingSearch:
     def _starts(self, base: list[int]) -> list[tuple[np.ndarray, float]]:
         """The shorter list as the most promising partners of the base would map it, each with the scale."""
         partners = self.long[self._partners_of(base)]
-        corners, centers = self.short[base] - self.short[base].mean(axis=0), partners.mean(axis=1, keepdims=True)
+        corners = self.short[base] - self.short[base].mean(axis=0)
+        centers = partners.mean(axis=1, keepdims=True)
         matrices = best_matrix((partners - centers).transpose(0, 2, 1) @ corners, corners.T @ corners, "similarity")
         scales = np.maximum(np.linalg.norm(matrices[:, :, 0], axis=1), TINY)
         points = self.short - self.short[base].mean(axis=0)
         chosen = np.arange(len(matrices))
-        for probes, keep in ((points[:: max(1, len(points) // _PROBES)], _SHORTLIST), (points, _REFINED)):
+        few_points = points[:: max(1, len(points) // _PROBES)]
+        for probes, keep in ((few_points, _SHORTLIST), (points, _REFINED)):
             mapped = probes @ matrices[chosen].transpose(0, 2, 1) + centers[chosen]
-            gaps = np.minimum(scales[chosen] * self.gaps[0], self.gaps[1])[:, None]
+            gaps = np.minimum(scales[chosen] * self.short_gap, self.long_gap)[:, None]
             costs = np.minimum(self.tree.query(mapped)[0] / gaps, _LARGEST_COST).sum(axis=1)
             order = np.argsort(costs, kind="stable")[:keep]
             chosen, mapped = chosen[order], mapped[order]
         return list(zip(mapped, scales[chosen], strict=True))
 
     def _refine(self, mapped: np.ndarray, scale: float) -> _PointMatch | None:
-        """Assign partners and fit again by turns, keeping as many pairs as makes chance least likely."""
-        gap = min(scale * self.gaps[0], self.gaps[1])
-        count = len(self.short)
+        """Assign partners and fit again by turns, starting from the shorter list as `mapped` with this scale."""
+        gap = min(scale * self.short_gap, self.long_gap)
+        may_strain = len(self.short) >= _AFFINE_FROM and not self.rigid
         for round_number in range(_ROUNDS):
-            model = "affine" if round_number > 1 and count >= _AFFINE_FROM and not self.rigid else "similarity"
+            model = "affine" if may_strain and round_number >= _SIMILARITY_ROUNDS else "similarity"
             distances = cdist(mapped, self.long) / gap
-            rows, columns = optimize.linear_sum_assignment(np.minimum(distances, 1) ** 2)
-            order = np.argsort(distances[rows, columns], kind="stable")
-            reach = np.maximum(distances[rows, columns][order], _EXACT)
-            sizes = np.arange(self.least, count + 1)
-            freedom = sizes * self.dimensions - parameter_count(model, self.dimensions)
-            log_chances = freedom * np.log(reach[sizes - 1]) + np.log(special.comb(count, sizes))
-            size = max(sizes[log_chances.argmin()], np.sum(reach < min(_NEAR, _NEAR_MEDIANS * np.median(reach))))
-            rows, columns = rows[order[:size]], columns[order[:size]]
-            x, y = self.short - self.short[rows].mean(axis=0), self.long[columns] - self.long[columns].mean(axis=0)
-            mapped = x @ best_matrix(y.T @ x[rows], x[rows].T @ x[rows], model).T + self.long[columns].mean(axis=0)
-        if reach[size - 1] >= 1:
+            assignment = self._assign(distances, model)
+            mapped = self._map_onto_partners(assignment, model)
+        if assignment.residuals[-1] >= 1:  # As far as a neighbour is.
             return None
-        scatter = np.sqrt(np.mean(reach[:size] ** 2)) * gap / scale
-        log_chance = log_chances.min() + self.dimensions * np.log(len(self.long) * count) / 2 + np.log(len(sizes))
-        # Two points that lie within the error of each other could be paired either way.
-        ambiguity_radius = reach[:size] + _AMBIGUOUS * np.sqrt(np.mean(reach[:size] ** 2))
-        rivals = np.sum(distances[rows] < ambiguity_radius[:, None], axis=1) + np.sum(
-            distances[:, columns] < ambiguity_radius, axis=0
+        return _PointMatch(
+            partners=dict(zip(assignment.rows.tolist(), assignment.columns.tolist(), strict=True)),
+            ambiguous=assignment.ambiguous_rows(distances),
+            scatter=float(assignment.scatter * gap / scale),
+            log_chance=assignment.log_chance + self._log_trials(),
         )
-        partners = dict(zip(rows.tolist(), columns.tolist(), strict=True))
-        return _PointMatch(partners, frozenset(rows[rivals > 2].tolist()), float(scatter), float(log_chance))
+
+    def _assign(self, distances: np.ndarray, model: str) -> _Assignment:
+        """The best one-to-one partners, cut to the number of pairs that is least likely to be chance."""
+        rows, columns = optimize.linear_sum_assignment(np.minimum(distances, 1) ** 2)
+        closest_first = np.argsort(distances[rows, columns], kind="stable")
+        rows, columns = rows[closest_first], columns[closest_first]
+        residuals = np.maximum(distances[rows, columns], _EXACT)
+
+        sizes = np.arange(self.least_pairs, len(self.short) + 1)
+        freedom = sizes * self.dimensions - parameter_count(model, self.dimensions)
+        log_chances = freedom * np.log(residuals[sizes - 1]) + np.log(special.comb(len(self.short), sizes))
+        clearly_near = np.sum(residuals < min(_NEAR, _NEAR_MEDIANS * np.median(residuals)))
+        size = max(sizes[log_chances.argmin()], clearly_near)
+        return _Assignment(rows[:size], columns[:size], residuals[:size], float(log_chances.min()))
+
+    def _map_onto_partners(self, assignment: _Assignment, model: str) -> np.ndarray:
+        """The whole shorter list under the least-squares fit to the assigned pairs."""
+        points = self.short - self.short[assignment.rows].mean(axis=0)
+        paired = points[assignment.rows]
+        partners = self.long[assignment.columns]
+        center = partners.mean(axis=0)
+        matrix = best_matrix((partners - center).T @ paired, paired.T @ paired, model)
+        return points @ matrix.T + center
+
+    def _log_trials(self) -> float:
+        """The logarithm of how many transforms and numbers of pairs the search could have chosen from."""
+        sizes = len(self.short) - self.least_pairs + 1
+        return float(self.dimensions * np.log(len(self.long) * len(self.short)) / 2 + np.log(sizes))

@@ -16,44 +16,18 @@ from regsure.landmarks.common.points import Pairs, PointList, as_points, listed,
 from regsure.landmarks.point_files import read_points
 
 PointSource = ArrayLike | PointList | str | os.PathLike[str]
+PairedRows = list[tuple[int, int]]  # For each pair, its row in the fixed list and in the moving list.
+
+_MOST_REPEATS_NAMED = 9
 
 
 def label_key(label: str) -> str:
     """A label without what a person would not notice: letter case, spacing, and how a whole number is written."""
     key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     whole = key.removesuffix(".0")
-    return (whole.lstrip("0") or "0") if whole.isdecimal() else key
-
-
-def _is_row_count(keys: list[str]) -> bool:
-    return any(keys == [str(start + row) for row in range(len(keys))] for start in (0, 1))
-
-
-def _choose(fixed: list[str], moving: list[str]) -> str:
-    """Labels decide where they say more than the order does."""
-    shared = set(fixed) & set(moving) - {""}
-    if not shared or (_is_row_count(fixed) and _is_row_count(moving)):
-        return "order"
-    in_step = len(fixed) == len(moving) and all(
-        first == second or not (first and second and {first, second} & shared)
-        for first, second in zip(fixed, moving, strict=True)
-    )
-    distinct = all(len(set(keys)) == len(keys) and "" not in keys for keys in (fixed, moving))
-    if in_step and (not distinct or 2 * len(shared) < len(fixed)):
-        return "order"
-    return "label"
-
-
-def _by_label(fixed: PointList, moving: PointList, keys: list[list[str]]) -> list[tuple[int, int]]:
-    shared = set(keys[0]) & set(keys[1]) - {""}
-    if not shared:
-        raise InputError("The two lists have no label in common. Give partners the same label, or pair by order.")
-    for side, points, names in zip(("fixed", "moving"), (fixed, moving), keys, strict=True):
-        if repeated := [key for key, times in Counter(names).items() if times > 1 and key in shared]:
-            shown = listed([points.name(names.index(key)) for key in repeated[:9]])
-            raise InputError(f"The {side} list has a label more than once: {shown}. Rename one, or pair by order.")
-    partners = {key: row for row, key in enumerate(keys[1])}
-    return [(row, partners[key]) for row, key in enumerate(keys[0]) if key in shared]
+    if not whole.isdecimal():
+        return key
+    return whole.lstrip("0") or "0"
 
 
 def gather_pairs(
@@ -68,41 +42,107 @@ def gather_pairs(
     """Pair two lists by "label", "order" or "geometry"; "auto" takes labels where they match, and else the order."""
     require_choice("pairing", pairing, PAIRINGS)
     require_choice("unit", unit, UNITS)
-    fixed, moving = point_list(fixed_points, "fixed", unit), point_list(moving_points, "moving", unit)
+    fixed = point_list(fixed_points, "fixed", unit)
+    moving = point_list(moving_points, "moving", unit)
     dimensions = min(fixed.positions.shape[1], moving.positions.shape[1])
-    first = with_dimensions(fixed.positions, dimensions, "fixed landmarks")
-    second = with_dimensions(moving.positions, dimensions, "moving landmarks")
-    keys = [[label_key(label) for label in points.labels] for points in (fixed, moving)]
-    if pairing == "auto":
-        pairing = _choose(*keys)
-    if pairing == "label":
-        rows = _by_label(fixed, moving, keys)
-    elif pairing == "geometry":
-        from regsure.landmarks.matching import match_by_geometry  # scipy.optimize is slow to load.
+    fixed = replace(fixed, positions=with_dimensions(fixed.positions, dimensions, "fixed landmarks"))
+    moving = replace(moving, positions=with_dimensions(moving.positions, dimensions, "moving landmarks"))
 
-        placed = [np.flatnonzero(~np.isnan(points[:, 0])) for points in (first, second)]
-        found = match_by_geometry(first[placed[0]], second[placed[1]], rigid=rigid)
-        rows = [(int(placed[0][one]), int(placed[1][other])) for one, other in found]
-    elif np.isnan(first[len(second) :]).all() and np.isnan(second[len(first) :]).all():
-        rows = [(row, row) for row in range(min(len(first), len(second)))]  # Any surplus is unplaced, or a footnote.
+    if pairing == "auto":
+        pairing = _choose_pairing(_label_keys(fixed), _label_keys(moving))
+    if pairing == "label":
+        rows = _rows_by_label(fixed, moving)
+    elif pairing == "geometry":
+        rows = _rows_by_geometry(fixed, moving, rigid)
     else:
-        fewer = "fixed" if len(first) < len(second) else "moving"
+        rows = _rows_by_order(fixed, moving)
+
+    pairs = _pairs_at(rows, fixed, moving, pairing)
+    return pairs.without(find_pairs(pairs.labels, leave_out))
+
+
+def _label_keys(points: PointList) -> list[str]:
+    return [label_key(label) for label in points.labels]
+
+
+def _shared_keys(fixed_keys: list[str], moving_keys: list[str]) -> set[str]:
+    return (set(fixed_keys) & set(moving_keys)) - {""}
+
+
+def _are_row_numbers(keys: list[str]) -> bool:
+    return any(keys == [str(start + row) for row in range(len(keys))] for start in (0, 1))
+
+
+def _choose_pairing(fixed_keys: list[str], moving_keys: list[str]) -> str:
+    """Labels decide where they say more than the order does."""
+    shared = _shared_keys(fixed_keys, moving_keys)
+    if not shared or (_are_row_numbers(fixed_keys) and _are_row_numbers(moving_keys)):
+        return "order"
+    if len(fixed_keys) != len(moving_keys):
+        return "label"
+    for fixed_key, moving_key in zip(fixed_keys, moving_keys, strict=True):
+        labelled_differently = fixed_key and moving_key and fixed_key != moving_key
+        if labelled_differently and (fixed_key in shared or moving_key in shared):
+            return "label"  # The labels contradict the order.
+    all_distinct = all(len(set(keys)) == len(keys) and "" not in keys for keys in (fixed_keys, moving_keys))
+    mostly_shared = len(shared) >= len(fixed_keys) / 2
+    return "label" if all_distinct and mostly_shared else "order"
+
+
+def _rows_by_label(fixed: PointList, moving: PointList) -> PairedRows:
+    fixed_keys, moving_keys = _label_keys(fixed), _label_keys(moving)
+    shared = _shared_keys(fixed_keys, moving_keys)
+    if not shared:
+        raise InputError("The two lists have no label in common. Give partners the same label, or pair by order.")
+    for side, points, keys in (("fixed", fixed, fixed_keys), ("moving", moving, moving_keys)):
+        repeated = [key for key, times in Counter(keys).items() if times > 1 and key in shared]
+        if repeated:
+            shown = listed([points.name(keys.index(key)) for key in repeated[:_MOST_REPEATS_NAMED]])
+            raise InputError(f"The {side} list has a label more than once: {shown}. Rename one, or pair by order.")
+    moving_rows = {key: row for row, key in enumerate(moving_keys)}
+    return [(row, moving_rows[key]) for row, key in enumerate(fixed_keys) if key in shared]
+
+
+def _rows_by_geometry(fixed: PointList, moving: PointList, rigid: bool) -> PairedRows:
+    from regsure.landmarks.matching import match_by_geometry  # scipy.optimize is slow to load.
+
+    fixed_rows, moving_rows = np.flatnonzero(fixed.placed), np.flatnonzero(moving.placed)
+    matches = match_by_geometry(fixed.positions[fixed_rows], moving.positions[moving_rows], rigid=rigid)
+    return [(int(fixed_rows[one]), int(moving_rows[other])) for one, other in matches]
+
+
+def _rows_by_order(fixed: PointList, moving: PointList) -> PairedRows:
+    """One list may be longer only by rows that hold no point, such as a footnote."""
+    fixed_count, moving_count = len(fixed.positions), len(moving.positions)
+    count = min(fixed_count, moving_count)
+    if fixed.placed[count:].any() or moving.placed[count:].any():
+        shorter = "fixed" if fixed_count < moving_count else "moving"
         raise InputError(
-            f"There are {len(first)} fixed and {len(second)} moving landmarks, and no labels to pair them by. Add "
-            f"{abs(len(first) - len(second))} to the {fewer} list, give partners the same label, or pair by geometry."
+            f"There are {fixed_count} fixed and {moving_count} moving landmarks, and no labels to pair them by. Add "
+            f"{abs(fixed_count - moving_count)} to the {shorter} list, give partners the same label, or pair by "
+            "geometry."
         )
-    taken = np.array(rows, dtype=int).reshape(-1, 2).T
-    unpaired = [
-        f"{side} {points.name(row)}"
-        for side, points, used in zip(("fixed", "moving"), (fixed, moving), taken, strict=True)
-        if len(used) < len(points.positions)
-        for row in np.setdiff1d(np.flatnonzero(~np.isnan(points.positions[:, 0])), used)
-    ]
-    labels = tuple(fixed.name(row) for row, _ in rows)
-    first, second = first[taken[0]], second[taken[1]]
-    placed_pairs = ~np.isnan(first[:, 0] + second[:, 0])
-    pairs = Pairs(first, second, placed_pairs, labels, tuple(rows), pairing, tuple(unpaired))
-    return pairs.without(find_pairs(labels, leave_out))
+    return [(row, row) for row in range(count)]
+
+
+def _pairs_at(rows: PairedRows, fixed: PointList, moving: PointList, pairing: str) -> Pairs:
+    fixed_rows, moving_rows = np.array(rows, dtype=int).reshape(-1, 2).T
+    return Pairs(
+        fixed=fixed.positions[fixed_rows],
+        moving=moving.positions[moving_rows],
+        used=fixed.placed[fixed_rows] & moving.placed[moving_rows],
+        labels=tuple(fixed.name(row) for row, _ in rows),
+        rows=tuple(rows),
+        pairing=pairing,
+        unpaired=_unpaired(fixed, fixed_rows, "fixed") + _unpaired(moving, moving_rows, "moving"),
+    )
+
+
+def _unpaired(points: PointList, paired_rows: np.ndarray, side: str) -> tuple[str, ...]:
+    """The names of the placed points that have no partner."""
+    lacks_partner = points.placed.copy()
+    lacks_partner[paired_rows] = False
+    return tuple(f"{side} {points.name(row)}" for row in np.flatnonzero(lacks_partner).tolist())
 
 
 def point_list(source: PointSource, side: str, unit: str) -> PointList:
@@ -122,14 +162,16 @@ def point_list(source: PointSource, side: str, unit: str) -> PointList:
 
 def find_pairs(labels: tuple[str, ...], names: Iterable[int | str]) -> list[int]:
     """The indices of pairs that are given by label or by index."""
-    indices: list[int] = []
     wanted = [names] if isinstance(names, str | Integral) else list(names)
-    rows: dict[str, list[int]] = {}
-    for row, label in enumerate(labels if wanted else ()):
-        rows.setdefault(label_key(label), []).append(row)
+    if not wanted:
+        return []
+    rows_by_key: dict[str, list[int]] = {}
+    for row, label in enumerate(labels):
+        rows_by_key.setdefault(label_key(label), []).append(row)
+    indices: list[int] = []
     for name in wanted:
         if isinstance(name, str):
-            found = rows.get(label_key(name), [])
+            found = rows_by_key.get(label_key(name), [])
         else:
             found = [name] if isinstance(name, Integral) and 0 <= name < len(labels) else []
         if len(found) != 1:

@@ -13,6 +13,7 @@ UNIT_SYMBOLS = {"mm": "mm", "um": "\N{MICRO SIGN}m", "nm": "nm", "px": "px"}
 MILLIMETRES = {"mm": 1.0, "um": 1e-3, "nm": 1e-6}
 
 TOLERANCE = 2.0  # In the points' unit.
+ASSUMED_ERROR = 1.0  # Likewise. It stands in for the localisation error where neither pairs nor an image tell it.
 
 MAX_POINTS = 100_000
 MAX_SPLINE_PAIRS = 2_000

@@ -18,6 +18,10 @@ class PointList:
     labels: tuple[str, ...] = ()  # Empty, or one for each point.
     unit: str | None = None  # The unit that the source states, if it does. "px" is a pixel index.
 
+    @property
+    def placed(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.positions[:, 0])
+
     def name(self, index: int) -> str:
         return (self.labels[index] if self.labels else "") or str(index + 1)
 

@@ -26,6 +26,7 @@ _FILLERS = {"position", "pos", "coord", "coordinate", "centroid", "center", "cen
 _SYSTEMS = (("l", "p", "s"), ("r", "a", "s"), ("x", "y", "z"), ("xm", "ym", "zm"))
 _LABELS = ("label", "name", "landmark", "fiducial", "marker", "point", "id", "index", "no", "nr", "number", "n", "")
 _THIRD_AXES = {"z", "s", "depth", "slice", "plane", "section"}
+_OTHER_LIST = "?"  # Stands for the name of a column that belongs to the other list of the pair.
 HEADINGS = frozenset({*(axis for system in _SYSTEMS for axis in system), *_LABELS} - {""})
 
 
@@ -48,38 +49,51 @@ def unit_named(words: Iterable[str]) -> str | None:
 
 
 def read_header(cells: list[str], side: str) -> Columns | None:
-    """The columns that this row names, or None if it is not a header."""
+    """The columns that this row names for the "fixed" or "moving" list, or None if it is not a header."""
+    headings = [column_key(cell).split("_") for cell in cells]  # The words of each.
+    names = [_bare_name(words, side) for words in headings]
+    axis_names = _axis_names(names)
+    if not axis_names:
+        return None
+    for axis_name in axis_names:
+        if names.count(axis_name) > 1:
+            raise InputError(f"It has several columns called {axis_name}. Call them fixed x, moving x and so on.")
+    axes = [names.index(axis_name) for axis_name in axis_names if axis_name in names]
+    axis_words = {word for axis in axes for word in headings[axis]}
+    others = {column: words for column, words in enumerate(headings) if column not in axes}
+
+    label = next((column for name in _LABELS for column, words in others.items() if name in words), None)
+    if label is None and 0 in others and names[0] != _OTHER_LIST:
+        label = 0
+    maybe_z = None
+    if len(axes) == 2:
+        maybe_z = next((column for column, words in others.items() if _THIRD_AXES & set(words)), None)
+    return Columns(
+        axes,
+        label,
+        ras=_headed_ras(axis_names[0], axis_words),
+        unit=unit_named(axis_words),
+        defined=headings.index(["defined"]) if ["defined"] in headings else None,
+        maybe_z=maybe_z,
+    )
+
+
+def _bare_name(words: list[str], side: str) -> str:
+    """A heading without its unit and other qualifiers: 'Fixed position X (mm)' gives 'x'."""
     other_side = "fixed" if side == "moving" else "moving"
-    headings = [column_key(cell).split("_") for cell in cells]
-    names = [
-        "?" if other_side in words else "_".join(w for w in words if w not in (*_UNITS, *_FILLERS, side, "ras", "lps"))
-        for words in headings
-    ]
+    if other_side in words:
+        return _OTHER_LIST
+    qualifiers = {*_UNITS, *_FILLERS, side, "ras", "lps"}
+    return "_".join(word for word in words if word not in qualifiers)
+
+
+def _axis_names(names: list[str]) -> tuple[str, ...]:
+    """What the header calls the axes, x first. Empty if it does not name them."""
     if "axis_0" in names and "axis_1" in names:  # napari counts its axes from the slowest.
         if "axis_3" in names:
             raise InputError("It has more than three axes. Keep the columns of z, y and x only.")
-        system: tuple[str, ...] = ("axis_2", "axis_1", "axis_0") if "axis_2" in names else ("axis_1", "axis_0")
-    else:
-        system = next((axes for axes in _SYSTEMS if axes[0] in names and axes[1] in names), ())
-    if not system:
-        return None
-    if repeated := [axis for axis in system if names.count(axis) > 1]:
-        raise InputError(f"It has several columns called {repeated[0]}. Call them fixed x, moving x and so on.")
-    axes = [names.index(axis) for axis in system if axis in names]
-    words = {word for axis in axes for word in headings[axis]}
-    keys = ["_".join(words) for words in headings]
-    label = next(
-        (i for name in _LABELS for i, key in enumerate(keys) if name in key.split("_") and i not in axes), None
-    )
-    third = [i for i, its in enumerate(headings) if len(axes) == 2 and _THIRD_AXES & set(its) and i not in axes]
-    return Columns(
-        axes,
-        0 if label is None and min(axes) > 0 and names[0] != "?" else label,
-        ras=_headed_ras(system[0], words),
-        unit=unit_named(words),
-        defined=keys.index("defined") if "defined" in keys else None,
-        maybe_z=third[0] if third else None,
-    )
+        return ("axis_2", "axis_1", "axis_0") if "axis_2" in names else ("axis_1", "axis_0")
+    return next((axes for axes in _SYSTEMS if axes[0] in names and axes[1] in names), ())
 
 
 def _headed_ras(first_axis: str, words: set[str]) -> bool | None:

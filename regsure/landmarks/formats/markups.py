@@ -24,7 +24,10 @@ _SCHEMA = (
     "markups-schema-v1.0.3.json#"
 )
 _START = re.compile(r"RegSure ellipsoid v(\d{1,9}):")
-_DESCRIPTION = re.compile(r" radii (\S+) (\S+) (\S+) (\w+); (\S+)% (\w+); tolerance (\S+)")
+_DESCRIPTION = re.compile(
+    r" radii (?P<radii>\S+ \S+ \S+) (?P<unit>\w+); (?P<percent>\S+)% (?P<kind>\w+); tolerance (?P<tolerance>\S+)"
+)
+_MOST_INDENTED = 1000  # Points. Indenting is several times slower, and only people gain from it.
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,23 @@ class Description:
     @classmethod
     def parse(cls, text: str) -> "Description | None":
         """None for the description of any other point."""
-        if not (start := _START.match(text)):
+        start = _START.match(text)
+        if not start:
             return None
         if int(start[1]) > VERSION:
             raise InputError("These ellipsoids were saved by a newer RegSure. Update RegSure to show them.")
-        if not (found := _DESCRIPTION.match(text, start.end())):
+        found = _DESCRIPTION.match(text, start.end())
+        if not found:
             return None
         try:
-            *radii, percent, tolerance = (float(found[group]) for group in (1, 2, 3, 5, 7))
+            radii = tuple(float(radius) for radius in found["radii"].split())
+            confidence = float(found["percent"]) / 100
+            tolerance = float(found["tolerance"])
         except ValueError:
             return None
-        valid = all(0 <= radius < np.inf for radius in radii)
-        return cls(tuple(radii), found[4], percent / 100, found[6], tolerance) if valid else None
+        if not all(0 <= radius < np.inf for radius in radii):
+            return None
+        return cls(radii, found["unit"], confidence, found["kind"], tolerance)
 
 
 def write_points(path: AnyPath, points: PointList, unit: str = "mm") -> None:
@@ -91,7 +99,7 @@ def _write(path: AnyPath, points: list[dict[str, Any]], unit: str) -> None:
     points = [{"id": str(number), "positionStatus": "defined"} | point for number, point in enumerate(points, 1)]
     units = {"um": "um", "nm": ["nm", "UCUM", "nanometer"]}.get(unit, "mm")
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": units, "controlPoints": points}
-    indent = 1 if len(points) <= 1000 else None  # Indenting is several times slower, and only people gain from it.
+    indent = 1 if len(points) <= _MOST_INDENTED else None
     write_text(path, json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=indent))
 
 
@@ -107,8 +115,11 @@ def parse_markups(text: str) -> PointList:
 def _point_list(markups: list[dict[str, Any]]) -> PointList:
     if len(markups) != 1:
         raise InputError(f"It holds {len(markups)} markups. Save the one point list in a file of its own.")
-    system, unit = markups[0].get("coordinateSystem", "LPS"), markups[0].get("coordinateUnits", "mm")
-    unit = (unit[0] if isinstance(unit, list) else unit).casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
+    system = markups[0].get("coordinateSystem", "LPS")
+    unit = markups[0].get("coordinateUnits", "mm")
+    if isinstance(unit, list):  # A coded entry: the value, the scheme and the meaning.
+        unit = unit[0]
+    unit = unit.casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
     if system.upper() not in ("LPS", "RAS"):
         raise InputError(f"Its coordinate system is {system!r}. Save it from Slicer in RAS or LPS.")
     if unit not in MILLIMETRES:

@@ -32,6 +32,7 @@ def stated(names: Collection[str], titles: list[Row], heading: Row | None, rows:
 
 
 def is_ras(system: str) -> bool:
+    """Slicer names the system, or in older files numbers it: 0 is RAS and 1 is LPS."""
     if system.upper() not in ("0", "RAS", "1", "LPS"):
         raise InputError(f"Its coordinate system is {system!r}. Save it from Slicer in RAS or LPS.")
     return system.upper() in ("0", "RAS")
@@ -39,8 +40,9 @@ def is_ras(system: str) -> bool:
 
 def says_ras(titles: list[Row], heading: Row | None, rows: list[Row]) -> bool:
     """Whether columns called x, y and z are in RAS. A title that merely mentions it may mean anything."""
-    if (system := notes_in(titles).get("coordinatesystem")) is not None:  # Slicer's own note.
-        return is_ras(system)
+    slicer_note = notes_in(titles).get("coordinatesystem")
+    if slicer_note is not None:
+        return is_ras(slicer_note)
     systems = stated(SYSTEM, titles, heading, rows) & {"ras", "lps"}
     if len(systems) > 1:
         raise InputError("It holds points in both RAS and LPS. Convert them to one.")

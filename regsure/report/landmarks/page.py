@@ -17,11 +17,13 @@ from regsure.report.pairs.overlays import Overlays
 from regsure.report.record import Record
 
 _MOST_ROWS = 300  # Of a table on the page. report.json has them all.
+_MOST_DECIMALS = 9
 
 
 def landmark_values(result: Assessment, checks: Sequence[tuple[str, Check]]) -> dict[str, Any]:
     """The results that report.json holds. Positions are in LPS and in the fit's unit."""
-    fit, regions = result.fit, result.ellipsoids
+    fit = result.fit
+    regions = result.ellipsoids
     matrix = np.eye(fit.dimensions + 1)
     matrix[:-1] = np.column_stack([fit.matrix, fit.mapping.linear[: fit.dimensions, 3]])
     pairs = zip(fit.pairs.labels, fit.statuses, fit.pairs.fixed, fit.pairs.moving, fit.residuals, strict=True)
@@ -57,7 +59,8 @@ def landmark_values(result: Assessment, checks: Sequence[tuple[str, Check]]) -> 
 def write_landmark_page(
     folder: Path, record: Record, result: Assessment, fixed: sitk.Image | None, moving: sitk.Image | None
 ) -> None:
-    fit, planes = result.fit, {}
+    fit = result.fit
+    planes = {}
     if fixed is not None and moving is not None:
         planes = Overlays(fixed, moving, fit.transform).draw(fit.transform)
     suggestion = record["next_fiducial"] and np.array(record["next_fiducial"]["position"])
@@ -67,7 +70,7 @@ def write_landmark_page(
         "landmarks.html",
         record,
         unit=UNIT_SYMBOLS[fit.unit],
-        digits=int(np.clip(2 - np.floor(np.log10(result.error or 1.0)), 0, 9)),
+        digits=_decimals(result.error),
         kind=KIND_NAMES[result.ellipsoids.kind],
         at_landmarks=result.at_landmarks,
         layout=layout,
@@ -77,6 +80,12 @@ def write_landmark_page(
         target_rows=_worst(result.ellipsoids.radii[:, 0]),
     )
     write_thumbnail(folder, next(iter(planes.values())) if planes else layout_thumbnail(result))
+
+
+def _decimals(error: float) -> int:
+    """As many as give the error three significant digits."""
+    magnitude = np.floor(np.log10(error or 1.0))
+    return int(np.clip(2 - magnitude, 0, _MOST_DECIMALS))
 
 
 def _worst(errors: np.ndarray) -> list[int]:

@@ -21,13 +21,21 @@ from regsure.scene.transforms import FLIP
 from regsure.scene.volumes import add_node
 
 _MODEL = "RegSure.EllipsoidModel"  # The role of a list's reference to its model.
-_WITHIN, _BEYOND = (46, 200, 87), (240, 64, 56)
+_WITHIN = (46, 200, 87)  # Green.
+_BEYOND = (240, 64, 56)  # Red.
+_NO_ERROR = (0, 80, 60)  # Dark green.
+_JUST_BEYOND = (255, 190, 60)  # Yellow.
+# The errors, in tolerances, at which the colour table has its purest green and red.
+_WITHIN_TONE = 0.99
+_BEYOND_TONE = 2.0
+_LEAST_RADIUS = 1e-30  # Keeps the normals of a flat ellipsoid finite.
 _SCALARS = "Tolerance"
 _COLOUR_TABLE = "RegSure.ErrorColours"  # The attribute that marks it.
 
 
 def write_ellipsoids(node: Node, result: Assessment) -> None:
-    regions, unit = result.ellipsoids, result.fit.unit
+    regions = result.ellipsoids
+    unit = result.fit.unit
     modifying = node.StartModify()
     try:
         fill_list(node, PointList(regions.centers, result.labels))
@@ -62,8 +70,8 @@ def draw(node: Node) -> None:
     centers = np.array([node.GetNthControlPointPosition(row) for row in rows]).reshape(-1, 3)
     axes = np.array([node.GetNthControlPointOrientationMatrix(row) for row in rows]).reshape(-1, 3, 3)
     radii = np.array([description.radii for description in descriptions]).reshape(-1, 3)
-    # Where the colour table has its purest red and green.
-    tones = np.array([2.0 if max(each.radii) > each.tolerance else 0.99 for each in descriptions], np.float32)
+    beyond = [max(description.radii) > description.tolerance for description in descriptions]
+    tones = np.where(beyond, _BEYOND_TONE, _WITHIN_TONE).astype(np.float32)
     model = model_of(node) or _add_model(node)
     model.SetAndObserveMesh(_surfaces(centers, radii, axes, tones))
     follow_list(node)
@@ -71,7 +79,8 @@ def draw(node: Node) -> None:
 
 def follow_list(node: Node) -> None:
     """Give the model the list's parent transform and visibility."""
-    if (model := model_of(node)) is not None:
+    model = model_of(node)
+    if model is not None:
         model.SetAndObserveTransformNodeID(node.GetTransformNodeID())
         model.SetDisplayVisibility(node.GetDisplayNode() is None or node.GetDisplayVisibility())
 
@@ -97,7 +106,7 @@ def error_colours() -> Node:
     node.SetTypeToUser()
     node.SetNumberOfColors(256)
     node.GetLookupTable().SetTableRange(0, 255)
-    ramps = np.linspace((0, 80, 60), _WITHIN, 128), np.linspace((255, 190, 60), _BEYOND, 128)
+    ramps = np.linspace(_NO_ERROR, _WITHIN, 128), np.linspace(_JUST_BEYOND, _BEYOND, 128)
     for index, colour in enumerate((np.vstack(ramps) / 255).tolist()):
         node.SetColor(index, str(index), *colour)
     return slicer.mrmlScene.AddNode(node)
@@ -118,7 +127,7 @@ def _add_model(node: Node) -> Node:
     display.SetActiveScalar(_SCALARS, vtk.vtkAssignAttribute.POINT_DATA)
     display.SetAndObserveColorNodeID(error_colours().GetID())
     display.SetScalarRangeFlag(slicer.vtkMRMLDisplayNode.UseManualScalarRange)
-    display.SetScalarRange(0, 2)
+    display.SetScalarRange(0, _BEYOND_TONE)
     display.SetScalarVisibility(True)
     return model
 
@@ -137,14 +146,19 @@ def _sphere() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _surfaces(centers: np.ndarray, radii: np.ndarray, axes: np.ndarray, tones: np.ndarray) -> Any:
+    """One mesh of all ellipsoids: a unit sphere for each, stretched by its radii and turned onto its axes (columns)."""
     corners, triangles = _sphere()
     to_world = axes.transpose(0, 2, 1)
-    normals = corners / np.maximum(radii, 1e-30)[:, None] @ to_world
+    vertices = (corners * radii[:, None]) @ to_world + centers[:, None]
+    normals = (corners / np.maximum(radii, _LEAST_RADIUS)[:, None]) @ to_world
     normals /= np.linalg.norm(normals, axis=-1, keepdims=True)
-    points, cells, surfaces = vtk.vtkPoints(), vtk.vtkCellArray(), vtk.vtkPolyData()
-    points.SetData(numpy_to_vtk((corners * radii[:, None] @ to_world + centers[:, None]).reshape(-1, 3), deep=True))
-    starts = len(corners) * np.arange(len(centers), dtype=np.int64)
-    cells.SetData(3, numpy_to_vtkIdTypeArray((triangles + starts[:, None]).ravel(), deep=True))
+    first_vertices = len(corners) * np.arange(len(centers), dtype=np.int64)
+
+    points = vtk.vtkPoints()
+    points.SetData(numpy_to_vtk(vertices.reshape(-1, 3), deep=True))
+    cells = vtk.vtkCellArray()
+    cells.SetData(3, numpy_to_vtkIdTypeArray((triangles + first_vertices[:, None]).ravel(), deep=True))
+    surfaces = vtk.vtkPolyData()
     surfaces.SetPoints(points)
     surfaces.SetPolys(cells)
     surfaces.GetPointData().SetNormals(numpy_to_vtk(normals.reshape(-1, 3).astype(np.float32), deep=True))

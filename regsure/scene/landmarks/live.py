@@ -20,12 +20,16 @@ from regsure.scene.task import Node
 
 _Markups = slicer.vtkMRMLMarkupsNode
 _POINT_EVENTS = (
-    *(_Markups.PointAddedEvent, _Markups.PointRemovedEvent, _Markups.PointModifiedEvent),
-    *(_Markups.PointPositionDefinedEvent, _Markups.PointPositionUndefinedEvent, _Markups.PointPositionMissingEvent),
+    _Markups.PointAddedEvent,
+    _Markups.PointRemovedEvent,
+    _Markups.PointModifiedEvent,
+    _Markups.PointPositionDefinedEvent,
+    _Markups.PointPositionUndefinedEvent,
+    _Markups.PointPositionMissingEvent,
 )
 
 
-class Painter:
+class EllipsoidPainter:
     """Draws the ellipsoids of every point list that carries some."""
 
     def __init__(self) -> None:
@@ -70,7 +74,7 @@ class Painter:
             scene.RemoveNode(model)
 
 
-class Follower:
+class FitFollower:
     """Fits the lists that the settings name, whenever they or the settings change."""
 
     def __init__(self) -> None:
@@ -117,7 +121,9 @@ class Follower:
 
     def adopt(self, result: SceneFit) -> None:
         """Take a result that is up to date with the settings, and follow on from it."""
-        self.result, self.problem, self._fitted_key = result, "", result.inputs.key
+        self.result = result
+        self.problem = ""
+        self._fitted_key = result.inputs.key
         self.update()
         for listener in self.listeners:
             listener()
@@ -125,11 +131,12 @@ class Follower:
     def _follow(self) -> None:
         node = slicer.mrmlScene.GetSingletonNode(MODULE, "vtkMRMLScriptedModuleNode")
         self._settings.only([node])
-        outputs, lists = None, []
+        outputs = None
+        lists = []
         try:
             settings = None if node is None else LandmarkSettings(node)
             lists = [settings.fixed, settings.moving, settings.targets] if settings else []
-            if settings is None or None in lists[:2]:
+            if settings is None or settings.fixed is None or settings.moving is None:
                 self._fitted_key = None
                 raise InputError(_("Choose a fixed and a moving point list, or load the sample."))
             outputs = Outputs.find(settings.fixed, settings.moving)
@@ -140,21 +147,24 @@ class Follower:
             if self._fitted_key != earlier_key:
                 self._refit(inputs, outputs)
         except InputError as error:
-            self.result, self.problem = None, str(error)
+            self.result = None
+            self.problem = str(error)
             if outputs is not None:
                 outputs.withdraw()
         finally:
             for watch in (self._points, self._grabbed, self._dropped):
                 watch.only(lists)
-            self._dragging &= self.result is not None
+            if self.result is None:
+                self._dragging = False
 
     def _refit(self, inputs: Inputs, outputs: Outputs | None) -> None:
         earlier = self.result
         self.result = None
-        self.problem = _("The fit met a fault. See the error log.")
+        self.problem = _("The fit met a fault. See the error log.")  # It stays if anything below raises.
         assessment = inputs.assess(earlier)
         outputs = outputs or Outputs.add(inputs.request.fixed, inputs.request.moving)
-        self.result, self.problem = SceneFit(inputs, assessment, outputs), ""
+        self.result = SceneFit(inputs, assessment, outputs)
+        self.problem = ""
         self.result.show(aligned=self.result.aligned)
 
     def _on_grab(self, node: Node) -> None:
@@ -167,7 +177,7 @@ class Follower:
 
 
 @cache
-def follower() -> Follower:
+def follower() -> FitFollower:
     """The one follower of this application. The first call starts it, and the painter."""
-    Painter()
-    return Follower()
+    EllipsoidPainter()
+    return FitFollower()

@@ -1,7 +1,6 @@
 """LandmarkError for scripts and for its panel."""
 
 from collections.abc import Iterable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +21,25 @@ from regsure.scene.landmarks import markups, products
 from regsure.scene.landmarks.live import follower
 from regsure.scene.landmarks.outputs import Outputs
 from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
-from regsure.scene.landmarks.settings import LandmarkSettings, Request
+from regsure.scene.landmarks.settings import JOB_OPTIONS, LandmarkSettings, Request
 from regsure.scene.task import Node, run
 from regsure.scene.views import show_volumes
 
 _COLOURS = {"fixed": (0.35, 0.65, 1.0), "moving": (1.0, 0.8, 0.2), "targets": (1.0, 1.0, 1.0)}
+
+
+def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a script's options, with its numbers in the types that the scene stores."""
+    known = [*JOB_OPTIONS, "fixed_volume", "moving_volume"]
+    unknown = sorted(options.keys() - known)
+    if unknown:
+        raise InputError(f"There is no option {unknown[0]!r}. The options are: leave_out, {', '.join(known)}.")
+    checked = dict(options)
+    for name in options.keys() & {"confidence", "tolerance"}:
+        checked[name] = float(options[name])
+    if options.get("localization_error") is not None:
+        checked["localization_error"] = tuple(np.ravel(options["localization_error"]).astype(float).tolist())
+    return checked
 
 
 class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
@@ -50,7 +63,8 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
     @property
     def pairs(self) -> Pairs | None:
         """The points as they are paired now, even if they allow no fit. None if they cannot be paired."""
-        if (result := follower().result) is not None:
+        result = follower().result
+        if result is not None:
             return result.assessment.fit.pairs
         try:
             return Inputs.read(self.settings.request()).pairs()
@@ -73,16 +87,10 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
         `confidence`, `kind` ("position" by default), `method`, `tolerance` and `targets_in` for the ellipsoids; and
         the nodes `fixed_volume` and `moving_volume`.
         """
-        known = [field.name for field in fields(Request)][3:]
-        if unknown := sorted(options.keys() - known):
-            raise InputError(f"There is no option {unknown[0]!r}. The options are: leave_out, {', '.join(known)}.")
-        for name in ("confidence", "tolerance"):
-            options[name] = float(options.get(name, getattr(Request, name)))
-        if options.get("localization_error") is not None:
-            options["localization_error"] = tuple(np.ravel(options["localization_error"]).astype(float).tolist())
+        request = Request(fixedNode, movingNode, targetsNode, model=model, **_checked_options(options))
         settings = self.settings
         settings.checked_node()
-        inputs = Inputs.read(Request(fixedNode, movingNode, targetsNode, model=model, **options))
+        inputs = Inputs.read(request)
         if leave_out is not None:
             inputs = inputs.leaving_out(leave_out)
         assessment = inputs.assess()
@@ -135,18 +143,18 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
 
     def loadPoints(self, path: AnyPath, side: str = "fixed") -> Node:
         """A new point list from any file that `regsure landmarks` reads, converted into the chosen unit."""
-        return self._addList(
-            point_list(path, side, self.settings.unit), f"{Path(path).name.split('.')[0]} {side}", side
-        )
+        points = point_list(path, side, self.settings.unit)
+        stem = Path(path).name.split(".")[0]  # Also of a .mrk.json.
+        return self._addList(points, f"{stem} {side}", side)
 
     def loadSample(self) -> SceneFit:
         """Add a simulated head in MR and CT with landmarks and targets, and fit them."""
         sample = make_sample()
         fixed = volumes.add_volume(sample.fixed_image, "Sample MR")
         moving = volumes.add_volume(sample.moving_image, "Sample CT")
-        lists = [self._addList(getattr(sample, role), f"Sample {role}", role) for role in _COLOURS]
-        result = self.fit(*lists, fixed_volume=fixed, moving_volume=moving)
-        lists[2].SetDisplayVisibility(False)  # Each would cover its ellipsoid.
+        lists = {role: self._addList(getattr(sample, role), f"Sample {role}", role) for role in _COLOURS}
+        result = self.fit(lists["fixed"], lists["moving"], lists["targets"], fixed_volume=fixed, moving_volume=moving)
+        lists["targets"].SetDisplayVisibility(False)  # Each would cover its ellipsoid.
         self.align()
         show_volumes(fixed, moving, opacity=0.3, fit=True)
         return result

@@ -33,7 +33,10 @@ class Outputs(Settings):
     def find(cls, fixed: Node, moving: Node) -> "Outputs | None":
         for index in range(moving.GetNumberOfNodeReferences(_OUTPUTS)):
             node = moving.GetNthNodeReference(_OUTPUTS, index)
-            if node is not None and (outputs := cls(node)).fixed is fixed and outputs.moving is moving:
+            if node is None:
+                continue
+            outputs = cls(node)
+            if outputs.fixed is fixed and outputs.moving is moving:
                 return outputs
         return None
 
@@ -47,7 +50,7 @@ class Outputs(Settings):
     @property
     def placements(self) -> list[Node]:
         """The transform nodes that hold the fit. The fit must not see them, or it would chase itself."""
-        return self.corrections + [node for node in [self.transform] if node is not None]
+        return self.corrections if self.transform is None else [*self.corrections, self.transform]
 
     def complete(self) -> None:
         """Make the transform and the list of ellipsoids, if they are missing."""
@@ -71,11 +74,14 @@ class Outputs(Settings):
         for node in self.movers:  # The user may have put one there by hand.
             if node not in movers and node.GetParentTransformNode() is self.transform:
                 set_parent(node, None)
-        loose = [node for node in movers if self.transform not in transforms.parents(node)]
+        not_under_it = [node for node in movers if self.transform not in transforms.parents(node)]
         name = self.transform.GetName()
-        correction = Correction.create(loose, name, linear=False, into=self.transform) if loose else Correction([])
+        correction = Correction([])
+        if not_under_it:
+            correction = Correction.create(not_under_it, name, linear=False, into=self.transform)
         correction.apply()
-        self.movers, self.corrections = list(movers), correction.nodes
+        self.movers = list(movers)
+        self.corrections = correction.nodes
 
     def withdraw(self) -> None:
         """There is no fit any more, so its ellipsoids would mislead."""

@@ -19,7 +19,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.landmarks import markups
 from regsure.scene.landmarks.drawing import error_colours
 from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
-from regsure.scene.landmarks.settings import Request
+from regsure.scene.landmarks.settings import JOB_OPTIONS, Request
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, part
 from regsure.scene.transforms import FLIP
@@ -28,7 +28,7 @@ from regsure.scene.volumes import PlacedVolume, VoxelGrid
 from regsure.scene.worker.client import worker
 
 
-def _picture(result: SceneFit, side: str) -> PlacedVolume:
+def _placed_volume(result: SceneFit, side: str) -> PlacedVolume:
     volume = getattr(result.inputs.request, f"{side}_volume")
     if volume is None:
         raise InputError(_("Choose the fixed volume.") if side == "fixed" else _("Choose the moving volume."))
@@ -36,18 +36,24 @@ def _picture(result: SceneFit, side: str) -> PlacedVolume:
 
 
 def _fixed_lattice(result: SceneFit) -> tuple[VoxelGrid, np.ndarray]:
-    lattice = _picture(result, "fixed").lattice.straightened()
+    """The fixed volume's voxels, and the 4 by 4 matrix from their indices to world RAS."""
+    lattice = _placed_volume(result, "fixed").lattice.straightened()
     return lattice, np.asarray(transforms.as_matrix(lattice.placement))
+
+
+def _lps_grid(lattice: VoxelGrid, ijk_to_ras: np.ndarray) -> Grid:
+    ijk_to_lps = FLIP @ ijk_to_ras
+    origin = ijk_to_lps[:3, 3]
+    spacing = np.linalg.norm(ijk_to_lps[:3, :3], axis=0)
+    direction = ijk_to_lps[:3, :3] / spacing
+    return Grid(lattice.size, tuple(origin.tolist()), tuple(spacing.tolist()), tuple(direction.ravel().tolist()))
 
 
 def add_error_map(result: SceneFit) -> Node:
     """Show the map over the fixed volume, green within the tolerance and red beyond it."""
-    request, (lattice, ijk_to_ras) = result.inputs.request, _fixed_lattice(result)
-    matrix = (FLIP @ ijk_to_ras)[:3]
-    spacing = np.linalg.norm(matrix[:, :3], axis=0)
-    grid = Grid(
-        lattice.size, *(tuple(part.ravel().tolist()) for part in (matrix[:, 3], spacing, matrix[:, :3] / spacing))
-    )
+    request = result.inputs.request
+    lattice, ijk_to_ras = _fixed_lattice(result)
+    grid = _lps_grid(lattice, ijk_to_ras)
     image = error_map(result.assessment.fit, grid, request.confidence, kind=request.kind, method=request.method)
     node = result.outputs.replace("errorMap", volumes.add_volume(image, _("Error map")))
     node.GetDisplayNode().SetAndObserveColorNodeID(error_colours().GetID())
@@ -57,9 +63,10 @@ def add_error_map(result: SceneFit) -> Node:
 
 
 def add_resampled(result: SceneFit) -> Steps[Node]:
-    request, (lattice, ijk_to_ras) = result.inputs.request, _fixed_lattice(result)
+    request = result.inputs.request
+    lattice, ijk_to_ras = _fixed_lattice(result)
     onto_fixed = transforms.inverse(transforms.to_vtk(result.assessment.fit.transform))
-    steps = _picture(result, "moving").then(onto_fixed).resampled(lattice)
+    steps = _placed_volume(result, "moving").then(onto_fixed).resampled(lattice)
     picture = yield from part(steps, 0, 1, needs=(request.fixed_volume, request.moving_volume))
     name = _("{name} resampled").format(name=request.moving_volume.GetName())
     node = volumes.add_node(volumes.volume_class(picture.voxels, picture.labels), name)
@@ -85,7 +92,8 @@ def check(request: Request, transform: Node) -> tuple[Check, Check]:
     """The landmarks' errors with the transform node as the moving image's parent, and without it."""
     transforms.require_transform(transform)
     pairs = Inputs.read(request, [transform]).pairs()
-    fixed, above = pairs.fixed[pairs.used], transforms.to_world(transform)
+    fixed = pairs.fixed[pairs.used]
+    above = transforms.to_world(transform)
     mapping = transforms.in_turn(transforms.inverse(above), transform.GetTransformFromParent(), above)
     mapped = from_ras(transforms.move_points(mapping, from_ras(fixed))) if len(fixed) else fixed
     return check_mapped(pairs, mapped, request.confidence), check_mapped(pairs, fixed, request.confidence)
@@ -93,19 +101,22 @@ def check(request: Request, transform: Node) -> tuple[Check, Check]:
 
 def save_report(result: SceneFit, folder: Path) -> Steps[None]:
     """Write what `regsure landmarks` writes."""
-    inputs, request, fit = result.inputs, result.inputs.request, result.assessment.fit
-    shared = "targets_in model kind confidence tolerance method noise localization_error pairing unit"
-    options = {name: getattr(request, name) for name in shared.split()}
+    inputs = result.inputs
+    request = inputs.request
+    fit = result.assessment.fit
+    options = {name: getattr(request, name) for name in JOB_OPTIONS}
+    lists = ("fixed", "moving") if result.assessment.at_landmarks else ("fixed", "moving", "targets")
+    sides_with_volume = ("fixed",) if request.moving_volume is None else ("fixed", "moving")
     left_out = [label for label, status in zip(fit.pairs.labels, fit.statuses, strict=True) if status == "left out"]
     with scratch_folder() as scratch:
-        for name in ("fixed", "moving") if result.assessment.at_landmarks else ("fixed", "moving", "targets"):
+        for name in lists:
             options[name] = scratch / f"{name}.mrk.json"
             write_points(options[name], getattr(inputs, name), request.unit)
         # In the unit px the job would count from each image's corner, and the scene does not.
         if request.fixed_volume is not None and request.unit in MILLIMETRES:
             to_millimetres = transforms.from_matrix(np.diag([MILLIMETRES[request.unit]] * 3 + [1.0]))
-            for side in ("fixed", "moving") if request.moving_volume is not None else ("fixed",):
-                steps = _picture(result, side).then(to_millimetres).write(scratch / f"{side}.nrrd")
+            for side in sides_with_volume:
+                steps = _placed_volume(result, side).then(to_millimetres).write(scratch / f"{side}.nrrd")
                 options[f"{side}_image"] = yield from part(steps, 0.0, 0.1)
         leave_out = "".join(f"{label};" for label in left_out) or None
         job = LandmarksJob(**options, leave_out=leave_out, assumed_error=inputs.assumed_error)

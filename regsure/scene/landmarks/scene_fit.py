@@ -10,8 +10,10 @@ from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 from regsure.landmarks.assessment import Assessment, assess
+from regsure.landmarks.common.options import ASSUMED_ERROR
 from regsure.landmarks.common.points import Pairs, PointList
 from regsure.landmarks.fit import fit_pairs
+from regsure.landmarks.image_space import assumed_error_on
 from regsure.landmarks.pairing import find_pairs, gather_pairs
 from regsure.scene import transforms
 from regsure.scene.landmarks import drawing, markups
@@ -44,17 +46,20 @@ class Inputs:
         outputs = Outputs.find(request.fixed, request.moving)
         if outputs is not None and outputs.ellipsoids in lists:
             raise InputError(_("The ellipsoids of this fit cannot be its targets. Choose another list."))
-        ignored = [*without, *(outputs.placements if outputs else ())]
-        fixed, moving, *targets = (markups.points_of(node, ignored) for node in lists)
-        assumed = 1.0
+        ignored = list(without)
+        if outputs is not None:
+            ignored += outputs.placements
         for volume in (request.fixed_volume, request.moving_volume):
             if volume is not None:
                 require_volume(volume)
-        if (volume := request.moving_volume) is not None:
-            sides = zip(volume.GetSpacing(), volume.GetImageData().GetDimensions(), strict=True)
-            assumed = max((step for step, length in sides if length > 1), default=1.0)
-        left_out = tuple(markups.left_out_rows(request.fixed))
-        return cls(request, fixed, moving, targets[0] if targets else None, left_out, assumed)
+        return cls(
+            request,
+            fixed=markups.points_of(request.fixed, ignored),
+            moving=markups.points_of(request.moving, ignored),
+            targets=None if request.targets is None else markups.points_of(request.targets, ignored),
+            left_out=tuple(markups.left_out_rows(request.fixed)),
+            assumed_error=_assumed_error(request.moving_volume),
+        )
 
     @property
     def fit_key(self) -> tuple[Any, ...]:
@@ -82,9 +87,8 @@ class Inputs:
 
     def leaving_out(self, names: Iterable[int | str]) -> "Inputs":
         pairs = self.pairs()
-        return replace(
-            self, left_out=tuple(sorted({pairs.rows[index][0] for index in find_pairs(pairs.labels, names)}))
-        )
+        fixed_rows = {pairs.rows[index][0] for index in find_pairs(pairs.labels, names)}
+        return replace(self, left_out=tuple(sorted(fixed_rows)))
 
     def assess(self, earlier: "SceneFit | None" = None) -> Assessment:
         """The fit of `earlier` is used again if only the targets or their ellipsoids have changed."""
@@ -92,10 +96,24 @@ class Inputs:
         if earlier is not None and earlier.inputs.fit_key == self.fit_key:
             fit = earlier.assessment.fit
         else:
-            noise = request.noise, request.localization_error, self.assumed_error
-            fit = fit_pairs(self.pairs(), request.model, *noise, request.unit)
-        options = {name: getattr(request, name) for name in ("confidence", "kind", "method", "tolerance")}
-        return assess(fit, self.targets, space=request.targets_in, **options)
+            fit = fit_pairs(
+                self.pairs(), request.model, request.noise, request.localization_error, self.assumed_error, request.unit
+            )
+        return assess(
+            fit,
+            self.targets,
+            space=request.targets_in,
+            confidence=request.confidence,
+            kind=request.kind,
+            method=request.method,
+            tolerance=request.tolerance,
+        )
+
+
+def _assumed_error(volume: Node) -> float:
+    if volume is None:
+        return ASSUMED_ERROR
+    return assumed_error_on(volume.GetSpacing(), volume.GetImageData().GetDimensions())
 
 
 def _content(points: PointList, precision: type = np.float64) -> tuple[tuple[str, ...], bytes]:
@@ -113,7 +131,9 @@ class SceneFit:
         self.inputs = inputs
         self.assessment = assessment
         self.outputs = outputs
-        self.verdict, self.error, self.reasons = assessment.verdict, assessment.error, assessment.reasons
+        self.verdict = assessment.verdict
+        self.error = assessment.error
+        self.reasons = assessment.reasons
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["assessment"].fit, name)
@@ -136,12 +156,16 @@ class SceneFit:
 
     def show(self, *, aligned: bool) -> None:
         """Put the fit into its nodes. With `aligned`, all that lies in moving space goes under the transform."""
-        outputs, request = self.outputs, self.inputs.request
+        outputs = self.outputs
         outputs.complete()
-        in_moving_space = request.targets if request.targets_in == "moving" else outputs.ellipsoids
-        movers = dict.fromkeys([request.moving, request.moving_volume, in_moving_space] if aligned else [])
-        stay = (None, request.fixed, request.fixed_volume)
-        outputs.align([node for node in movers if node not in stay])
+        outputs.align(self._nodes_in_moving_space() if aligned else [])
         outputs.set_motion(transforms.to_vtk(self.assessment.fit.transform))
         drawing.write_ellipsoids(outputs.ellipsoids, self.assessment)
         outputs.outdate(self.inputs.digest())
+
+    def _nodes_in_moving_space(self) -> list[Node]:
+        """Each once, and none that also serves on the fixed side."""
+        request = self.inputs.request
+        at_targets = request.targets if request.targets_in == "moving" else self.outputs.ellipsoids
+        nodes = dict.fromkeys([request.moving, request.moving_volume, at_targets])
+        return [node for node in nodes if node not in (None, request.fixed, request.fixed_volume)]

@@ -1,6 +1,7 @@
 """What LandmarkError keeps in the scene."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from regsure.jobs.landmarks import LandmarksJob
 from regsure.jobs.settings import settings_of
@@ -33,9 +34,29 @@ class Request:
     moving_volume: Node = None
 
 
-# The settings that hold a field of Request as it is.
+# The fields of Request that `regsure landmarks` takes as they are.
+JOB_OPTIONS = (
+    "targets_in",
+    "model",
+    "kind",
+    "confidence",
+    "tolerance",
+    "method",
+    "noise",
+    "localization_error",
+    "pairing",
+    "unit",
+)
+
+
+def _camel_case(name: str) -> str:
+    first, *others = name.split("_")
+    return first + "".join(word.title() for word in others)
+
+
+# The settings that hold a field of Request as it is, by the name of the field.
 _PLAIN = {
-    field.name: field.name[0] + field.name.title().replace("_", "")[1:]
+    field.name: _camel_case(field.name)
     for field in fields(Request)
     if field.name not in ("confidence", "localization_error")
 }
@@ -60,14 +81,15 @@ class LandmarkSettings(Settings):
     checked = Reference()  # Another transform, to check against the landmarks.
 
     def request(self) -> Request:
-        single = parse_number(self.localizationError)  # "0,5" is one number.
         return Request(
             **{field: getattr(self, setting) for field, setting in _PLAIN.items()},
             confidence=round(self.confidencePercent / 100, 12),
-            localization_error=settings_of(LandmarksJob)["localization_error"].convert(
-                single or self.localizationError
-            ),
+            localization_error=self._typed_localization_error(),
         )
+
+    def _typed_localization_error(self) -> Any:
+        single_number = parse_number(self.localizationError)  # "0,5" is one number.
+        return settings_of(LandmarksJob)["localization_error"].convert(single_number or self.localizationError)
 
     def store(self, request: Request) -> None:
         modifying = self.node.StartModify()

@@ -8,28 +8,33 @@ from regsure.landmarks.common.options import UNIT_SYMBOLS
 from regsure.landmarks.common.points import Pairs
 from regsure.scene.landmarks.scene_fit import SceneFit
 
-Table = tuple[list[str], list[list[str]]]
+PanelTable = tuple[list[str], list[list[str]]]  # The headings and the rows.
 
 MOST_ROWS = 500  # More would slow every drag down.
 
 
 def _length(value: float) -> str:
-    return "" if np.isnan(value) else np.format_float_positional(value, 3, unique=False, fractional=False).rstrip(".")
+    """Three significant digits, without an exponent."""
+    if np.isnan(value):
+        return ""
+    return np.format_float_positional(value, 3, unique=False, fractional=False).rstrip(".")
 
 
-def target_table(result: SceneFit | None, unit: str) -> Table:
+def target_table(result: SceneFit | None, unit: str) -> PanelTable:
     headings = [_("Target"), _("Radii ({unit})").format(unit=UNIT_SYMBOLS[unit]), _("Tolerance")]
     if result is None:
         return headings, []
-    found = result.assessment
+    assessment = result.assessment
     rows = [
-        [label, ", ".join(map(_length, radii)), _("beyond") if radii[0] > found.tolerance else _("within")]
-        for label, radii in zip(found.labels[:MOST_ROWS], found.ellipsoids.radii, strict=False)
+        [label, ", ".join(map(_length, radii)), _("beyond") if radii[0] > assessment.tolerance else _("within")]
+        for label, radii in zip(assessment.labels[:MOST_ROWS], assessment.ellipsoids.radii, strict=False)
     ]
-    return [_("Landmark"), *headings[1:]] if found.at_landmarks else headings, rows
+    if assessment.at_landmarks:
+        headings[0] = _("Landmark")
+    return headings, rows
 
 
-def pair_table(pairs: Pairs | None, result: SceneFit | None, check: Check | None, unit: str) -> Table:
+def pair_table(pairs: Pairs | None, result: SceneFit | None, check: Check | None, unit: str) -> PanelTable:
     """There are pairs without a result when too many are left out, and the user must be able to take them back."""
     headings = [_("Pair"), _("Residual ({unit})").format(unit=UNIT_SYMBOLS[unit]), _("Status")]
     if pairs is None:

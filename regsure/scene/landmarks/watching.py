@@ -10,7 +10,8 @@ class Watch:
     """Calls `action(node)` on these events of exactly the nodes last given to `only`."""
 
     def __init__(self, events: Iterable[int], action: Callable[[Node], object]) -> None:
-        self._events, self._action = tuple(events), action
+        self._events = tuple(events)
+        self._action = action
         self._tags: dict[Node, list[int]] = {}
 
     @property

@@ -48,7 +48,8 @@ class LandmarkErrorWidget(Panel):
         }
 
     def build(self) -> None:
-        ui, logic = self.ui, self.logic
+        ui = self.ui
+        logic = self.logic
         self._pairs: Pairs | None = None
         self._timer = qt.QTimer()
         self._timer.setSingleShot(True)
@@ -85,7 +86,9 @@ class LandmarkErrorWidget(Panel):
             self._timer.start(_REFRESH_MILLISECONDS)
 
     def refresh(self) -> None:
-        ui, settings, live = self.ui, self.settings, follower()
+        ui = self.ui
+        settings = self.settings
+        live = follower()
         live.update()
         result = live.result
         for name in _LISTS:
@@ -110,7 +113,8 @@ class LandmarkErrorWidget(Panel):
         self._showTables(result)
 
     def _showTables(self, result: SceneFit | None) -> None:
-        ui, settings = self.ui, self.settings
+        ui = self.ui
+        settings = self.settings
         self._pairs = self.logic.pairs
         fill_table(ui.targetTable, *tables.target_table(result, settings.unit), stretch=0, fit=6)
         fill_table(
@@ -119,7 +123,10 @@ class LandmarkErrorWidget(Panel):
         self._showLeaveOut()
 
     def _check(self) -> Check | None:
-        settings, check, lines = self.settings, None, []
+        """Check the other transform, if one is chosen, and say how it did."""
+        settings = self.settings
+        check = None
+        lines = []
         self._checked.only([settings.checked])
         if settings.checked is not None and self._pairs is not None:
             try:
@@ -143,16 +150,19 @@ class LandmarkErrorWidget(Panel):
         self.enable(self.ui.leaveOutButton, _("Select a pair in the table.") if pair is None else "")
 
     def _toggleLeftOut(self) -> None:
-        if (pair := self._selectedPair()) is not None and self._pairs is not None:
+        pair = self._selectedPair()
+        if pair is not None and self._pairs is not None:
             self.logic.leaveOut(self._pairs.rows[pair][0], not self._isLeftOut(pair))
 
     def _jumpToPair(self) -> None:
         self._showLeaveOut()
-        if (pair := self._selectedPair()) is not None and self._pairs is not None:
+        pair = self._selectedPair()
+        if pair is not None and self._pairs is not None:
             _jump(self.settings.fixed, self._pairs.rows[pair][0])
 
     def _jumpToTarget(self) -> None:
-        if (result := follower().result) is not None:
+        result = follower().result
+        if result is not None:
             _jump(result.ellipsoidsNode, self.ui.targetTable.currentRow())
 
     def _suggest(self) -> None:

@@ -38,11 +38,13 @@ def sample_differences(sampling):
     return SampledMeasure.of_groups(_score, 0.2, points[:, None], values[:, None], moving)
 
 
-def sample_three_blurs(sampling):
+def sample_three_bands(sampling):
     fixed, moving = (equalised(side, sampling.spacing) for side in (sampling.fixed, sampling.moving))
     own, other = (
-        np.stack([smooth(side, blur * sampling.spacing).voxels for blur in (0, 1, 2)], -1) for side in (fixed, moving)
+        np.diff([smooth(side, blur * sampling.spacing).voxels for blur in (0, 1, 2, 4)], axis=0)
+        for side in (fixed, moving)
     )
+    own, other = (np.ascontiguousarray(np.moveaxis(bands, 0, -1)) for bands in (own, other))
     points = fixed.random_points(sampling.count, sampling.rng)
     return descriptor_measure(points, sample(own, fixed.to_index, points), other, moving)
 
@@ -51,8 +53,8 @@ def test_new_measures_serve_linear_and_deformable_registration(monkeypatch):
     monkeypatch.setitem(sys.modules, "regsure.engine.measures.new", sys.modules[__name__])
     monkeypatch.setattr("regsure.engine.measures.new", sys.modules[__name__], raising=False)
     monkeypatch.setitem(MEASURES, "cauchy", Measure("Cauchy differences", "new:sample_differences"))
-    monkeypatch.setitem(MEASURES, "blurs", Measure("Three blurs", "new:sample_three_blurs", channels=3))
-    for name, model in ("cauchy", "rigid"), ("blurs", "deformable"):
+    monkeypatch.setitem(MEASURES, "bands", Measure("Three frequency bands", "new:sample_three_bands", channels=3))
+    for name, model in ("cauchy", "rigid"), ("bands", "deformable"):
         pair = make_pair("head", ("T1", "T1"), model, dimension=2, spacing=1.5)
         result = regsure.register(pair.fixed, pair.moving, model, strategy=f"{name}+newton")
         assert result.strategy.startswith(name)

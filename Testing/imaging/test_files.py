@@ -58,7 +58,7 @@ def test_pictures_say_what_a_pixel_counts_as(tmp_path):
     picture = Image.fromarray(sitk.GetArrayFromImage(noise_image((40, 48))))
     picture.save(tmp_path / "a.jpg", dpi=(72, 72))
     picture.save(tmp_path / "b.png")
-    sentences, _ = pair_caveats(read_image(tmp_path / "a.jpg"), read_image(tmp_path / "b.png"))
+    sentences = pair_caveats(read_image(tmp_path / "a.jpg"), read_image(tmp_path / "b.png"))
     assert [sentence.rpartition("counts as ")[2] for sentence in sentences] == ["0.353 mm.", "1 mm."]
 
 
@@ -136,10 +136,11 @@ def test_nifti_with_a_doubtful_place_says_so(tmp_path, codes, first_row, said, m
     patch(path, 280, "<4f", *first_row)
     image = read_image(path)
     assert_same_image(image, sitk.ReadImage(path))
-    sentences, doubt = pair_caveats(noise_image(), image)
+    sentences = pair_caveats(noise_image(), image)
+    doubt = "sides_unknown" in [sentence.code for sentence in sentences]
     assert (bool(sentences), doubt) == (bool(said), mirrored)
     assert said in "".join(sentences)
-    assert not pair_caveats(image, image)[1]
+    assert "sides_unknown" not in [sentence.code for sentence in pair_caveats(image, image)]
 
 
 def test_nrrd_unit_that_itk_ignores_is_named(tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 import regsure
-from regsure.sequence.formats.sources import open_movie
+from regsure.imaging.formats.sources import open_movie
 from regsure.sequence.summary import summarise
 from Testing.Benchmarks.sequence_cases import cortex, mapping_of, residual_motion
 

@@ -10,10 +10,11 @@ import tifffile
 from scipy import ndimage
 
 import regsure
+from regsure import tasks
+from regsure.imaging.formats.sources import open_movie
 from regsure.jobs.job import run_job
 from regsure.jobs.sequence import SequenceJob
-from regsure.sequence.formats.sources import open_movie
-from regsure.sequence.frames import store, tasks
+from regsure.sequence.frames import store
 from regsure.sequence.options import METHODS, MODELS
 from regsure.sequence.result import Alignment
 from regsure.sequence.spectral.fourier import Fourier

@@ -7,6 +7,8 @@ from regsure.errors import InputError
 
 MAX_VALUES = 2**31  # Voxels times channels: more than 1024 x 1024 x 2000.
 MAX_SIDE = 2**16
+MOST_FRAMES = 1_000_000
+MOST_FRAME_VALUES = 2**28  # In one frame of a sequence, over all its channels; a canvas has the same limit.
 
 
 def require_size(what: object, size: Sequence[int], channels: int = 1) -> None:

@@ -11,7 +11,7 @@ from regsure.report.record import Record
 from regsure.sequence.options import CANVASES, GRAPH_WIDTH, INTERPOLATIONS, METHODS, MODELS
 
 if TYPE_CHECKING:
-    from regsure.sequence.frames.movie import Movie
+    from regsure.imaging.movie import Movie
     from regsure.sequence.result import Alignment
 
 TRANSFORMS = "transforms.npz"
@@ -48,7 +48,7 @@ class SequenceJob(Job):
     series: str | None = option(None, "Which series of a file or DICOM folder that holds several.")
 
     def open(self, frame_shape: tuple[int, ...] | None = None) -> "Movie":
-        from regsure.sequence.formats.sources import open_movie
+        from regsure.imaging.formats.sources import open_movie
 
         return open_movie(self.input, axes=self.axes, series=self.series, spacing=self.spacing, frame_shape=frame_shape)
 

@@ -7,15 +7,14 @@ from typing import Any, cast
 import numpy as np
 
 from regsure.errors import InputError, require_choice
+from regsure.imaging.formats.sources import open_movie
+from regsure.imaging.movie import Movie
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.audit import audit
 from regsure.sequence.artefacts.fixed_pattern import find_moving_layer
 from regsure.sequence.content import choose_view
 from regsure.sequence.estimate import AlignmentOptions, Estimate
-from regsure.sequence.formats.sources import open_movie
-from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.store import FrameStore
-from regsure.sequence.frames.tasks import run_tasks
 from regsure.sequence.frames.view import View
 from regsure.sequence.judging import judge
 from regsure.sequence.motion import SequenceMotion
@@ -24,6 +23,7 @@ from regsure.sequence.result import Alignment
 from regsure.sequence.robust import CoarseAlignment, align_coarsely, robust_estimate
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.translation.search import FramePositions
+from regsure.tasks import run_tasks
 from regsure.transforms.bspline import BSpline
 from regsure.verdict import Reason
 

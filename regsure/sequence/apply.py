@@ -9,13 +9,14 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError, require_choice
 from regsure.imaging.geometry import translations
+from regsure.imaging.limits import MOST_FRAME_VALUES
+from regsure.imaging.movie import Movie
 from regsure.imaging.resampling import background_value
 from regsure.sequence.canvas import OutputCanvas
-from regsure.sequence.frames.movie import Movie
-from regsure.sequence.frames.tasks import slabs
 from regsure.sequence.frames.warp import VOXEL_EDGE, shifted, warped
 from regsure.sequence.motion import SequenceMotion
-from regsure.sequence.options import INTERPOLATIONS, MOST_FRAME_VALUES
+from regsure.sequence.options import INTERPOLATIONS
+from regsure.tasks import slabs
 
 _BACKGROUND_SIDE = 128  # Voxels along each axis are enough to tell CT's air.
 

@@ -9,11 +9,11 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.files import read_image
+from regsure.imaging.formats.sources import open_movie
+from regsure.imaging.movie import Movie
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress
 from regsure.sequence.artefacts.still_pixels import usable_pixels
-from regsure.sequence.formats.sources import open_movie
-from regsure.sequence.frames.movie import Movie
 from regsure.sequence.frames.view import View
 from regsure.sequence.options import LEAST_SIDE
 from regsure.sequence.spectral.spectra import Spectra

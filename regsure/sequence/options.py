@@ -7,6 +7,4 @@ INTERPOLATIONS = ("linear", "nearest")
 GRAPH_WIDTH = 6
 
 MOST_GRAPH_WIDTH = 64
-MOST_FRAMES = 1_000_000
-MOST_FRAME_VALUES = 2**28  # In one frame, over all its channels; a canvas has the same limit.
 LEAST_SIDE = 8  # Pixels along x and y.

@@ -10,7 +10,6 @@ from regsure.imaging.geometry import apply_matrix
 from regsure.progress import Progress, portion
 from regsure.sequence.estimate import AlignmentOptions, Estimate
 from regsure.sequence.frames.store import FrameStore
-from regsure.sequence.frames.tasks import batches, run_tasks
 from regsure.sequence.frames.warp import shifted, warped
 from regsure.sequence.graph.clusters import cut_tree, members_of
 from regsure.sequence.graph.tree import Tree, near_pairs
@@ -18,6 +17,7 @@ from regsure.sequence.refinement.fitting import FixedImage, FrameFitter
 from regsure.sequence.robust import CoarseAlignment
 from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.tasks import batches, run_tasks
 from regsure.transforms.transform import LinearTransform, Transform
 from regsure.verdict import Reason
 

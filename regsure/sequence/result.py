@@ -12,16 +12,16 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
+from regsure.imaging.limits import MOST_FRAMES
 from regsure.progress import Progress
 from regsure.sequence.canvas import OutputCanvas, choose_canvas
 from regsure.sequence.motion import SequenceMotion
-from regsure.sequence.options import MOST_FRAMES
 from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
 if TYPE_CHECKING:
     import networkx as nx
 
-    from regsure.sequence.frames.movie import Movie
+    from regsure.imaging.movie import Movie
 
 FORMAT_VERSION = 1
 _MOST_STORED_BYTES = 2**33  # Unpacked. A file that claims more is damaged, and would exhaust the memory.
@@ -112,7 +112,7 @@ class Alignment:
         interpolation: "linear", or "nearest" for label maps.
         fill: the value outside a frame. By default 0, or air for CT.
         """
-        from regsure.sequence.formats.sources import open_movie
+        from regsure.imaging.formats.sources import open_movie
 
         with open_movie(frames, axes=axes, series=series, frame_shape=self.motion.shape) as movie:
             progress = movie.watch(progress)

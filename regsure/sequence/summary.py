@@ -7,15 +7,15 @@ import numpy as np
 from scipy import ndimage
 
 from regsure.imaging.geometry import translations
+from regsure.imaging.movie import Movie
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.still_pixels import usable_pixels
 from regsure.sequence.canvas import OutputCanvas
 from regsure.sequence.content import read_mask
-from regsure.sequence.frames.movie import Movie
-from regsure.sequence.frames.tasks import run_tasks
 from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import IDENTITY, VOXEL_EDGE, binned, binned_grid, warped
 from regsure.sequence.result import Alignment
+from regsure.tasks import run_tasks
 from regsure.transforms.transform import Transform
 
 # A report needs no more frames, voxels in all of them, voxels in each, or pixels across a picture.

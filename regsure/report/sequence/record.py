@@ -11,7 +11,7 @@ from regsure.tables import write_table
 from regsure.verdict import Reason, reason_values
 
 if TYPE_CHECKING:  # The process that draws the plots need not load the kernels.
-    from regsure.sequence.frames.movie import Movie
+    from regsure.imaging.movie import Movie
     from regsure.sequence.summary import SequenceSummary
 
 

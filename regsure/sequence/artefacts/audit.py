@@ -8,11 +8,11 @@ from scipy import ndimage
 from regsure.imaging.geometry import translations
 from regsure.progress import Progress
 from regsure.sequence.estimate import Estimate
-from regsure.sequence.frames.tasks import run_tasks, spread
 from regsure.sequence.frames.view import LEAST_LAYERS
 from regsure.sequence.frames.warp import warped
 from regsure.sequence.spectral.fourier import Fourier
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.tasks import run_tasks, spread
 from regsure.verdict import Reason
 
 _MESSAGE = "Checking the result"

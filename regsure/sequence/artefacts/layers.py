@@ -11,10 +11,10 @@ from scipy import ndimage
 
 from regsure.progress import Progress
 from regsure.sequence.frames.averages import average
-from regsure.sequence.frames.tasks import batches, run_tasks
 from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import IDENTITY, binned_grid, warped
 from regsure.sequence.spectral.fourier import Fourier, centre_in_place
+from regsure.tasks import batches, run_tasks
 
 _ROUNDS = 5  # A true layer settles in two or three.
 _SETTLED = 0.02  # Voxels that the shifts still change by.

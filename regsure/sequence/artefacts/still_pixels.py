@@ -5,11 +5,11 @@ from functools import reduce
 import numpy as np
 from scipy import ndimage
 
+from regsure.imaging.movie import Movie
 from regsure.progress import Progress
-from regsure.sequence.frames.movie import Movie
-from regsure.sequence.frames.tasks import batches, run_tasks
 from regsure.sequence.frames.view import View
 from regsure.sequence.options import LEAST_SIDE
+from regsure.tasks import batches, run_tasks
 from regsure.verdict import Reason
 
 _SAMPLE_FRAMES = 12  # What is the same in so many, spread over the sequence, does not move.

@@ -1,1 +1,1 @@
-"""Reading, holding and resampling the frames of a sequence."""
+"""Holding and resampling the frames of a sequence."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from regsure.compiled import compiled
 from regsure.progress import Progress, portion
-from regsure.sequence.frames.tasks import batches, run_tasks
+from regsure.tasks import batches, run_tasks
 
 _PARTIAL_SUMS = 4  # Fixed, so that rounding does not depend on the thread count.
 # Between two reports of progress, each partial sum takes this many batches, or about this many voxels.

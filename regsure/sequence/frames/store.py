@@ -5,7 +5,6 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -26,12 +25,6 @@ def _needing_room() -> Iterator[None]:
             f"Cannot write to the temporary folder {tempfile.tempdir or ''}: {error.strerror or error}. Make room "
             "there, or name another in the environment variable TMPDIR."
         ) from error
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with _needing_room(), tempfile.TemporaryDirectory(prefix="regsure-") as folder:
-        yield Path(folder)
 
 
 class FrameStore:

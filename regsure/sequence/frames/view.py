@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from regsure.imaging.geometry import translations
-from regsure.sequence.frames.movie import Movie
-from regsure.sequence.frames.tasks import batches, slabs, spread
+from regsure.imaging.movie import Movie
 from regsure.sequence.frames.warp import binned, binned_grid
+from regsure.tasks import batches, slabs, spread
 from regsure.verdict import Reason
 
 LEAST_LAYERS = 4  # No motion is sought along a thinner axis.

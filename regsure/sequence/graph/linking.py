@@ -7,13 +7,13 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from regsure.progress import Progress, portion
-from regsure.sequence.frames.tasks import run_tasks
 from regsure.sequence.frames.warp import shifted
 from regsure.sequence.graph.clusters import members_of
 from regsure.sequence.graph.quality import relative, sharpness, slope_correlation
 from regsure.sequence.graph.tree import Tree, adjacency_matrix, agreed_positions, near_pairs
 from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.tasks import run_tasks
 
 _LEAST_SUPPORT = 0.65  # Of the usual correlation with the best neighbour. A frame below it is not trusted.
 _LONELY = 0.5  # Of the best correlation in the sequence. A frame below it may have no good neighbour.

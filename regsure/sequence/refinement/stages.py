@@ -12,7 +12,6 @@ import numpy as np
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
 from regsure.sequence.frames.averages import average
-from regsure.sequence.frames.tasks import run_tasks, spread
 from regsure.sequence.frames.warp import IDENTITY, binned, warped
 from regsure.sequence.graph.clusters import members_of
 from regsure.sequence.graph.linking import FrameGraph, interpolated_in_time
@@ -21,6 +20,7 @@ from regsure.sequence.refinement.fitting import FixedImage, FrameFit, FrameFitte
 from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.translation.search import FramePositions, fits_its_average
+from regsure.tasks import run_tasks, spread
 from regsure.transforms.transform import LinearTransform, Transform
 from regsure.verdict import Reason
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from regsure.progress import Progress
 from regsure.sequence.frames.store import FrameStore
-from regsure.sequence.frames.tasks import batches, run_tasks, spread
 from regsure.sequence.frames.view import View
 from regsure.sequence.spectral.fourier import Fourier, ShiftMatches, centre_in_place
+from regsure.tasks import batches, run_tasks, spread
 
 _THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes. Enough for a sure match to a voxel.
 _FRAMES_FOR_FILTER = 32  # Their mean power is smooth enough to divide by.

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from regsure.progress import Progress, portion
-from regsure.sequence.frames.tasks import batches, over_groups, run_tasks
 from regsure.sequence.graph.linking import FrameGraph, interpolated_in_time
 from regsure.sequence.graph.quality import relative
 from regsure.sequence.graph.tree import agreed_positions, near_pairs
 from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
+from regsure.tasks import batches, over_groups, run_tasks
 
 # A frame fits its average with this part of the usual correlation; or with less, if it keeps its signal.
 _LEAST_SIMILARITY = 0.6

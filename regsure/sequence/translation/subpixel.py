@@ -12,12 +12,12 @@ from regsure.compiled import compiled
 from regsure.progress import Progress, portion
 from regsure.sequence.frames.averages import average
 from regsure.sequence.frames.store import FrameStore
-from regsure.sequence.frames.tasks import batches, over_groups, run_tasks, spread
 from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import shifted
 from regsure.sequence.graph.quality import slope_correlation
 from regsure.sequence.spectral.fourier import Fourier, taper
 from regsure.sequence.translation.search import FramePositions, corrected_centres, overlapping_pairs
+from regsure.tasks import batches, over_groups, run_tasks, spread
 
 _MESSAGE = "Refining the shifts"
 _MOST_VALUES = 2**21  # Larger frames are binned: they have voxels to spare.

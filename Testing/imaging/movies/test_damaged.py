@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import regsure
-from regsure.sequence.formats.sources import open_movie
+from regsure.imaging.formats.sources import open_movie
 from Testing.support import command
 from Testing.support.movie_files import (
     COLOUR,

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from regsure.errors import InputError, refusing_unreadable
+from regsure.imaging.limits import MOST_FRAME_VALUES, MOST_FRAMES
 from regsure.progress import Progress, portion
-from regsure.sequence.frames.tasks import SharedProgress, batches, run_tasks
-from regsure.sequence.options import MOST_FRAME_VALUES, MOST_FRAMES
+from regsure.tasks import SharedProgress, batches, run_tasks
 from regsure.threads import thread_count
 
 AXES = "TCZYX"  # Time, channel and space: the order in which frames are read, whatever the source's.

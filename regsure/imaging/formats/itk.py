@@ -10,9 +10,9 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.caveats import KEY_PREFIX, caveats
 from regsure.imaging.files import write_image
+from regsure.imaging.formats.slicer_nrrd import as_slicer_sequence, listed_times, metadata, storable
+from regsure.imaging.movie import Movie, array_movie, checked_axes, in_reading_order, new_movie
 from regsure.progress import Progress, portion
-from regsure.sequence.formats.slicer_nrrd import as_slicer_sequence, listed_times, metadata, storable
-from regsure.sequence.frames.movie import Movie, array_movie, checked_axes, in_reading_order, new_movie
 from regsure.tables import parse_number
 
 _SAME_FORMAT = {".nii.gz": ".nii.gz", ".nii": ".nii", ".nrrd": ".nrrd", ".nhdr": ".nrrd", ".mha": ".mha"}

@@ -12,9 +12,9 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.imaging.formats.text_headers import META_ENDINGS, NRRD_ENDINGS
+from regsure.imaging.movie import Movie, new_movie
 from regsure.progress import Progress, portion
-from regsure.sequence.frames.movie import Movie, new_movie
-from regsure.sequence.frames.tasks import run_tasks
+from regsure.tasks import run_tasks
 
 _SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".nii", ".nii.gz", ".npy", *NRRD_ENDINGS, *META_ENDINGS)
 

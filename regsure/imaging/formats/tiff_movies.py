@@ -12,11 +12,11 @@ import numpy as np
 import tifffile
 
 from regsure.errors import InputError
+from regsure.imaging.formats import ome
+from regsure.imaging.formats.raw import raw_movie, write_raw
 from regsure.imaging.formats.tiff_files import calibration, chosen_series, refusing_damage
+from regsure.imaging.movie import Movie, checked_axes, in_reading_order, new_movie
 from regsure.progress import Progress
-from regsure.sequence.formats import ome
-from regsure.sequence.formats.raw import raw_movie, write_raw
-from regsure.sequence.frames.movie import Movie, checked_axes, in_reading_order, new_movie
 from regsure.tables import parse_number
 
 _IMAGEJ_AXES = "TZCYXS"

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from regsure.sequence.frames.movie import Movie
+from regsure.imaging.movie import Movie
 
 _IN_SECONDS = {"h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
 

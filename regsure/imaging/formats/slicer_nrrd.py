@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +13,10 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.caveats import KEY_PREFIX
 from regsure.imaging.files import read_image
+from regsure.imaging.formats.raw import write_raw
 from regsure.imaging.formats.text_headers import read_fields
+from regsure.imaging.movie import Movie, new_movie
 from regsure.progress import Progress
-from regsure.sequence.formats.raw import write_raw
-from regsure.sequence.frames.movie import Movie, new_movie
-from regsure.sequence.frames.store import scratch_folder
 from regsure.tables import parse_number
 
 _AXIS_FIELDS = re.compile(
@@ -70,9 +70,9 @@ def _read_colours(path: Path, fields: dict[str, str], end: int) -> sitk.Image:
         f"dimension: 4\nsizes: {sizes[1]}{depth * count}\nkinds: {fields['kinds'].removesuffix('list')}",
         f"space directions: {fields.get('spacedirections', '').removesuffix('none')}\n\n",
     ]
-    with path.open("rb") as source, scratch_folder() as folder:
+    with path.open("rb") as source, tempfile.TemporaryDirectory() as folder:
         header = _AXIS_FIELDS.sub(b"", source.read(end)).rstrip(b"\r\n")
-        copy = folder / path.name
+        copy = Path(folder, path.name)
         with copy.open("wb") as file:
             file.write(header + "\n".join(["", *tall]).encode(errors="surrogateescape"))
             shutil.copyfileobj(source, file)

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 import tifffile
 
 import regsure
-from regsure.sequence.formats.sources import open_movie
+from regsure.imaging.formats.sources import open_movie
 from regsure.sequence.result import Alignment
 from Testing.support import command
 from Testing.support.image_files import write_dicom, write_enhanced_dicom

@@ -11,13 +11,13 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError, refusing_unreadable
 from regsure.imaging.files import is_dicom, read_image
+from regsure.imaging.formats.dicom_movies import dicom_movie
+from regsure.imaging.formats.folder import files_movie, frame_files
+from regsure.imaging.formats.itk import image_movie, images_movie
+from regsure.imaging.formats.raw import open_npy, write_npy
+from regsure.imaging.formats.slicer_nrrd import read_nrrd
 from regsure.imaging.formats.text_headers import NRRD_ENDINGS
-from regsure.sequence.formats.dicom_series import dicom_movie
-from regsure.sequence.formats.folder import files_movie, frame_files
-from regsure.sequence.formats.itk import image_movie, images_movie
-from regsure.sequence.formats.raw import open_npy, write_npy
-from regsure.sequence.formats.slicer_nrrd import read_nrrd
-from regsure.sequence.frames.movie import Movie, array_movie, checked_axes, reading_shape
+from regsure.imaging.movie import Movie, array_movie, checked_axes, reading_shape
 
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".lsm", ".stk")
 _MOST_COLOURS = 4
@@ -79,7 +79,7 @@ def _opened(source: Any, axes: str | None, series: str | None, frame_shape: tupl
 
 def _open_file(path: Path, axes: str | None, series: str | None, *, in_folder: bool) -> Movie:
     if path.suffix.lower() in _TIFF_SUFFIXES:
-        from regsure.sequence.formats.tiff import open_tiff  # Arrays should not wait for tifffile to load.
+        from regsure.imaging.formats.tiff_movies import open_tiff  # Arrays should not wait for tifffile to load.
 
         return open_tiff(path, axes, series, in_folder=in_folder)
     if path.suffix.lower() == ".npy":  # One frame among others.

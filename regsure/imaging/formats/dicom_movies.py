@@ -7,9 +7,9 @@ import numpy as np
 from regsure.errors import InputError
 from regsure.imaging.formats.dicom_series import find_time_points
 from regsure.imaging.formats.dicom_stacks import read_stacks
-from regsure.sequence.formats.itk import image_movie, images_movie
-from regsure.sequence.formats.slicer_nrrd import as_slicer_sequence
-from regsure.sequence.frames.movie import Movie
+from regsure.imaging.formats.itk import image_movie, images_movie
+from regsure.imaging.formats.slicer_nrrd import as_slicer_sequence
+from regsure.imaging.movie import Movie
 
 
 def dicom_movie(source: Path, series: str | None, axes: str | None) -> Movie:

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 import tifffile
 
 import regsure
-from regsure.sequence.formats.sources import open_movie
+from regsure.imaging.formats.sources import open_movie
 from Testing.support import command
 from Testing.support.image_files import PATIENT, write_dicom
 from Testing.support.movie_files import (

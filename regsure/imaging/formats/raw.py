@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from regsure.errors import InputError
+from regsure.imaging.movie import Movie, in_reading_order, new_movie
 from regsure.progress import Progress
-from regsure.sequence.frames.movie import Movie, in_reading_order, new_movie
 
 
 def raw_movie(path: Path, offset: int, shape: Sequence[int], axes: str, dtype: np.dtype, **facts: Any) -> Movie:

@@ -14,6 +14,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "register": "regsure.pairs.register",
     "rank": "regsure.pairs.rank",
+    "read_transform": "regsure.transforms.files",
     "align_sequence": "regsure.sequence.align",
     "fit_landmarks": "regsure.landmarks.fit",
 }

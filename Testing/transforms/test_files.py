@@ -88,7 +88,7 @@ def test_mistyped_transform_is_refused(tmp_path, numbers):
 
 
 @pytest.mark.parametrize("stages", [1, 2])
-def test_text_cut_at_any_byte_is_refused_or_ends_a_stage(tmp_path, stages):
+def test_text_cut_at_any_byte_is_refused_unless_it_ends_in_a_stages_last_number(tmp_path, stages):
     shift = sitk.AffineTransform(np.eye(3).ravel(), (1.25, 2.5, 3.75), (10.25, 20.25, 30.25))
     write_transform(sitk.CompositeTransform([EULER, shift]) if stages > 1 else shift, path := tmp_path / "cut.tfm")
     content, accepted = path.read_bytes(), []
@@ -97,9 +97,13 @@ def test_text_cut_at_any_byte_is_refused_or_ends_a_stage(tmp_path, stages):
         with suppress(InputError):
             read_transform(path)
             accepted.append(length)
-    # Between two stages, what is left is a whole file, and nothing in it tells otherwise.
-    between = content.find(b"#Transform 2")
-    assert accepted == ([between - 1, between] if stages > 1 else [])
+    # From there on, what is left is a whole file without its last line break, and nothing in it tells otherwise.
+    ends = [content.find(b"#Transform 2"), len(content) - 1] if stages > 1 else [len(content) - 1]
+    last_numbers = [content.rfind(b" 30.25", 0, end) + 2 for end in ends]
+    assert all(
+        any(start <= length <= end for start, end in zip(last_numbers, ends, strict=True)) for length in accepted
+    )
+    assert set(ends) <= set(accepted)
 
 
 @pytest.mark.parametrize("ending", ["tfm", "h5", "mat"])
@@ -119,7 +123,9 @@ RAS_FIELD += "space directions: none (1,0,0) (0,1,0) (0,0,1)\nencoding: text\n\n
     [
         ("flirt.mat", MATRIX, "bare matrix"),
         ("aladin.txt", MATRIX, "bare matrix"),
-        ("mni.xfm", f"MNI Transform File\n\nTransform_Type = Linear;\nLinear_Transform =\n{MATRIX[:-9]};\n", "format"),
+        ("cut.xfm", f"MNI Transform File\n\nTransform_Type = Linear;\nLinear_Transform =\n{MATRIX[:-9]}", "lacks"),
+        ("afni.aff12.1D", "1 0 0 4 0 1 0 5 0 0 1 6", "not supported"),
+        ("talairach.m3z", "\0\1", "not in a transform format"),
         ("two.tfm", 2 * TYPED.format("0 0 0 1 2 3", "0 0 0"), "only the first"),
         ("field.nrrd", RAS_FIELD, "may not be LPS"),
     ],
@@ -138,13 +144,49 @@ def test_nifti_field_follows_its_own_intent_and_voxels(tmp_path):
     patch(path, 68, "<h", 1006)  # Displacements in RAS
     np.testing.assert_allclose(mapped(read_transform(path)) - POINTS, (mapped(EULER) - POINTS) * [-1, -1, 1])
     patch(path, 328, "10s", b"NREG_TRANS")
+    patch(path, 56, "<f", 5)  # A velocity grid
     with pytest.raises(InputError, match="NiftyReg"):
         read_transform(path)
 
 
-def test_typed_transform_about_the_origin_needs_no_last_line_break(tmp_path):
-    (tmp_path / "typed.tfm").write_text(TYPED.format("0 0 0 4 5 6", "0 0 0").strip())
-    assert read_transform(tmp_path / "typed.tfm").TransformPoint((1, 1, 1)) == (5, 6, 7)
+def test_typed_transform_needs_no_last_line_break(tmp_path):
+    (tmp_path / "typed.tfm").write_text(TYPED.format("0.1 -0.2 0.3 4 5 6", "10 20 30").strip())
+    np.testing.assert_allclose(mapped(read_transform(tmp_path / "typed.tfm")), mapped(EULER))
+
+
+def test_class_that_simpleitk_lacks(tmp_path):
+    text = TYPED.replace("Euler3D", "Rigid3D").format("0 -1 0 1 0 0 0 0 1 4 5 6", "0 0 0")
+    (tmp_path / "rigid.tfm").write_text(text)
+    assert read_transform(tmp_path / "rigid.tfm").TransformPoint((1, 2, 3)) == (2, 6, 9)
+
+
+def elastix_shift(path, shift, earlier="NoInitialTransform", how="Compose"):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(
+        f'(Transform "TranslationTransform")\n(TransformParameters {shift} 0 0)\n(FixedImageDimension 3)\n'
+        f'(InitialTransformParameterFileName "{earlier}")\n(HowToCombineTransforms "{how}")'
+    )
+    return path
+
+
+@pytest.mark.parametrize("named", ["{folder}/a/first.txt", "a/first.txt", "../a/first.txt"])
+@pytest.mark.parametrize("how", ["Compose", "Add"])
+def test_elastix_takes_the_file_that_is_named_before_its_namesake(tmp_path, monkeypatch, named, how):
+    monkeypatch.chdir(tmp_path)
+    elastix_shift(tmp_path / "a/first.txt", 1)
+    elastix_shift(tmp_path / "b/first.txt", 5000)
+    second = elastix_shift(tmp_path / "b/second.txt", 100, named.format(folder=tmp_path), how)
+    assert read_transform(second).TransformPoint((0, 0, 0)) == (101, 0, 0)
+
+
+def test_elastix_stage_in_an_itk_file_and_in_toml(tmp_path):
+    write_transform(EULER, tmp_path / "stage.h5")
+    (tmp_path / "0.txt").write_text('(Transform "File")\n(TransformFileName "stage.h5")\n')
+    (tmp_path / "1.toml").write_text(
+        'Transform = "TranslationTransform"\nTransformParameters = [1, 0, 0]\nFixedImageDimension = 3\n'
+        'InitialTransformParameterFileName = "0.txt"\n'
+    )
+    np.testing.assert_allclose(mapped(read_transform(tmp_path / "1.toml")), mapped(EULER) + np.array([1, 0, 0]))
 
 
 def test_image_or_nan_is_no_transform(tmp_path):

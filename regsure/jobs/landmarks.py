@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from regsure.errors import InputError
 from regsure.jobs.job import Job
-from regsure.jobs.settings import argument, option
+from regsure.jobs.settings import argument, convention_option, option
 from regsure.landmarks.common.options import KINDS, METHODS, MODELS, NOISES, PAIRINGS, SPACES, TOLERANCE, UNITS
 from regsure.progress import Progress
 from regsure.report.record import Record
 
 if TYPE_CHECKING:
     from regsure.landmarks.assessment import Assessment
-    from regsure.landmarks.common.points import PointList
+    from regsure.landmarks.checking import Check
+    from regsure.landmarks.common.points import Pairs, PointList
     from regsure.landmarks.image_space import ImageSpace
     from regsure.landmarks.result import LandmarkFit
 
@@ -48,6 +49,7 @@ class LandmarksJob(Job):
     pairing: str = option("auto", "How points are paired; auto takes matching labels, else order.", choices=PAIRINGS)
     leave_out: str | None = option(None, "Labels of pairs to leave out, between commas; unlabelled ones count from 1.")
     check_transform: tuple[Path, ...] | None = option(None, "Another transform to check against the landmarks.")
+    convention: tuple[str, ...] | None = convention_option()
     unit: str = option("mm", "The unit of plain numbers and of all results.", choices=UNITS)
     pixels: bool = option(False, "Files that state no unit hold pixel indices, to be converted into the unit.")
     fixed_image: Path | None = option(None, "The image of the fixed landmarks, for an error map.")
@@ -69,7 +71,6 @@ class LandmarksJob(Job):
                 raise InputError(f"A {side} pixel size needs the {side} image, or points that are in 'pixels'.")
 
     def run(self, folder: Path, progress: Progress) -> Record:
-        from regsure.landmarks.checking import check_pairs
         from regsure.landmarks.formats.markups import write_ellipsoids
         from regsure.report.landmarks.page import landmark_values, write_landmark_page
         from regsure.transforms.files import write_transform
@@ -79,7 +80,7 @@ class LandmarksJob(Job):
         progress(0.2, "Fitting")
         fit = self._fit(fixed, moving)
         result = self._assess(fit, moving if self.targets_in == "moving" else fixed)
-        checks = [(path.name, check_pairs(path, fit.pairs, self.confidence)) for path in self.check_transform or ()]
+        checks = self._checks(fit.pairs)
         write_transform(fit.transform, folder / "transform.h5")
         write_ellipsoids(folder / "ellipsoids.mrk.json", result.ellipsoids, result.labels, self.unit, self.tolerance)
         self._write_images(folder, fit, fixed, moving, progress)
@@ -87,6 +88,18 @@ class LandmarksJob(Job):
         record = self.record(**landmark_values(result, checks))
         write_landmark_page(folder, record, result, fixed.image, moving.image)
         return record
+
+    def _checks(self, pairs: "Pairs") -> list[tuple[str, "Check"]]:
+        from regsure.landmarks.checking import check_pairs
+        from regsure.landmarks.common.points import with_dimensions
+        from regsure.transforms.files import conventions_for, read_transform
+
+        paths, checks = self.check_transform or (), []
+        points = with_dimensions(pairs.fixed[pairs.used], 3, "fixed landmarks")
+        for path, convention in zip(paths, conventions_for(self.convention, len(paths)), strict=True):
+            transform = read_transform(path, self.fixed_image, self.moving_image, convention=convention, points=points)
+            checks.append((path.name, check_pairs(transform, pairs, self.confidence)))
+        return checks
 
     def _space(self, side: str) -> "ImageSpace":
         from regsure.imaging.files import read_image

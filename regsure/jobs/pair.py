@@ -15,6 +15,8 @@ from regsure.threads import map_threads
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
+    from regsure.transforms.formats.frames import ImageFrame
+
 Result = TypeVar("Result")
 Images = tuple["sitk.Image", "sitk.Image"]
 _BYTES_PER_VALUE = 24  # The inputs, their pyramids and the resampled image.
@@ -45,6 +47,12 @@ class PairJob(Job, Generic[Result]):
         sources = (self.fixed, self.fixed_series), (self.moving, self.moving_series)
         fixed, moving = map_threads(lambda one: still_image(read_image(one[0], series=one[1]), str(one[0])), sources)
         return fixed, moving
+
+    def frames(self, images: Images) -> tuple["ImageFrame", "ImageFrame"]:
+        """The two images as other tools' transform files refer to them."""
+        from regsure.transforms.formats.frames import ImageFrame
+
+        return ImageFrame.of(images[0], self.fixed), ImageFrame.of(images[1], self.moving)
 
     @abstractmethod
     def compute(self, progress: Progress | None = None, images: Images | None = None) -> Result: ...

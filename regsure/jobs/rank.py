@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import regsure
 from regsure.errors import InputError
 from regsure.jobs.pair import Images, PairJob
-from regsure.jobs.settings import argument, option
+from regsure.jobs.settings import argument, convention_option, option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
 
@@ -33,9 +33,8 @@ class RankJob(PairJob["Ranking"]):
 
     name: ClassVar[str] = "rank"
 
-    transforms: tuple[Path, ...] = argument(
-        "ITK transforms (.h5, .tfm, .mat), elastix parameter files or displacement fields, from fixed to moving."
-    )
+    transforms: tuple[Path, ...] = argument("Transform files of any tool, or RegSure's result folders.")
+    convention: tuple[str, ...] | None = convention_option()
     names: tuple[str, ...] | None = option(None, "What the report calls the transforms. By default their file names.")
 
     def check(self) -> None:
@@ -45,10 +44,12 @@ class RankJob(PairJob["Ranking"]):
 
     def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Ranking":
         """Rank, and write nothing."""
-        from regsure.transforms.files import read_transform
+        from regsure.transforms.files import conventions_for, read_transform
 
-        transforms = [read_transform(path) for path in self.transforms]
         fixed, moving = images or self.read(progress)
+        frames = self.frames((fixed, moving))
+        files = zip(self.transforms, conventions_for(self.convention, len(self.transforms)), strict=True)
+        transforms = [read_transform(path, *frames, convention=convention) for path, convention in files]
         ranking: Ranking = regsure.rank(
             fixed,
             moving,

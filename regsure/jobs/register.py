@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import regsure
 from regsure.errors import InputError
 from regsure.jobs.pair import Images, PairJob
-from regsure.jobs.settings import option
+from regsure.jobs.settings import convention_option, option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
 from regsure.selection.options import EFFORTS, MODELS, SELECTORS, STRATEGIES
@@ -44,7 +44,10 @@ class RegisterJob(PairJob["Registration"]):
     model: str = option("rigid", "The kind of motion.", choices=MODELS)
     effort: str = option("standard", "Run one strategy, race a few, or run them all.", choices=EFFORTS)
     strategy: str | None = option(None, "Use this measure and optimizer, and choose none.", choices=STRATEGIES)
-    initial: Path | None = option(None, "A transform to start from. The result includes it.")
+    initial: tuple[Path, ...] | None = option(
+        None, "A transform to start from, which the result includes. Give a warp before its affine transform."
+    )
+    convention: tuple[str, ...] | None = convention_option()
     tolerance_mm: float | None = option(
         None, "The largest error that counts as reliable. By default the largest voxel side, and at least 2 mm."
     )
@@ -66,13 +69,16 @@ class RegisterJob(PairJob["Registration"]):
 
     def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Registration":
         """Register, and write nothing."""
-        names = "effort strategy initial fixed_mask moving_mask modalities tolerance_mm seed selector history"
+        names = "effort strategy fixed_mask moving_mask modalities tolerance_mm seed selector history"
         options: dict[str, Any] = {name: getattr(self, name) for name in names.split()}
         if self.edge_model:
             one_for_both = len(self.edge_model) == 1
             options["edge_model"] = self.edge_model[0] if one_for_both else self.edge_model
         given = {name: value for name, value in options.items() if value is not None}
         fixed, moving = images or self.read(progress)
+        if self.initial:
+            frames = self.frames((fixed, moving))
+            given["initial"] = regsure.read_transform(self.initial, *frames, convention=self.convention)
         result: Registration = regsure.register(fixed, moving, self.model, progress=progress, **given)
         return result
 

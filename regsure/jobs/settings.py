@@ -14,6 +14,7 @@ from typing import Any
 
 from regsure.errors import InputError
 from regsure.tables import parse_number
+from regsure.transforms.conventions import CONVENTION_CHOICES
 
 _TRUTH = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(("false", "no", "n", "off", "0"), False)
 
@@ -37,6 +38,12 @@ def option(
     """
     metadata = {"help": help, "choices": choices, "or_file": or_file, "database": database}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def convention_option() -> Any:
+    """The field `convention` of a job that takes transform files."""
+    help = "Of a transform file that does not state its own, such as a bare matrix: one for all, or one for each."
+    return option(None, help, choices=CONVENTION_CHOICES)
 
 
 def _path(value: str | os.PathLike[str], folder: Path) -> Path:

@@ -39,7 +39,7 @@ def check_transform(
 
 
 def check_pairs(transform: TransformSource, pairs: Pairs, confidence: float) -> Check:
-    transform = read_transform(transform)
+    transform = read_transform(transform, points=with_dimensions(pairs.fixed[pairs.used], 3, "fixed landmarks"))
     fixed = with_dimensions(pairs.fixed[pairs.used], transform.GetDimension(), "fixed landmarks")
     mapped = np.array([transform.TransformPoint(point) for point in fixed.tolist()]).reshape(fixed.shape)
     return check_mapped(pairs, mapped, confidence)

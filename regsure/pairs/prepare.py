@@ -141,7 +141,7 @@ def prepare_pair(
     modalities: Sequence[str | None] | None = None,
 ) -> Pair:
     given, masks = _checked_modalities(modalities), (fixed_mask, moving_mask)
-    start = None if initial is None else sitk.Transform(read_transform(initial)).Downcast()
+    start = None if initial is None else sitk.Transform(read_transform(initial, fixed, moving)).Downcast()
     images = map_threads(lambda i: checked_image((fixed, moving)[i], _SIDES[i]), range(2))
     fixed_kind, moving_kind = map(_kind, images)
     if fixed_kind != moving_kind:

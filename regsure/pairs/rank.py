@@ -1,11 +1,11 @@
 """Ranking the transforms that any tools found for a pair."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.files import ImageSource
@@ -38,7 +38,7 @@ def rank(
     Each transform, or file of one, maps fixed points to moving points; a mapping gives them names. `metrics` adds your
     own by name: `metric(fixed_values, moving_values)` returns a score from 0 to 1, where 1 is best.
     """
-    candidates = _named_candidates(transforms)
+    candidates = _named_candidates(transforms, fixed, moving)
     for name, metric in (metrics or {}).items():
         if name in (*METRICS, *LOCAL_METRICS) or not callable(metric):
             raise InputError(f"The metric '{name}' must be a function, and not share its name with a built-in one.")
@@ -66,7 +66,9 @@ def _in_space(pyramid: Pyramid, frame: np.ndarray) -> Pyramid:
     return Pyramid(Volume(pyramid.base.voxels, frame @ pyramid.base.to_world))
 
 
-def _named_candidates(transforms: Iterable[TransformSource] | Mapping[str, TransformSource]) -> list[Candidate]:
+def _named_candidates(
+    transforms: Iterable[TransformSource] | Mapping[str, TransformSource], fixed: ImageSource, moving: ImageSource
+) -> list[Candidate]:
     if isinstance(transforms, str) or not isinstance(transforms, Iterable):
         raise InputError("'transforms' must be a list of transforms or of their files, even if there is only one.")
     given = list(
@@ -76,7 +78,7 @@ def _named_candidates(transforms: Iterable[TransformSource] | Mapping[str, Trans
         raise InputError(f"Give from 1 to {MAX_TRANSFORMS:,} transforms to rank.")
     candidates = []
     for key, source in given:
-        transform = read_transform(source)
-        default = f"transform {key}" if isinstance(source, sitk.Transform) else Path(source).name
+        transform = read_transform(source, fixed, moving)
+        default = Path(source).name if isinstance(source, str | os.PathLike) else f"transform {key}"
         candidates.append(Candidate(str(key) if isinstance(transforms, Mapping) else default, transform))
     return candidates

@@ -14,10 +14,8 @@ from regsure.pairs.result import Deformation, Registration
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
 from regsure.selection.candidates import Candidate, Ranking
-from regsure.transforms.files import read_transform, write_transform
+from regsure.transforms.files import TRANSFORM, read_transform, write_transform
 from regsure.verdict import Reason, Verdict, reason_values, reasons_from
-
-TRANSFORM = "transform.h5"
 
 
 def _values(result: Any) -> dict[str, Any]:

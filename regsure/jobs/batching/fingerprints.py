@@ -10,6 +10,8 @@ from regsure.jobs.job import Job
 from regsure.jobs.settings import settings_of
 from regsure.report.record import plain
 
+_ONCE_SINGLE = {"initial", "labels"}  # Stored fingerprints hold these of a registration as one file, not a list.
+
 
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
@@ -19,10 +21,10 @@ def _files(path: Path) -> list[Path]:
         from regsure.imaging.files import files_of
 
         return files_of(path)
-    if path.suffix.casefold() == ".txt":
-        from regsure.transforms.formats.elastix import earlier_files
+    if path.suffix.casefold() in (".txt", ".toml") or "Warp.nii" in path.name:
+        from regsure.transforms.files import files_of_transform
 
-        return [path, *earlier_files(path)]
+        return files_of_transform(path)
     return [path]
 
 
@@ -37,6 +39,9 @@ def _fingerprint(job: Job, describe: Callable[[Path], object]) -> str:
     # Defaults are left out, so that an option added by a later release does not undo finished work.
     settings = settings_of(type(job))
     chosen = {name: value for name, value in job.public_settings().items() if value != plain(settings[name].default)}
+    for name in _ONCE_SINGLE & chosen.keys():
+        if isinstance(chosen[name], list) and len(chosen[name]) == 1:
+            chosen[name] = chosen[name][0]
     text = json.dumps([job.name, {name: described(value) for name, value in chosen.items()}], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -1,5 +1,6 @@
 """The steps of one registration, from nodes through the worker to nodes."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,7 +74,9 @@ def _write_inputs(nodes: PairNodes, images: dict[str, PlacedVolume], folder: Pat
         initial = sitk.Transform(3, sitk.sitkIdentity)
     elif isinstance(initial, slicer.vtkMRMLTransformNode):
         initial = transforms.to_sitk(transforms.from_world(initial), images["fixed"].lattice.points())
-    if initial is not None:
+    if isinstance(initial, str | os.PathLike):  # The worker has the readers of other tools' files.
+        files["initial"] = Path(initial)
+    elif initial is not None:
         files["initial"] = folder / "initial.h5"
         write_transform(read_transform(initial), files["initial"])
     return files

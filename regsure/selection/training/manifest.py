@@ -9,13 +9,14 @@ import numpy as np
 from regsure.errors import InputError
 from regsure.imaging.files import read_image
 from regsure.selection.options import MODELS
-from regsure.tables import Row, column_key, parse_number, read_table
+from regsure.tables import Row, column_key, parse_number, read_table, read_text
 from regsure.transforms.files import read_transform
+from regsure.transforms.formats.matrices import number_rows
 
 _REQUIRED = ("fixed", "moving", "truth")
-_COLUMNS = (*_REQUIRED, "name", "subject", "family", "model", "tolerance_mm")
+_COLUMNS = (*_REQUIRED, "name", "subject", "family", "model", "tolerance_mm", "convention")
 _LPS = str.maketrans("lps", "xyz")
-_TRANSFORM_ENDINGS = (".h5", ".tfm", ".mat")
+_TABLE_ENDINGS = (".csv", ".tsv")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +59,20 @@ def _truth_table(path: Path) -> np.ndarray:
     return np.array(points, float).reshape(len(rows), 2, -1).swapaxes(0, 1)
 
 
-def _truth_transform(path: Path, fixed: Path) -> np.ndarray:
+def _is_table(path: Path, convention: str | None) -> bool:
+    """A .txt file may hold either, and four pairs of 2D points look like a matrix. A convention makes it one."""
+    if path.suffix.casefold() in _TABLE_ENDINGS:
+        return True
+    if convention or path.suffix.casefold() not in (".txt", ".pts", "") or path.is_dir():
+        return False
+    text = read_text(path)
+    rows = number_rows(text)
+    return "Transform" not in text and not (rows and len(rows) == 4 and rows[-1] == [0, 0, 0, 1])
+
+
+def _truth_transform(path: Path, fixed: Path, moving: Path, convention: str | None) -> np.ndarray:
     """Points spread over the middle of the fixed image, and where the transform sends them."""
-    image, transform = read_image(fixed), read_transform(path)
+    image, transform = read_image(fixed), read_transform(path, fixed, moving, convention=convention)
     if transform.GetDimension() != image.GetDimension():
         raise InputError(f"The transform {path} and the image {fixed} differ in dimension.")
     indices = np.random.default_rng(0).uniform(0.25, 0.75, (50, image.GetDimension())) * image.GetSize()
@@ -80,7 +92,9 @@ def _known_pair(manifest: Path, row: Row, cells: dict[str, str]) -> KnownPair:
         raise InputError(f"{where}: unknown model {model!r}. Choose translation, rigid, affine or deformable.")
     if cells.get("tolerance_mm") and not (tolerance and tolerance > 0):
         raise InputError(f"{where}: 'tolerance_mm' must be a number above 0, not {cells['tolerance_mm']!r}.")
-    points = _truth_transform(truth, fixed) if truth.suffix.lower() in _TRANSFORM_ENDINGS else _truth_table(truth)
+    convention = cells.get("convention", "").casefold() or None
+    is_table = _is_table(truth, convention)
+    points = _truth_table(truth) if is_table else _truth_transform(truth, fixed, moving, convention)
     points = np.pad(points, [(0, 0), (0, 0), (0, 3 - points.shape[2])])
     subject = cells.get("subject", "").casefold() or str(fixed.parent if fixed.parent != manifest.parent else fixed)
     return KnownPair(

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -10,6 +11,9 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.tables import read_text
+from regsure.transforms.chains.stages import in_turn
+from regsure.transforms.formats.itk_files import added_to_linear
+from regsure.transforms.itk import to_matrix, to_transform
 
 _ENTRY = re.compile(r"^[ \t]*\((\w+)[ \t]+([^\r\n]*)\)", re.MULTILINE)
 _LONGEST_CHAIN = 16
@@ -23,8 +27,19 @@ _LINEAR = {
 }
 
 
-def is_elastix_file(path: Path) -> bool:
-    return path.suffix.casefold() == ".txt" and bool(_ENTRY.search(read_text(path)))
+def is_elastix_text(text: str) -> bool:
+    return bool(_ENTRY.search(text))
+
+
+def _entries(path: Path) -> dict[str, str]:
+    text = read_text(path)
+    if path.suffix.casefold() != ".toml":
+        return {name: value.strip().strip('"') for name, value in _ENTRY.findall(text)}
+    entries = {}
+    for name, value in tomllib.loads(text).items():
+        words = value if isinstance(value, list) else [value]
+        entries[name] = " ".join(str(word).lower() if isinstance(word, bool) else str(word) for word in words)
+    return entries
 
 
 def _stage(path: Path, entries: dict[str, str]) -> sitk.Transform:
@@ -56,48 +71,56 @@ def _stage(path: Path, entries: dict[str, str]) -> sitk.Transform:
     return transform
 
 
-def _earlier_file(path: Path, entries: dict[str, str]) -> Path | None:
-    name = entries.get("InitialTransformParameterFileName") or entries.get("InitialTransformParametersFileName")
-    if name in (None, "NoInitialTransform"):
-        return None
-    if entries.get("HowToCombineTransforms", "Compose") != "Compose":
-        raise InputError(f"{path} adds its transforms. Give the displacement field from 'transformix -def all'.")
-    # elastix stores the path as it was when it ran, and result folders get moved and copied.
-    for earlier in path.parent / PureWindowsPath(name).name, path.parent / str(name):
-        if os.path.isfile(earlier) and not earlier.samefile(path):  # noqa: PTH113 (Path's raises on an overlong name)
-            return earlier
+def _named_file(path: Path, name: str) -> Path:
+    """Where elastix looks: at the name as it stands, and then from the file's folder.
+
+    Failing that, it is sought beside the file, because elastix stores the path of its run and folders get moved.
+    """
+    for named in Path(name), path.parent / name, path.parent / PureWindowsPath(name).name:
+        if os.path.isfile(named) and not named.samefile(path):  # noqa: PTH113 (Path's raises on an overlong name)
+            return named
     raise InputError(f"{path} builds on {name}, which is missing. Put it in the same folder.")
 
 
 def _chain(path: Path) -> Iterator[tuple[Path, dict[str, str]]]:
     """A parameter file, then those that it builds on, each with its entries."""
-    current: Path | None = path
+    current = path
     for _ in range(_LONGEST_CHAIN):
-        if not current:
-            return
-        entries = {name: value.strip().strip('"') for name, value in _ENTRY.findall(read_text(current))}
+        entries = _entries(current)
         yield current, entries
-        current = _earlier_file(current, entries)
+        name = entries.get("InitialTransformParameterFileName") or entries.get("InitialTransformParametersFileName")
+        if not name or name == "NoInitialTransform":
+            return
+        current = _named_file(current, name)
     raise InputError(f"The initial transforms of {path} refer to each other without end. Check their names.")
 
 
-def earlier_files(path: Path) -> list[Path]:
-    """The files that a parameter file builds on. Any other file has none."""
-    try:
-        return [file for file, _ in _chain(path)][1:]
-    except InputError:
-        return []
-
-
-def read_elastix(path: Path) -> sitk.Transform:
-    """The transform in a parameter file, after those that it builds on."""
-    stages = []
+def elastix_files(path: Path) -> list[Path]:
+    """A parameter file, and all the files that it builds on."""
+    files = []
     for file, entries in _chain(path):
-        try:
-            stages.append(_stage(file, entries))
-        except InputError:
-            raise
-        except (KeyError, ValueError, OverflowError, TypeError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"Cannot read {file}: {cause}. Give a TransformParameters file of elastix.") from error
-    return stages[0] if len(stages) == 1 else sitk.CompositeTransform(stages)
+        files.append(file)
+        if entries.get("Transform") == "File":
+            files.append(_named_file(file, entries["TransformFileName"]))
+    return files
+
+
+def read_elastix(path: Path, read_itk: Callable[[Path], sitk.Transform]) -> sitk.Transform:
+    """The transform in a parameter file, after those that it builds on. A stage may be kept in an ITK file."""
+    whole = None
+    for file, entries in reversed(list(_chain(path))):
+        if entries["Transform"] == "File":
+            stage = read_itk(_named_file(file, entries["TransformFileName"]))
+        else:
+            stage = _stage(file, entries)
+        if whole is None:
+            whole = stage
+        elif entries.get("HowToCombineTransforms", "Compose") == "Compose":
+            whole = in_turn([whole, stage])
+        elif whole.IsLinear() and stage.IsLinear():
+            whole = to_transform(to_matrix(whole) + to_matrix(stage) - np.eye(4), stage.GetDimension())
+        elif whole.IsLinear():
+            whole = added_to_linear(stage, whole)
+        else:
+            raise InputError(f"{file} adds deformations. Give the displacement field from 'transformix -def all'.")
+    return whole

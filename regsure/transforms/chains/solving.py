@@ -1,0 +1,64 @@
+"""The points that a smooth mapping sends to given targets."""
+
+import numpy as np
+
+from regsure.threads import map_threads
+from regsure.transforms.transform import PointMapping
+
+_POINTS_AT_ONCE = 2**13  # Their arrays stay in the processor's cache.
+_MOST_STEPS = 60
+_GOOD_PROGRESS = 0.3  # A step that leaves more of the miss than this calls for a new Jacobian.
+_DIFFERENCE_STEP = 0.1  # In tolerances: finer than any detail of the mapping, and far above rounding.
+_LEAST_DAMPING = 1e-4  # A point that needs shorter steps than this is caught in a fold.
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ni,ni->n", vectors, vectors))
+
+
+def _inverse_jacobians(mapping: PointMapping, points: np.ndarray, mapped: np.ndarray, step: float) -> np.ndarray:
+    """(n, 3, 3), by forward differences and Cramer's rule. The identity stands in where there is no inverse."""
+    x, y, z = ((mapping(points + move) - mapped) / step for move in step * np.eye(3))
+    adjugates = np.stack([np.cross(y, z), np.cross(z, x), np.cross(x, y)], axis=1)
+    determinants = np.einsum("ni,ni->n", adjugates[:, 0], x)
+    singular = np.abs(determinants) < 1e-9
+    adjugates[singular], determinants[singular] = np.eye(3), 1
+    return adjugates / determinants[:, None, None]
+
+
+def _solve_some(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float) -> np.ndarray:
+    found = starts.copy()
+    misses = mapping(found) - targets
+    distances = _lengths(misses)
+    inverses = np.tile(np.eye(3), (len(found), 1, 1))
+    damping = np.ones(len(found))
+    for _ in range(_MOST_STEPS):
+        active = np.flatnonzero((distances > tolerance) & (damping > _LEAST_DAMPING))
+        if not len(active):
+            break
+        trials = found[active] - damping[active, None] * np.einsum("nij,nj->ni", inverses[active], misses[active])
+        trial_misses = mapping(trials) - targets[active]
+        trial_distances = _lengths(trial_misses)
+        better = trial_distances < distances[active]
+        slow = active[trial_distances > np.maximum(_GOOD_PROGRESS * distances[active], tolerance)]
+        moved = active[better]
+        found[moved], misses[moved], distances[moved] = trials[better], trial_misses[better], trial_distances[better]
+        damping[active] = np.minimum(damping[active] * np.where(better, 2, 0.5), 1)
+        if len(slow):
+            mapped = misses[slow] + targets[slow]
+            inverses[slow] = _inverse_jacobians(mapping, found[slow], mapped, _DIFFERENCE_STEP * tolerance)
+    return found
+
+
+def solve(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float) -> np.ndarray:
+    """The points (n, 3) that `mapping` sends to within `tolerance` mm of `targets`, or as near as it comes.
+
+    By a damped Newton's method from `starts`. It begins with the identity for a Jacobian, as a deformation is near
+    that in most places, and computes a true one only for the points that make slow progress.
+    """
+
+    def solve_from(first: int) -> np.ndarray:
+        some = slice(first, first + _POINTS_AT_ONCE)
+        return _solve_some(mapping, targets[some], starts[some], tolerance)
+
+    return np.concatenate([starts[:0], *map_threads(solve_from, range(0, len(targets), _POINTS_AT_ONCE))])

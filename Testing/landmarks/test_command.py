@@ -11,8 +11,9 @@ from regsure.landmarks.formats.markups import Description
 from regsure.samples import make_scan
 from Testing.support import landmark_files as files
 from Testing.support.command import regsure
+from Testing.support.landmark_mistakes import two_scans
 from Testing.support.landmark_rows import CASE, LABELS, InputRows, Outcome
-from Testing.support.landmarks import make_case, moved
+from Testing.support.landmarks import moved
 from Testing.support.pages import parse_page
 
 
@@ -70,11 +71,22 @@ def test_the_verdict_follows_the_tolerance_and_unrelated_lists_fail(write):
     assert run(fixed, write("m.csv", np.roll(CASE.moving, 1, axis=0)), tolerance=1000)[1]["verdict"] == "failed"
 
 
+def test_a_list_in_ras_is_not_reliable_until_it_is_declared_or_allowed(write):
+    fixed, moving = two_scans(0)
+    lists = write("f.csv", fixed), write("m.csv", moving * files.FLIP)
+    _, record = run(*lists, tolerance=5)
+    assert (record["verdict"], "half_turn" in record["reason_codes"]) == ("check", True)
+    assert run(*lists, tolerance=5, allow_unusual=True)[1]["verdict"] == "reliable"
+    _, record = run(*lists, tolerance=5, moving_coordinates="ras", decimal_mark="point")
+    assert record["verdict"] == "reliable"
+    assert np.allclose([pair["moving"] for pair in record["pairs"]], moving)
+
+
 def test_a_target_off_the_landmarks_slice_is_not_reliable(write):
-    flat = make_case(pairs=9, dimensions=2)
-    lists = write("f.csv", np.insert(flat.fixed, 2, 5, axis=1)), write("m.csv", np.insert(flat.moving, 2, 9, axis=1))
+    fixed, moving = two_scans(0, 9, 2)
+    lists = write("f.csv", np.insert(fixed, 2, 5, axis=1)), write("m.csv", np.insert(moving, 2, 9, axis=1))
     for level, verdict in (5, "reliable"), (25, "check"):
-        targets = write("t.csv", np.insert(flat.targets, 2, level, axis=1))
+        targets = write("t.csv", np.insert(fixed / 2, 2, level, axis=1))
         assert run(*lists, targets=targets, tolerance=50)[1]["verdict"] == verdict
 
 

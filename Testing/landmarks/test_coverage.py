@@ -68,4 +68,8 @@ def test_the_ellipsoids_of_a_rejected_model_reach_far_targets():
 
 
 def test_good_lists_seldom_draw_a_warning():
-    assert sum(bool(fit_landmarks(case.fixed, case.moving).warnings) for case in cases(400)) <= 16
+    """They are turned at random, so some lie as a mix-up of axes would put them."""
+    codes = [{warning.code for warning in fit_landmarks(case.fixed, case.moving).warnings} for case in cases(400)]
+    of_axes = {"half_turn", "axes_differ"}
+    assert sum(bool(some - of_axes) for some in codes) <= 16
+    assert sum(bool(some & of_axes) for some in codes) <= 28

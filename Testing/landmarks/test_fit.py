@@ -48,7 +48,7 @@ def test_ellipsoids_are_centred_where_the_saved_transform_puts_the_targets(model
 @pytest.mark.parametrize("noise", [0, 0.5])
 def test_auto_takes_the_narrowest_model_and_says_why(dimensions, truth, model, noise):
     case = make_case(2, 12, dimensions, noise=noise, **truth)
-    fit = fit_landmarks(case.fixed, case.moving)
+    fit = fit_landmarks(case.fixed, case.moving, unit="px" if "scale" in truth else "mm")
     assert fit.model == model
     assert any(reason.startswith(f"The {model} model was chosen:") for reason in fit.reasons)
     assert np.abs(moved(fit.transform, case.targets) - case.true).max() < 4 * noise + 1e-7
@@ -220,12 +220,6 @@ def test_the_spline_follows_a_bend_and_names_a_pair_that_is_off():
     central = np.linalg.norm(case.fixed - case.fixed.mean(axis=0), axis=1).argmin()
     case.moving[central] += (6, 8)
     assert list(fit_landmarks(case.fixed, case.moving, "thin-plate").diagnosis.outliers) == [central]
-
-
-def test_a_list_in_ras_is_suspected():
-    fixed = make_case().fixed
-    assert "in RAS" in " ".join(fit_landmarks(fixed, fixed * (-1, -1, 1)).reasons)
-    assert "in RAS" not in " ".join(fit_landmarks(fixed, fixed * (-1, 1, -1)).reasons)
 
 
 def test_shuffled_lists_are_called_unrelated():

@@ -16,7 +16,7 @@ from Testing.support import landmark_files as files
 NAN = [np.nan] * 2
 POINTS = np.array([[1.5, -2.25, 30.0], [-41.0, 5.5, 6.125], [7.0, 80.5, -9.0]])
 TEXTS = [spell(POINTS, "abc") for spell in files.SPELLINGS.values()]
-TEXTS += [spell(POINTS, POINTS + 1, "abc") for spell in (files.bigwarp, files.tag)]
+TEXTS += [spell(POINTS, POINTS + 1, "abc") for spell in (files.bigwarp, files.tag, files.transformix)]
 
 
 @pytest.fixture
@@ -41,6 +41,7 @@ def read(tmp_path):
         ("Position X\tPosition Y\tID\n1\t2\t7\n", [[1, 2]], ("7",)),
         ("index,axis-0,axis-1\n0,5,6\n", [[6, 5]], ("0",)),
         ("name,x,y\na,1,2\nb,,\nc,NA,NA\n", [[1, 2], NAN, NAN], ("a", "b", "c")),
+        ("Case 12\nPatient,7\n1,2\n3,4\nPlaced on the first scan\n", [[1, 2], [3, 4]], ()),
         ("nan,nan\n1,2\n", [NAN, [1, 2]], ()),
         ("a,1,2\nb\nc,3,4\n", [[1, 2], NAN, [3, 4]], ("a", "b", "c")),
         ("label,l,p,s,defined\na,0,0,0,0\nb,1,2,3,1\n", [[np.nan] * 3, [1, 2, 3]], ("a", "b")),
@@ -79,6 +80,7 @@ def test_tables_as_people_write_them(read, text, positions, labels):
         ("Position X,Position Y,Position Z,Unit,Category\n1,2,3,µm,Spot", "um"),
         ("Units: nm\n1,2\n", "nm"),
         ("x,y,unit\n1,2,ward 4", None),
+        ("Coordinates: voxel\nx,y\n1,2\n", "px"),
         ("4 5", None),
     ],
 )
@@ -100,6 +102,9 @@ def test_a_stated_unit_is_kept(read, text, unit):
         ("1,7,8\n2,9,9\n4,5,5\n", "a coordinate or the points' numbers"),
         ("n/a,2.5,3\n4.5,5,6\n7.5,8,9\n", "Line 1 does not start with a number"),
         ("1.5,2,3\n#DIV/0!,5,6\n7.5,8,9\n", "Line 2 does not start with a number"),
+        ("about 12,2\n4.5,5\n7.5,8\n", "Line 1 has 'about 12'"),
+        (",2\n4.5,5\n7.5,8\n", "Line 1 lacks a coordinate"),
+        ("1.234,5;2.345,6\n4,5;5\n7,5;8\n", "Line 1 has '1.234,5'"),
         ("1,2,3\n4,5\n", "different columns"),
         ("row,column,value\n10,20,30\n", "do not name the coordinates"),
         ("row,col\n10,20\n", "do not name the coordinates"),
@@ -118,8 +123,11 @@ def test_a_stated_unit_is_kept(read, text, unit):
         (files.fcsv("0")(POINTS, "abc").replace("CoordinateSystem", ""), "whether it is in RAS or LPS"),
         (files.markups()(POINTS, "abc")[:-9], "damaged"),
         (files.markups(unit="cm")(POINTS, "abc"), "unit is 'cm'"),
+        ('{"points": [{"coordinates": {"x": 1, "y": 2, "z": 3}}]}', "JSON of a format that RegSure does not know"),
+        ("101,7.5,8\n102,9.5,9\n103,5.5,5\n", "a coordinate or the points' numbers"),
+        (files.transformix(POINTS, POINTS, "abc") + "Point\t3\t; InputIndex = [ 1", "Line 4 has no whole InputPoint"),
         ('{"markups": [{}, {}]}', "holds 2 markups"),
-        pytest.param('{"a":' + "[" * 100_000, "damaged", id="deep"),
+        pytest.param('{"markups":' + "[" * 100_000, "damaged", id="deep"),
         pytest.param("1,2\n" * 400_000, "limit of 100000", id="long"),
     ],
 )
@@ -127,6 +135,68 @@ def test_unclear_files_are_refused_by_name(read, text, message):
     with pytest.raises(InputError, match=message) as refusal:
         read(text)
     assert "points.txt" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.xyz", "1.5 2 3\n4.5 5 6\n", r"does not know the format \.xyz"),
+        ("cap.sfp", "Nz 1.5 2 3\nCz 4.5 5 6\n", r"does not know the format \.sfp"),
+        ("control.txt", "1.5 2 3\n4.5 5 6\ninfo\nnumpoints 2\nuseRealRAS 1\n", "Line 5 mentions useRealRAS"),
+        ("a.txt", "LM3=2\n1.5 2 3\n4.5 5 6\n", "first lines are of a format"),
+        ("a.csv", "Peaks in MNI space\nx,y,z\n1.5,2,3\n4.5,5,6\n", "Line 1 mentions MNI"),
+        ("a.csv", "MNI,x,y,z\na,1.5,2,3\nb,4.5,5,6\n", "Line 1 mentions MNI"),
+        ("a.csv", "x,y,z\n1.5,2,3\n4.5,5,6\nAll in RAS\n", "Line 4 mentions RAS"),
+        ("a.csv", "Coordinate system: scanner\nx,y,z\n1.5,2,3\n4.5,5,6\n", "'scanner', which RegSure does not know"),
+        ("a.csv", "x,y,z,space\n1.5,2,3,LPI\n4.5,5,6,LPI\n", "'lpi', which RegSure does not know"),
+        ("a.fcsv", "a,1.5,2,3,1,1\nb,4.5,5,6,1,1\n", "whether it is in RAS or LPS"),
+    ],
+)
+def test_an_unknown_coordinate_system_is_asked_for(read, name, text, cause):
+    with pytest.raises(InputError, match=f"{cause}.*--moving-coordinates"):
+        read(text, name, side="moving")
+    written = np.array([[1.5, 2, 3], [4.5, 5, 6]])
+    for system, signs in ("LPS", 1), ("RAS", files.FLIP):
+        for points in read(text, name, coordinates=system), read(f"# CoordinateSystem = {system}\n{text}", name):
+            assert np.array_equal(points.positions[points.placed], written * signs)
+
+
+def test_the_users_coordinates_apply_only_where_the_file_states_none(read):
+    assert read("x,y,z\n1,2,3\n", coordinates="RAS").positions.tolist() == [[-1, -2, 3]]
+    assert read("l,p,s\n1,2,3\n", coordinates="RAS").positions.tolist() == [[1, 2, 3]]
+    assert read("Lip and air, ALS study\nSystem: Siemens\nx,y,z\n1,2,3\n").positions.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("text", "with_point", "with_comma"),
+    [
+        ('x,y\n"1,234",56\n', [[1234, 56]], [[1.234, 56]]),
+        ("x\ty\n1,234\t-2,500\n", [[1234, -2500]], [[1.234, -2.5]]),
+        ("x;y\n1.234;5\n56;7\n", [[1.234, 5], [56, 7]], [[1234, 5], [56, 7]]),
+        ("x\ty\n1.234\t5\n567\t7\n", [[1.234, 5], [567, 7]], [[1234, 5], [567, 7]]),
+        ("x;y\n1.234,5;7,5\n", None, [[1234.5, 7.5]]),
+        ('x,y\n"1,234.5",7.5\n', [[1234.5, 7.5]], None),
+    ],
+)
+def test_a_number_that_may_be_grouped_needs_the_decimal_mark(read, text, with_point, with_comma):
+    with pytest.raises(InputError, match=r"ine 2.*--decimal-mark"):
+        read(text)
+    for mark, expected in ("point", with_point), ("comma", with_comma):
+        if expected is None:
+            with pytest.raises(InputError, match=f"with a decimal {mark}"):
+                read(text, decimal_mark=mark)
+        else:
+            assert read(text, decimal_mark=mark).positions.tolist() == expected
+
+
+@given(
+    arrays(float, (4, 3), elements=st.floats(-3000, 3000)),
+    st.sampled_from([("\t", "."), (";", "."), (";", ","), (",", "."), (" ", ".")]),
+)
+def test_three_decimals_as_programs_write_them_are_read(read, positions, style):
+    separator, mark = style
+    rows = [[f"{value:.3f}".replace(".", mark) for value in row] for row in positions]
+    assert np.allclose(read(files.lines(["xyz", *rows], separator)).positions, positions, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("text", TEXTS, ids=range(len(TEXTS)))

@@ -92,6 +92,18 @@ def tag(fixed, moving, labels):
     return "MNI Tag Point File\nVolumes = 2;\n% A comment; 3 4\n\nPoints =\n" + lines(rows, " ").rstrip() + ";"
 
 
+def transformix(fixed, moving, labels):
+    def field(name, values):
+        return f"; {name} = [ {' '.join(map(str, values))} ]"
+
+    def fields(one, other):
+        named = {"InputIndex": one.astype(int), "InputPoint": one, "OutputIndexFixed": other.astype(int)}
+        named |= {"OutputPoint": other, "Deformation": other - one}
+        return [field(name, values) for name, values in named.items()]
+
+    return lines((("Point", n, *fields(*pair)) for n, pair in enumerate(zip(fixed, moving, strict=True))), "\t")
+
+
 # By file name.
 SPELLINGS = {
     "ras.fcsv": fcsv("RAS"),

@@ -53,7 +53,10 @@ class InputRows:
         text = files.SPELLINGS[name](CASE.moving, LABELS)
         assert_same_fit(fit(files.plain(CASE.fixed, LABELS), text, ("fixed.csv", name)))
 
-    @pytest.mark.parametrize(("name", "spell"), [("bigwarp.csv", files.bigwarp), ("both.tag", files.tag)])
+    @pytest.mark.parametrize(
+        ("name", "spell"),
+        [("bigwarp.csv", files.bigwarp), ("both.tag", files.tag), ("outputpoints.txt", files.transformix)],
+    )
     def test_a_file_with_both_lists_is_given_twice(self, fit, name, spell):
         text = spell(CASE.fixed, CASE.moving, LABELS)
         assert_same_fit(fit(text, text, (name, name)))

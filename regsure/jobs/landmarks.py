@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from regsure.errors import InputError
 from regsure.jobs.job import Job
 from regsure.jobs.settings import argument, convention_option, option
-from regsure.landmarks.common.options import KINDS, METHODS, MODELS, NOISES, PAIRINGS, SPACES, TOLERANCE, UNITS
+from regsure.landmarks.common.options import (
+    COORDINATES,
+    DECIMAL_MARKS,
+    KINDS,
+    METHODS,
+    MODELS,
+    NOISES,
+    PAIRINGS,
+    SPACES,
+    TOLERANCE,
+    UNITS,
+)
 from regsure.progress import Progress
 from regsure.report.record import Record
 
@@ -23,9 +34,9 @@ if TYPE_CHECKING:
 class LandmarksJob(Job):
     """Register two lists of landmarks, and bound the error at each target with an ellipsoid.
 
-    Reads Slicer .mrk.json and .fcsv, CSV and TSV, ImageJ, elastix, BigWarp and MNI .tag files. Give a file that holds
-    both lists twice. Writes transform.h5 (fixed points to moving points), ellipsoids.mrk.json, report.json and
-    report.html; with images, also error-map.nrrd and registered.nrrd.
+    Reads Slicer .mrk.json and .fcsv, CSV and TSV, ImageJ, elastix, transformix, BigWarp and MNI .tag files. Give a file
+    that holds both lists twice. Writes transform.h5 (fixed points to moving points), ellipsoids.mrk.json, report.json
+    and report.html; with images, also error-map.nrrd and registered.nrrd.
     """
 
     name: ClassVar[str] = "landmarks"
@@ -38,6 +49,7 @@ class LandmarksJob(Job):
     kind: str = option("position", "Bound a target's true position, or where it will be observed.", choices=KINDS)
     confidence: float = option(0.95, "How often a target lies inside its ellipsoid.")
     tolerance: float = option(TOLERANCE, "The longest radius that counts as reliable, in the unit.")
+    allow_unusual: bool = option(False, "Accept a turn or scale that looks like a mix-up of axes, units or order.")
     method: str = option("analytic", "How ellipsoids are sized; the others are for comparison.", choices=METHODS)
     noise: str = option("auto", "The shape of the estimated localisation error.", choices=NOISES)
     localization_error: tuple[float, ...] | None = option(
@@ -52,6 +64,9 @@ class LandmarksJob(Job):
     convention: tuple[str, ...] | None = convention_option()
     unit: str = option("mm", "The unit of plain numbers and of all results.", choices=UNITS)
     pixels: bool = option(False, "Files that state no unit hold pixel indices, to be converted into the unit.")
+    fixed_coordinates: str = option("auto", "The system of fixed points whose file states none.", choices=COORDINATES)
+    moving_coordinates: str = option("auto", "The system of moving points whose file states none.", choices=COORDINATES)
+    decimal_mark: str = option("auto", "In point tables; the other mark then groups thousands.", choices=DECIMAL_MARKS)
     fixed_image: Path | None = option(None, "The image of the fixed landmarks, for an error map.")
     moving_image: Path | None = option(None, "The image of the moving landmarks, to resample onto the fixed image.")
     fixed_series: str | None = option(None, "Which DICOM series or time point of the fixed image.")
@@ -115,7 +130,9 @@ class LandmarksJob(Job):
     def _read_points(self, path: Path, space: "ImageSpace") -> "PointList":
         from regsure.landmarks.point_files import read_points
 
-        return space.physical(read_points(path, side=space.side), pixels=self.pixels)
+        coordinates = getattr(self, f"{space.side}_coordinates")
+        points = read_points(path, side=space.side, coordinates=coordinates, decimal_mark=self.decimal_mark)
+        return space.physical(points, pixels=self.pixels)
 
     def _left_out_labels(self) -> list[str]:
         """Semicolons separate the labels if there are any, so that a label may hold a comma."""
@@ -161,6 +178,7 @@ class LandmarksJob(Job):
             kind=self.kind,
             method=self.method,
             tolerance=self.tolerance,
+            allow_unusual=self.allow_unusual,
         )
 
     def _write_images(

@@ -9,11 +9,16 @@ from regsure.landmarks.common.ellipsoids import Ellipsoids
 from regsure.landmarks.common.options import KIND_NAMES, UNIT_SYMBOLS
 from regsure.landmarks.common.points import PointList, listed, with_dimensions
 from regsure.landmarks.fitting.linear import principal_spreads
+from regsure.landmarks.fitting.plausibility import UNUSUAL
 from regsure.landmarks.result import LandmarkFit
 from regsure.verdict import Reason, Verdict
 
 _OFF_SLICE = 0.02  # Of the landmarks' spread.
 _NOTABLE_BENDING = 0.1  # A smaller share of the scatter hardly widens the ellipsoids.
+_UNUSUAL_ALLOWED = Reason("unusual_allowed", "An unusual turn or scale was allowed, as asked.")
+_UNUSUAL_NOT_ALLOWED = Reason(
+    "unusual_not_allowed", "If the lists are right as they are, allow an unusual turn or scale ('allow_unusual')."
+)
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,16 @@ def assess(
     kind: str,
     method: str,
     tolerance: float,
+    allow_unusual: bool = False,
 ) -> Assessment:
-    """Judge the fit by the ellipsoids of `targets`, which lie in the image `space`."""
+    """Judge the fit by the ellipsoids of `targets`, which lie in the image `space`.
+
+    With `allow_unusual`, an unusual turn or scale is still named, but does not count against the verdict.
+    """
     if not tolerance > 0:
         raise InputError(f"The tolerance must be more than 0, not {tolerance:g}.")
     landmarks = fit.pairs.moving if space == "moving" else fit.pairs.fixed
-    unplaced = 0 if targets is None else int(np.isnan(targets.positions[:, 0]).sum())
+    unplaced = 0 if targets is None else int(np.sum(~targets.placed))
     at_landmarks = targets is None or unplaced == len(targets.positions)
     if targets is None or at_landmarks:
         targets = PointList(np.where(fit.used[:, None], landmarks, np.nan), fit.pairs.labels)
@@ -55,15 +64,19 @@ def assess(
     error = float(ellipsoids.radii.max())
 
     warnings = fit.warnings + _target_warnings(fit, fixed_targets, labels, method)
+    accepted = UNUSUAL if allow_unusual else frozenset()
     if fit.diagnosis.unrelated:
         verdict = Verdict.FAILED
-    elif warnings or error > tolerance:
+    elif error > tolerance or any(warning.code not in accepted for warning in warnings):
         verdict = Verdict.CHECK
     else:
         verdict = Verdict.RELIABLE
 
     where = "at the landmarks" if at_landmarks else "at the targets"
-    reasons = _tolerance_reasons(ellipsoids, labels, where, tolerance, UNIT_SYMBOLS[fit.unit]) + warnings + fit.reasons
+    reasons = _tolerance_reasons(ellipsoids, labels, where, tolerance, UNIT_SYMBOLS[fit.unit]) + warnings
+    if any(warning.code in UNUSUAL for warning in warnings):
+        reasons.append(_UNUSUAL_ALLOWED if allow_unusual else _UNUSUAL_NOT_ALLOWED)
+    reasons += fit.reasons
     if kind == "position" and method == "analytic" and fit.posterior.noise.bending_share > _NOTABLE_BENDING:
         text = "Slight bending cannot be told from localisation error with these pairs, so the ellipsoids allow for it."
         if fit.asked == "auto":
@@ -82,7 +95,7 @@ def _placed_targets(targets: PointList, landmarks: np.ndarray) -> tuple[np.ndarr
     levels = landmarks[:, -1]
     if targets.positions.shape[1] < dimensions and np.ptp(levels) > 0:
         raise InputError("The targets are 2D, but the landmarks lie in several slices. Give the targets in 3D.")
-    rows = np.flatnonzero(~np.isnan(targets.positions[:, 0]))
+    rows = np.flatnonzero(targets.placed)
     points = with_dimensions(targets.positions[rows], dimensions, "targets", levels[0])
     return points, tuple(targets.name(row) for row in rows.tolist())
 

@@ -14,8 +14,8 @@ from regsure.landmarks.common.points import Pairs, as_points, listed, require_co
 from regsure.landmarks.comparison import leave_one_out_radius, published_shapes
 from regsure.landmarks.fitting.diagnosis import PairingDiagnosis, diagnose
 from regsure.landmarks.fitting.plane import InPlanePosterior, SlicePlane, between_planes, covariance_in_3d
+from regsure.landmarks.fitting.plausibility import UNUSUAL, axis_warnings, order_warnings, scale_warnings
 from regsure.landmarks.fitting.solution import LandmarkSolution, NoiseSetting
-from regsure.transforms.point_fit import nearest_rotation
 from regsure.verdict import Reason
 
 _CHUNK = 8192  # Targets handled at once, which bounds the memory that a spline takes.
@@ -24,9 +24,6 @@ _WHY_LEFT_OUT = {  # The code and the words for each status.
     "repeated": ("pairs_repeated", "Left out as a copy of an earlier pair"),
     "left out": ("pairs_left_out", "Left out"),
 }
-_UNIT_RATIOS = np.array([10, 25.4, 100, 1e3, 1e6])  # Between common units of length.
-_NEAR_UNIT_RATIO = 0.05
-_HALF_TURN = -1.9  # The x and y part of a rotation has a trace below this within 18 degrees of the one from RAS to LPS.
 
 
 class LandmarkFit:
@@ -95,6 +92,7 @@ class LandmarkFit:
             found,
             swapped=[(rows[first], rows[second]) for first, second in found.swapped],
             outliers={rows[pair]: distance for pair, distance in found.outliers.items()},
+            suspects={rows[pair]: distance for pair, distance in found.suspects.items()},
         )
 
     @cached_property
@@ -118,26 +116,31 @@ class LandmarkFit:
         if self.planes:
             text = "The landmarks lie in one slice, so the fit is 2D in that plane and measures nothing across."
             reasons.append(Reason("in_one_slice", text))
-        if np.trace(nearest_rotation(self.matrix)[:2, :2]) < _HALF_TURN:
-            text = "The fit is nearly a half turn, as it would be if one list were in RAS and the other in LPS."
-            reasons.append(Reason("half_turn", text))
         return reasons + self._solution.reasons
 
     @property
     def warnings(self) -> list[Reason]:
         """What to look into before trusting the fit."""
-        warnings = self._pairing_warnings()
-        stretches = np.linalg.svd(self.matrix, compute_uv=False)
-        ratios = np.maximum(stretches, 1 / stretches)[:, None] / _UNIT_RATIOS
-        if self.unit != "px" and np.all(np.abs(ratios - 1) < _NEAR_UNIT_RATIO, axis=0).any():
-            text = (
-                f"The moving landmarks are {stretches.mean():.3g} times as far apart as the fixed ones, as if the two "
-                f"lists had different units. Check that both are in {UNIT_SYMBOLS[self.unit]}."
-            )
-            warnings.append(Reason("units_differ", text))
+        warnings = self._pairing_warnings() + self._mix_up_warnings
         if self.pairs.unpaired:
             warnings.append(Reason("unpaired", f"Left out for lack of a clear partner: {listed(self.pairs.unpaired)}."))
         return warnings + self._solution.warnings
+
+    @cached_property
+    def _mix_up_warnings(self) -> list[Reason]:
+        """Of the order, the axes and the unit. A mistake that explains the fit is not followed by its symptoms."""
+        diagnosis = self.diagnosis
+        fixed, moving = self.pairs.fixed[self.used], self.pairs.moving[self.used]
+        if diagnosis.swapped and not diagnosis.unrelated:
+            return []
+        warnings = order_warnings(fixed, moving, self.model)
+        if diagnosis.unrelated or any(warning.code not in UNUSUAL for warning in warnings):
+            return warnings
+        fitted_dimensions = self._fixed.shape[1]
+        matrix = self._solution.mapping.linear[:fitted_dimensions, :fitted_dimensions]
+        if not diagnosis.mirrored:
+            warnings += axis_warnings(fixed, moving, matrix)
+        return warnings + scale_warnings(fixed, moving, matrix, self.unit)
 
     def _pairing_warnings(self) -> list[Reason]:
         diagnosis = self.diagnosis
@@ -147,7 +150,7 @@ class LandmarkFit:
             return [Reason("lists_unrelated", text)]
         warnings = []
         if diagnosis.mirrored:
-            text = "One list is a mirrored copy of the other. Look for a flipped axis or image."
+            text = "One list is a mirrored copy of the other. Look for a flipped axis or image, or exchanged columns."
             warnings.append(Reason("mirrored", text))
         for first, second in diagnosis.swapped:
             warnings.append(Reason("pairs_swapped", f"The pairs {labels[first]} and {labels[second]} look swapped."))
@@ -157,6 +160,13 @@ class LandmarkFit:
                 "put it. Place it again or leave it out."
             )
             warnings.append(Reason("outlier", text))
+        for row, distance in diagnosis.suspects.items():
+            text = (
+                f"The pair {labels[row]} lies {distance:.3g} {UNIT_SYMBOLS[self.unit]} from where the others put it. "
+                "They cannot tell whether it is misplaced or shows a real deformation. Look at it and add a pair near "
+                "it; leave it out only if it is misplaced."
+            )
+            warnings.append(Reason("suspect_pair", text))
         return warnings
 
     def ellipsoids(

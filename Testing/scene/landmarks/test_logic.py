@@ -1,3 +1,5 @@
+from contextlib import contextmanager, nullcontext
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -7,7 +9,7 @@ from vtk.util.numpy_support import vtk_to_numpy
 
 from regsure import InputError, fit_landmarks
 from regsure.landmarks.common.ellipsoids import Ellipsoids
-from regsure.landmarks.formats.markups import write_ellipsoids
+from regsure.landmarks.formats.markups import Description, write_ellipsoids
 from regsure.report.record import read_record
 from regsure.scene import transforms
 from regsure.scene.landmarks.drawing import model_of
@@ -40,6 +42,13 @@ def assert_drawn(model, regions):
     corners = slicer.util.arrayFromModelPoints(model).reshape(len(regions), -1, 3) * FLIP
     local = (corners - regions.centers[:, None]) @ regions.axes / regions.radii[:, None]
     assert np.allclose(np.linalg.norm(local, axis=2), 1, atol=1e-3)
+
+
+@contextmanager
+def batch_processing():
+    slicer.mrmlScene.StartState(slicer.mrmlScene.BatchProcessState)
+    yield
+    slicer.mrmlScene.EndState(slicer.mrmlScene.BatchProcessState)
 
 
 def nudge(node, row=0, by=1.0):
@@ -210,6 +219,34 @@ def test_an_ellipsoid_file_draws_itself_when_it_is_opened(host, tmp_path):
     assert not model.GetDisplayVisibility()
     slicer.mrmlScene.RemoveNode(node)
     assert model.GetScene() is None
+
+
+@pytest.mark.parametrize("grouped", ["not", "modify", "batch"])
+@pytest.mark.parametrize("motion", ["rigid", "mirroring", "bending"])
+def test_hardening_a_list_keeps_its_ellipsoids_as_they_were_seen(logic, lists, motion, grouped):
+    result = logic.fit(*lists, localization_error=(0.5, 1, 3))
+    node, model = result.ellipsoidsNode, result.modelNode
+    mirroring = sitk.AffineTransform([0, 2, 0.3, 1, 0, 0, 0, 0, 0.5], (4, 5, 6))
+    inner = add_transform(
+        {"rigid": rigid((40, 10, -25)), "mirroring": mirroring, "bending": bend(0.5)}[motion], "A", node
+    )
+    outer = add_transform(rigid((0, 35, 0)), "B", inner)
+    node.SetAndObserveTransformNodeID(outer.GetID())  # Changing the parent is no hardening.
+    node.SetAndObserveTransformNodeID(inner.GetID())
+    assert_drawn(model, result.assessment.ellipsoids)
+    corners = transforms.move_points(transforms.to_world(model), slicer.util.arrayFromModelPoints(model))
+
+    with {"not": nullcontext(), "modify": slicer.util.NodeModify(node), "batch": batch_processing()}[grouped]:
+        node.HardenTransform()
+
+    assert model.GetParentTransformNode() is None
+    rows = range(node.GetNumberOfControlPoints())
+    radii = np.array([Description.parse(node.GetNthControlPointDescription(row)).radii for row in rows])
+    axes = np.reshape([node.GetNthControlPointOrientationMatrix(row) for row in rows], (-1, 3, 3)) * FLIP[:, None]
+    local = (corners.reshape(len(radii), -1, 3) * FLIP - seen(node)[:, None]) @ axes / radii[:, None]
+    assert np.allclose(np.linalg.norm(local, axis=2), 1, atol=0.03 if motion == "bending" else 1e-3)
+    assert np.allclose(np.linalg.det(axes), 1)
+    assert_drawn(model, Ellipsoids(seen(node), radii, axes, 0.95, "position"))
 
 
 @pytest.mark.parametrize("role", ["transformNode", "ellipsoidsNode", "modelNode"])

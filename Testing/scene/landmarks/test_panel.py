@@ -129,3 +129,24 @@ def test_placing_goes_on_in_its_list_when_the_first_ellipsoids_appear(panel):
     assert slicer.modules.markups.logic().GetActiveListID() == moving.GetID()
     assert panel.ui.movingPlace.placeModeEnabled
     panel.ui.movingPlace.placeButton().click()
+
+
+def test_a_half_turn_can_be_allowed_without_outdating_anything(panel, host):
+    choose_lists(panel, (CASE.fixed + CASE.moving - CASE.motion(CASE.fixed)) * FLIP)
+    panel.ui.tolerance.value = 5.0
+    suggestion = panel.logic.suggest() and panel.logic.result.outputs.suggestion
+    assert "in RAS" in panel.status.verdict.details.text
+    assert panel.logic.result.verdict == "check"
+    panel.ui.allowUnusual.checked = True
+    assert panel.status.verdict.title.text == "Reliable"
+    assert "out of date" not in suggestion.GetName()
+
+
+def test_a_file_is_loaded_with_the_chosen_coordinates_and_decimal_mark(panel, host, tmp_path):
+    ui = panel.ui
+    (tmp_path / "a.xyz").write_text("1,250\t2,500\t3,750\n")
+    ui.pointFile.currentPath = str(tmp_path / "a.xyz")
+    ui.fileCoordinates.setCurrentIndex(ui.fileCoordinates.findData("RAS"))
+    ui.decimalMark.setCurrentIndex(ui.decimalMark.findData("comma"))
+    host.click(panel, ui.fixedFileButton)
+    assert tuple(panel.settings.fixed.GetNthControlPointPosition(0)) == (1.25, 2.5, 3.75)

@@ -2,6 +2,8 @@
 
 MODELS = ("auto", "rigid", "similarity", "affine", "thin-plate")
 NOISES = ("auto", "round", "anisotropic")
+COORDINATES = ("auto", "LPS", "RAS")
+DECIMAL_MARKS = ("auto", "point", "comma")
 KINDS = ("observed", "position")
 METHODS = ("analytic", "leave-one-out", "published")
 PAIRINGS = ("auto", "label", "order", "geometry")

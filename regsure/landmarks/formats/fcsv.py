@@ -6,6 +6,7 @@ from regsure.errors import InputError
 from regsure.landmarks.common.points import PointList, from_ras
 from regsure.landmarks.formats.cells import cell_at, coordinates
 from regsure.landmarks.formats.notes import is_ras, notes_in
+from regsure.landmarks.formats.reading import ReadingOptions
 from regsure.tables import Row, Table, parse_number
 
 _POSITION_COLUMNS = [1, 2, 3]
@@ -23,21 +24,25 @@ def has_fcsv_notes(table: Table) -> bool:
     return _VERSION_NOTE in notes or _SLICER_3_NOTE in notes
 
 
-def parse_fcsv(table: Table) -> PointList:
+def parse_fcsv(table: Table, options: ReadingOptions) -> PointList:
     notes = _notes(table)
     rows = [row for row in table.rows if not row.cells[0].startswith("#")]
     while rows and _is_title(rows[0]):
         rows.pop(0)
+    if not rows:
+        return PointList(np.empty((0, 3)))
     since_slicer_4 = _VERSION_NOTE in notes or any(len(row.cells) >= _LABEL_COLUMN for row in rows)
     if since_slicer_4:
-        if "coordinatesystem" not in notes:
-            raise InputError(
-                "It does not say whether it is in RAS or LPS. Add the line '# CoordinateSystem = LPS' or RAS."
-            )
         _require_columns_in_place(rows)
-    positions = coordinates(rows, _POSITION_COLUMNS, table.separator)
+    positions = coordinates(rows, _POSITION_COLUMNS, table.separator, options.decimal_mark)
     positions[[cell_at(row, _STATUS_COLUMN) in _UNPLACED_STATUSES for row in rows]] = np.nan
-    if is_ras(notes.get("coordinatesystem", "RAS")):
+    if "coordinatesystem" in notes:
+        ras = is_ras(notes["coordinatesystem"])
+    elif _SLICER_3_NOTE in notes and not since_slicer_4:
+        ras = True
+    else:
+        ras = options.stated_ras("It does not say whether it is in RAS or LPS.")
+    if ras:
         positions = from_ras(positions)
     label_column = _LABEL_COLUMN if since_slicer_4 else 0
     return PointList(positions, tuple(cell_at(row, label_column) for row in rows), "mm")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.formats.cells import coordinates, lacks_value, may_be_point, number_columns
+from regsure.landmarks.formats.cells import lacks_value, may_be_point, number_columns
 from regsure.landmarks.formats.columns import Columns
 from regsure.tables import Row, column_key, parse_number
 
@@ -55,11 +55,13 @@ def _require_no_headings(above: Row, width: int) -> None:
 
 
 def _starts_with_point_numbers(points: list[Row], numeric: list[int], row_count: int) -> bool:
-    values = coordinates(points, numeric[:1], "\t")[:, 0]
-    small_and_whole = np.all((values % 1 == 0) & (values >= 0) & (values <= _LARGEST_POINT_NUMBER * row_count))
-    if len(values) <= 2 or not small_and_whole or len(set(values)) < len(values):
+    values = np.array([parse_number(row.cells[numeric[0]]) for row in points], dtype=float)
+    if len(values) <= 2 or np.any(values % 1 != 0) or values.min() < 0 or len(set(values)) < len(values):
         return False
-    counts_up = values[0] <= 1 and np.all(np.diff(values) == 1)
+    consecutive = np.all(np.diff(values) == 1)
+    if not consecutive and values.max() > _LARGEST_POINT_NUMBER * row_count:
+        return False
+    counts_up = consecutive and values[0] <= 1
     if len(numeric) == 3 and not counts_up:
         raise InputError(f"Its first column may be a coordinate or the points' numbers. {_ADD_HEADER}")
     return True

@@ -104,12 +104,14 @@ def _write(path: AnyPath, points: list[dict[str, Any]], unit: str) -> None:
 
 
 def parse_markups(text: str) -> PointList:
+    if '"markups"' not in text:
+        raise InputError("It is JSON of a format that RegSure does not know. Save the points as .mrk.json or as CSV.")
     try:
         return _point_list(json.loads(text)["markups"])
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError) as error:
-        raise InputError(f"It is not a Slicer markups file, or it is damaged ({error!r:.120}).") from error
+        raise InputError(f"It is a damaged Slicer markups file ({error!r:.120}). Save it again.") from error
 
 
 def _point_list(markups: list[dict[str, Any]]) -> PointList:

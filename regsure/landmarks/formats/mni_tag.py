@@ -5,6 +5,7 @@ import re
 from regsure.errors import InputError
 from regsure.landmarks.common.points import PointList, from_ras
 from regsure.landmarks.formats.cells import coordinates
+from regsure.landmarks.formats.reading import ReadingOptions
 from regsure.tables import Row, parse_number
 
 _TITLE = "mni tag point file"
@@ -18,7 +19,7 @@ def is_mni_tag(text: str) -> bool:
     return text.lstrip()[: len(_TITLE)].casefold() == _TITLE
 
 
-def parse_mni_tag(text: str, side: str) -> PointList:
+def parse_mni_tag(text: str, options: ReadingOptions) -> PointList:
     volumes = 1
     rows, labels = [], []
     has_ended = False
@@ -43,5 +44,5 @@ def parse_mni_tag(text: str, side: str) -> PointList:
         labels.append(parts["label"] or unquoted_label)
     if not has_ended:
         raise InputError("Its points do not end with a semicolon, so it may be cut short. Save it again.")
-    columns = [3, 4, 5] if side == "moving" and volumes == 2 else [0, 1, 2]
-    return PointList(from_ras(coordinates(rows, columns, " ")), tuple(labels), "mm")
+    columns = [3, 4, 5] if options.side == "moving" and volumes == 2 else [0, 1, 2]
+    return PointList(from_ras(coordinates(rows, columns, " ", options.decimal_mark)), tuple(labels), "mm")

@@ -4,10 +4,18 @@ import re
 from collections.abc import Collection
 
 from regsure.errors import InputError
+from regsure.landmarks.formats.reading import ReadingOptions
 from regsure.tables import Row, column_key
 
-SYSTEM = ("coordinatesystem", "coordinate_system", "coordinates", "system", "space")
+_SURE_SYSTEM = ("coordinatesystem", "coordinate_system")  # The others may name something else, such as a scanner.
+SYSTEM = (*_SURE_SYSTEM, "coordinates", "system", "space", "orientation", "frame")
 UNIT = ("unit", "units", "coordinateunits", "coordinate_units")
+_KNOWN_SYSTEMS = {"ras": "RAS", "lps": "LPS", "dicom": "LPS", "itk": "LPS"}
+_INDEX_SYSTEMS = {"ijk", "index", "indices", "voxel", "voxels", "pixel", "pixels"}
+# Words for a system that is not LPS, or not surely. FreeSurfer writes useRealRAS and vox2ras=TkReg.
+_OTHER_SYSTEM = re.compile(
+    r"(?<![A-Za-z])(?:(?i:ras|mni|talairach|tkreg|tkras|tkrras|vox2ras|userealras)|[LR][AP][SI](?<!LPS)|LIA|RSA|PIR)(?![A-Za-z])"
+)
 
 
 def notes_in(rows: list[Row]) -> dict[str, str]:
@@ -38,18 +46,30 @@ def is_ras(system: str) -> bool:
     return system.upper() in ("0", "RAS")
 
 
-def says_ras(titles: list[Row], heading: Row | None, rows: list[Row]) -> bool:
-    """Whether columns called x, y and z are in RAS. A title that merely mentions it may mean anything."""
+def says_indices(titles: list[Row], heading: Row | None, rows: list[Row]) -> bool:
+    return bool(stated(SYSTEM, titles, heading, rows) & _INDEX_SYSTEMS)
+
+
+def says_ras(titles: list[Row], heading: Row | None, rows: list[Row], options: ReadingOptions) -> bool | None:
+    """Whether the table's notes put it in RAS. None if they say nothing of a coordinate system.
+
+    A system that we do not know, or a title that merely mentions one, leaves the answer to the user.
+    """
     slicer_note = notes_in(titles).get("coordinatesystem")
     if slicer_note is not None:
         return is_ras(slicer_note)
-    systems = stated(SYSTEM, titles, heading, rows) & {"ras", "lps"}
+    values = stated(SYSTEM, titles, heading, rows)
+    systems = {_KNOWN_SYSTEMS[value] for value in values if value in _KNOWN_SYSTEMS}
     if len(systems) > 1:
         raise InputError("It holds points in both RAS and LPS. Convert them to one.")
-    mentions = [row for row in titles if "ras" in column_key(" ".join(row.cells)).split("_")]
-    if mentions and not systems:
-        raise InputError(
-            f"Line {mentions[0].line} mentions RAS, which its columns do not. Add the line "
-            "'# CoordinateSystem = RAS' or LPS."
-        )
-    return "ras" in systems
+    unknown = stated(_SURE_SYSTEM, titles, heading, rows) | {v for v in values if _OTHER_SYSTEM.search(v.upper())}
+    unknown -= _KNOWN_SYSTEMS.keys() | _INDEX_SYSTEMS
+    if unknown:
+        return options.stated_ras(f"Its coordinate system is {min(unknown)!r}, which RegSure does not know.")
+    if systems:
+        return "RAS" in systems
+    for row in titles if heading is None else [*titles, heading]:
+        mention = _OTHER_SYSTEM.search(" ".join(row.cells))
+        if mention:
+            return options.stated_ras(f"Line {row.line} mentions {mention[0]}, but no line states a coordinate system.")
+    return None

@@ -8,14 +8,28 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.landmarks.common.points import PointList, from_ras
-from regsure.landmarks.formats.cells import UNPLACED_MARKS, cell_at, coordinates, may_be_point, number_columns
+from regsure.landmarks.formats.cells import (
+    UNPLACED_MARKS,
+    cell_at,
+    coordinates,
+    lacks_value,
+    may_be_point,
+    number_columns,
+)
 from regsure.landmarks.formats.columns import Columns, read_header, unit_named
 from regsure.landmarks.formats.headerless import guess_columns
-from regsure.landmarks.formats.notes import UNIT, says_ras, stated
-from regsure.tables import Row, Table
+from regsure.landmarks.formats.notes import UNIT, says_indices, says_ras, stated
+from regsure.landmarks.formats.reading import ReadingOptions
+from regsure.tables import Row, Table, parse_number
 
+_TABLE_SUFFIXES = ("", ".csv", ".tsv", ".tab", ".txt", ".xls")  # ImageJ gives its text tables the last.
 _SUMMARIES = {"mean", "average", "total", "sum"}  # ImageJ and spreadsheets add such rows below the points.
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # But not a spreadsheet's error value.
+# How meshes and other programs' point files begin or count their points, whatever the file is called.
+_FOREIGN_LINE = re.compile(
+    r"#!|# ?(vtk|amiramesh|avizo)|<|(ply|off)$|version\b|lm3? ?=|(n_?|num_?|number_?)(points|positions)|points \d",
+    re.IGNORECASE,
+)
 _HEADER_WITHIN = 100  # Rows from the top.
 _SUMMARY_WITHIN = 5  # Rows from the bottom.
 
@@ -29,20 +43,39 @@ class _PointRows:
     header: Row | None
 
 
-def parse_spreadsheet(table: Table, side: str) -> PointList:
-    body = _rows_below_header(table, side) or _rows_without_header(table)
+def parse_spreadsheet(table: Table, options: ReadingOptions, suffix: str) -> PointList:
+    """`suffix` is that of the file's name, in lower case."""
+    body = _rows_below_header(table, options.side) or _rows_without_header(table)
     rows, columns = body.rows, body.columns
+    titles = _titles_and_comments(table, body)
 
-    positions = coordinates(rows, columns.axes, table.separator)
+    unit = columns.unit or unit_named(stated(UNIT, titles, body.header, rows))
+    if unit is None and says_indices(titles, body.header, rows):
+        unit = "px"
+    ras = unit != "px" and _is_in_ras(body, titles, options, suffix)
+
+    if 0 in columns.axes:
+        rows = _without_footnote(rows)
+    positions = coordinates(rows, columns.axes, table.separator, options.decimal_mark)
     if columns.defined is not None:
         undefined = [cell_at(row, columns.defined).casefold() in ("0", "false") for row in rows]
         positions[undefined] = np.nan
     labels = () if columns.label is None else tuple(cell_at(row, columns.label) for row in rows)
-
-    titles = _titles_and_comments(table, body)
-    ras = says_ras(titles, body.header, rows) if columns.ras is None else columns.ras
-    unit = columns.unit or unit_named(stated(UNIT, titles, body.header, rows))
     return PointList(from_ras(positions) if ras else positions, labels, unit)
+
+
+def _is_in_ras(body: _PointRows, titles: list[Row], options: ReadingOptions, suffix: str) -> bool:
+    """As the headings say, else the notes, else the user. Only a plain table is in LPS without anyone saying so."""
+    if body.columns.ras is not None:
+        return body.columns.ras
+    noted = says_ras(titles, body.header, body.rows, options)
+    if noted is not None:
+        return noted
+    if body.header is None and suffix not in _TABLE_SUFFIXES:
+        return options.stated_ras(f"RegSure does not know the format {suffix}, nor therefore its coordinate system.")
+    if body.header is None and any(_FOREIGN_LINE.match(" ".join(row.cells)) for row in titles):
+        return options.stated_ras("Its first lines are of a format whose coordinate system RegSure does not know.")
+    return options.coordinates == "RAS"
 
 
 def _rows_below_header(table: Table, side: str) -> _PointRows | None:
@@ -80,15 +113,20 @@ def _rows_without_header(table: Table) -> _PointRows:
     if first is None:
         raise InputError("It has no rows with two or three coordinates. Check that it is a point file.")
     columns = guess_columns(rows[first:], above=rows[first - 1] if first else None)
-    while first > 0 and _is_unplaced(rows[first - 1], columns):
+    while first > 0 and (_is_unplaced(rows[first - 1], columns) or _is_spoilt_point(rows[first - 1], columns)):
         first -= 1
     return _PointRows(rows[first:], columns, None)
 
 
 def _titles_and_comments(table: Table, body: _PointRows) -> list[Row]:
-    """The rows that may state a coordinate system or a unit."""
+    """The rows that may state a coordinate system or a unit: titles, comments and footnotes."""
     start = (body.header or body.rows[0]).line
-    return [row for row in table.rows if row.line < start or (row.cells[0].startswith("#") and not may_be_point(row))]
+    end = max((row.line for row in body.rows if may_be_point(row)), default=start)
+    return [
+        row
+        for row in table.rows
+        if row.line < start or (not may_be_point(row) and (row.line > end or row.cells[0].startswith("#")))
+    ]
 
 
 def _without_comments_and_summary(rows: list[Row]) -> list[Row]:
@@ -99,12 +137,30 @@ def _without_comments_and_summary(rows: list[Row]) -> list[Row]:
     return rows[:-_SUMMARY_WITHIN] + list(above_summary)
 
 
+def _without_footnote(rows: list[Row]) -> list[Row]:
+    """For a table with no labels in front, where a row of words below the last point is no unplaced point."""
+    after_points = max((index + 1 for index, row in enumerate(rows) if may_be_point(row)), default=len(rows))
+    if after_points == len(rows):
+        return rows
+    cells = rows[after_points].cells
+    is_prose = cells[0][:1].isalpha() and not lacks_value(cells[0]) and not re.search(r"\d", "".join(cells))
+    return rows[:after_points] if is_prose else rows
+
+
 def _is_summary(row: Row) -> bool:
     return any(cell.casefold() in _SUMMARIES for cell in row.cells[:2])
 
 
 def _is_unplaced(row: Row, columns: Columns) -> bool:
     return all(cell_at(row, axis).casefold() in UNPLACED_MARKS for axis in columns.axes)
+
+
+def _is_spoilt_point(row: Row, columns: Columns) -> bool:
+    """A first point with a bad cell must be refused. Skipped as a title, it would shift every pair."""
+    cells = [cell_at(row, axis) for axis in columns.axes]
+    if any(parse_number(cell) is not None for cell in cells):
+        return all(lacks_value(cell) or cell.startswith("#") or re.search(r"\d", cell) for cell in cells)
+    return all(re.match(r"\W?\d", cell) for cell in cells)
 
 
 def _require_as_headed(rows: list[Row], header: Row, columns: Columns) -> None:

@@ -41,11 +41,16 @@ def write_ellipsoids(node: Node, result: Assessment) -> None:
         fill_list(node, PointList(regions.centers, result.labels))
         for row, (radii, axes) in enumerate(zip(regions.radii.tolist(), FLIP[:3, :3] @ regions.axes, strict=True)):
             description = Description(tuple(radii), unit, regions.confidence, regions.kind, result.tolerance)
-            node.SetNthControlPointDescription(row, str(description))
-            node.SetNthControlPointOrientationMatrix(row, axes.ravel().tolist())
-            node.SetNthControlPointSelected(row, radii[0] > result.tolerance)
+            set_ellipsoid(node, row, description, axes)
     finally:
         node.EndModify(modifying)
+
+
+def set_ellipsoid(node: Node, row: int, description: Description, axes: np.ndarray) -> None:
+    """`axes` are the columns of a rotation in RAS."""
+    node.SetNthControlPointDescription(row, str(description))
+    node.SetNthControlPointOrientationMatrix(row, axes.ravel().tolist())
+    node.SetNthControlPointSelected(row, max(description.radii) > description.tolerance)
 
 
 def model_of(node: Node) -> Node:

@@ -12,6 +12,7 @@ from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 from regsure.scene.landmarks import drawing
+from regsure.scene.landmarks.hardening import ListPose, harden_ellipsoids
 from regsure.scene.landmarks.outputs import Outputs
 from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
 from regsure.scene.landmarks.settings import MODULE, LandmarkSettings
@@ -34,7 +35,8 @@ class EllipsoidPainter:
 
     def __init__(self) -> None:
         self._lists = Watch(_POINT_EVENTS, self._draw)
-        self._placed = Watch((_Markups.TransformModifiedEvent, _Markups.DisplayModifiedEvent), drawing.follow_list)
+        self._placed = Watch((_Markups.TransformModifiedEvent, _Markups.DisplayModifiedEvent), self._place)
+        self._poses: dict[Node, ListPose] = {}
         scene = slicer.mrmlScene
         scene.AddObserver(scene.NodeAddedEvent, self._on_added)
         scene.AddObserver(scene.NodeAboutToBeRemovedEvent, self._on_removed)
@@ -48,14 +50,28 @@ class EllipsoidPainter:
         try:
             if drawing.carries_ellipsoids(node):
                 self._placed.add(node)
+                self._follow_hardening(node)
                 drawing.draw(node)
         except InputError as error:
             logging.error("%s: %s", node.GetName(), error)
+
+    def _place(self, node: Node) -> None:
+        pose = self._poses.get(node)
+        if pose is not None and pose.parent is not node.GetParentTransformNode():
+            self._draw(node)  # It may have been hardened.
+        drawing.follow_list(node)
+
+    def _follow_hardening(self, node: Node) -> None:
+        before = self._poses.get(node)
+        self._poses[node] = ListPose.of(node)  # First, since changing the list leads back here.
+        if before is not None and before.was_hardened_into(self._poses[node]):
+            harden_ellipsoids(node, before)
 
     def _draw_all(self, *event: Any) -> None:
         lists = slicer.util.getNodesByClass("vtkMRMLMarkupsFiducialNode")
         self._lists.only(lists)
         self._placed.only(node for node in self._placed.nodes if node in lists)
+        self._poses = {node: pose for node, pose in self._poses.items() if node in lists}
         for node in lists:
             self._draw(node)
 
@@ -70,6 +86,7 @@ class EllipsoidPainter:
         model = drawing.model_of(node) if node in self._placed.nodes else None
         self._lists.remove(node)
         self._placed.remove(node)
+        self._poses.pop(node, None)
         if model is not None and not scene.IsClosing():
             scene.RemoveNode(model)
 

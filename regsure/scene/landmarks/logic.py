@@ -13,6 +13,7 @@ from regsure.landmarks.checking import Check
 from regsure.landmarks.common.points import Pairs, PointList
 from regsure.landmarks.next_fiducial import Suggestion
 from regsure.landmarks.pairing import point_list
+from regsure.landmarks.point_files import read_points
 from regsure.landmarks.sample import make_sample
 from regsure.outputs import AnyPath
 from regsure.progress import Progress
@@ -37,6 +38,8 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     checked = dict(options)
     for name in options.keys() & {"confidence", "tolerance"}:
         checked[name] = float(options[name])
+    if "allow_unusual" in options:
+        checked["allow_unusual"] = bool(options["allow_unusual"])
     if options.get("localization_error") is not None:
         checked["localization_error"] = tuple(np.ravel(options["localization_error"]).astype(float).tolist())
     return checked
@@ -84,8 +87,8 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
         """Fit two point lists, draw the targets' ellipsoids, and keep both up to date as the points move.
 
         The options are `noise`, `localization_error`, `pairing`, `leave_out` and `unit` as in `regsure.fit_landmarks`;
-        `confidence`, `kind` ("position" by default), `method`, `tolerance` and `targets_in` for the ellipsoids; and
-        the nodes `fixed_volume` and `moving_volume`.
+        `confidence`, `kind` ("position" by default), `method`, `tolerance` and `targets_in` for the ellipsoids;
+        `allow_unusual` for the verdict; and the nodes `fixed_volume` and `moving_volume`.
         """
         request = Request(fixedNode, movingNode, targetsNode, model=model, **_checked_options(options))
         settings = self.settings
@@ -141,9 +144,12 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
         """Write what `regsure landmarks` writes."""
         run(products.save_report(self.result, Path(folder).absolute()), progress)
 
-    def loadPoints(self, path: AnyPath, side: str = "fixed") -> Node:
+    def loadPoints(
+        self, path: AnyPath, side: str = "fixed", *, coordinates: str = "auto", decimal_mark: str = "auto"
+    ) -> Node:
         """A new point list from any file that `regsure landmarks` reads, converted into the chosen unit."""
-        points = point_list(path, side, self.settings.unit)
+        as_written = read_points(path, side=side, coordinates=coordinates, decimal_mark=decimal_mark)
+        points = point_list(as_written, side, self.settings.unit)
         stem = Path(path).name.split(".")[0]  # Also of a .mrk.json.
         return self._addList(points, f"{stem} {side}", side)
 

@@ -75,7 +75,8 @@ class Inputs:
 
     def digest(self) -> str:
         """Like `key`, but it survives the rounding of saving and reopening the scene."""
-        values = (getattr(self.request, field.name) for field in fields(Request))
+        # `allow_unusual` changes the verdict alone, and no node.
+        values = (getattr(self.request, field.name) for field in fields(Request) if field.name != "allow_unusual")
         content: list[Any] = [value for value in values if isinstance(value, str | float | int | tuple)]
         content += [_content(points, np.float32) for points in (self.fixed, self.moving, self.targets) if points]
         return hashlib.sha256(repr([content, self.left_out]).encode()).hexdigest()
@@ -107,6 +108,7 @@ class Inputs:
             kind=request.kind,
             method=request.method,
             tolerance=request.tolerance,
+            allow_unusual=request.allow_unusual,
         )
 
 

@@ -32,6 +32,7 @@ class Request:
     unit: str = "mm"
     fixed_volume: Node = None
     moving_volume: Node = None
+    allow_unusual: bool = False
 
 
 # The fields of Request that `regsure landmarks` takes as they are.
@@ -41,6 +42,7 @@ JOB_OPTIONS = (
     "kind",
     "confidence",
     "tolerance",
+    "allow_unusual",
     "method",
     "noise",
     "localization_error",
@@ -71,6 +73,7 @@ class LandmarkSettings(Settings):
     kind = Value(Request.kind)
     confidencePercent = Value(100 * Request.confidence)
     tolerance = Value(Request.tolerance)
+    allowUnusual = Value(Request.allow_unusual)
     method = Value(Request.method)
     noise = Value(Request.noise)
     localizationError = Value("")  # As typed.
@@ -79,6 +82,8 @@ class LandmarkSettings(Settings):
     fixedVolume = Reference()
     movingVolume = Reference()
     checked = Reference()  # Another transform, to check against the landmarks.
+    fileCoordinates = Value("auto")  # These two apply to a point file as it is loaded.
+    decimalMark = Value("auto")
 
     def request(self) -> Request:
         return Request(

@@ -45,6 +45,8 @@ class LandmarkErrorWidget(Panel):
             "noise": automatic | {"round": _("Round"), "anisotropic": _("Anisotropic")},
             "pairing": automatic | {"label": _("By label"), "order": _("By order"), "geometry": _("By geometry")},
             "unit": UNIT_SYMBOLS,
+            "fileCoordinates": automatic | {"LPS": "LPS", "RAS": "RAS"},
+            "decimalMark": automatic | {"point": _("Point (1,234.5)"), "comma": _("Comma (1.234,5)")},
         }
 
     def build(self) -> None:
@@ -178,8 +180,12 @@ class LandmarkErrorWidget(Panel):
         self.status.message.show("note", _("Error map"), [detail])
 
     def _loadFile(self, name: str) -> None:
-        side = self.settings.targetsIn if name == "targets" else name
-        setattr(self.settings, name, self.logic.loadPoints(self.ui.pointFile.currentPath, side))
+        settings = self.settings
+        side = settings.targetsIn if name == "targets" else name
+        node = self.logic.loadPoints(
+            self.ui.pointFile.currentPath, side, coordinates=settings.fileCoordinates, decimal_mark=settings.decimalMark
+        )
+        setattr(settings, name, node)
 
 
 def _jump(node: Node, row: int) -> None:

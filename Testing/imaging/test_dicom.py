@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from regsure import InputError
 from regsure.imaging.caveats import caveats
 from regsure.imaging.files import read_image
-from regsure.imaging.formats.dicom_series import find_time_points
-from regsure.imaging.formats.dicom_stacks import read_stack, read_stacks
+from regsure.imaging.formats.itk import movie_image
+from regsure.imaging.formats.sources import open_movie
 from regsure.imaging.time_points import still_image
 from Testing.support.image_files import PATIENT, assert_same_image, noise_image, write_dicom, write_enhanced_dicom
 
@@ -21,6 +21,11 @@ def image():
     image.SetOrigin((-100.0, 20.0, 300.0))
     image.SetDirection(Rotation.from_rotvec([30, 10, -20], degrees=True).as_matrix().ravel())
     return image
+
+
+def time_points(source, **options):
+    with open_movie(source, **options) as movie:
+        return [movie_image(movie, index) for index in range(len(movie))]
 
 
 def test_nested_series_among_other_files(tmp_path, image):
@@ -71,8 +76,8 @@ def test_time_points_come_in_order(tmp_path, image, slices, told_by):
     volumes = [image[:, :, :slices] + time for time in range(3)]
     for prefix, time, volume in zip("cab", (5, 40, 100), volumes, strict=True):
         write_dicom(volume, tmp_path, prefix=prefix, **{told_by: time})
-    for stack, volume in zip(find_time_points(tmp_path), volumes, strict=True):
-        np.testing.assert_array_equal(*map(sitk.GetArrayFromImage, (read_stack(tmp_path, stack), volume)))
+    for found, volume in zip(time_points(tmp_path), volumes, strict=True):
+        np.testing.assert_array_equal(*map(sitk.GetArrayFromImage, (found, volume)))
 
 
 def test_repeated_positions_are_refused(tmp_path, image):
@@ -82,9 +87,33 @@ def test_repeated_positions_are_refused(tmp_path, image):
         read_image(tmp_path)
 
 
-def test_missing_slice_is_refused(tmp_path, image):
-    write_dicom(image, tmp_path)[3].unlink()
-    with pytest.raises(InputError, match="2 to 4 mm apart"):
+@pytest.fixture
+def ramp(image):
+    """Its values rise evenly from slice to slice, so interpolation restores any of them exactly."""
+    ramp = sitk.GetImageFromArray(np.int16(sitk.GetArrayFromImage(image)[0] + 6 * np.arange(19)[:, None, None]))
+    ramp.SetSpacing(image.GetSpacing())
+    ramp.SetOrigin(image.GetOrigin())
+    ramp.SetDirection(image.GetDirection())
+    return ramp
+
+
+@pytest.mark.parametrize("absent", [[3], [3, 4], [1, 8, 9], [10, 11, 13, 14, 16, 17]])
+@pytest.mark.parametrize("tilt", [0, 0.3])
+def test_missing_or_thicker_slices_are_resampled_with_a_note(tmp_path, ramp, absent, tilt):
+    if tilt:
+        ramp.SetDirection((1, 0, 0, 0, 1, np.sin(tilt), 0, 0, np.cos(tilt)))
+    for index, path in enumerate(write_dicom(ramp, tmp_path)):
+        if index in absent:
+            path.unlink()
+    found = read_image(tmp_path)
+    assert_same_image(found, ramp)
+    assert "resampled to 2 mm" in caveats(found)[0]
+
+
+def test_three_missing_slices_in_a_row_are_refused(tmp_path, ramp):
+    for path in write_dicom(ramp, tmp_path)[5:8]:
+        path.unlink()
+    with pytest.raises(InputError, match="2 to 8 mm apart"):
         read_image(tmp_path)
 
 
@@ -119,9 +148,9 @@ def test_slices_of_another_spacing_are_another_volume(tmp_path, image):
         read_image(tmp_path)
 
 
-def test_mosaic_is_refused(tmp_path, image):
+def test_mosaic_without_its_private_fields_is_refused(tmp_path, image):
     write_dicom(image[:, :, :1], tmp_path, ImageType=["ORIGINAL", "PRIMARY", "M", "MOSAIC"])
-    with pytest.raises(InputError, match="dcm2niix"):
+    with pytest.raises(InputError, match="number or the spacing of its slices"):
         read_image(tmp_path)
 
 
@@ -146,14 +175,16 @@ def test_enhanced_frames_keep_their_places_and_scales(tmp_path, image, order, sl
 def test_enhanced_time_points_are_not_taken_for_slices(tmp_path, image):
     path = write_enhanced_dicom([image, image + 5, image + 9], tmp_path / "dynamic.dcm")
     with pytest.raises(InputError, match=r"1\.3: MR '', 24 x 20 x 8"):
-        read_image(path)
+        read_image(tmp_path)
+    assert read_image(path).GetSize() == (24, 20, 8, 3)
+    assert_same_image(read_image(path, series="2"), image + 5)
     assert_same_image(read_image(path, series="1,2"), image + 5)
-    assert_same_image(read_stack(path, find_time_points(path)[2]), image + 9)
+    assert_same_image(time_points(path)[2], image + 9)
 
 
-def test_enhanced_file_with_a_missing_frame_is_refused(tmp_path, image):
-    with pytest.raises(InputError, match="2 to 4 mm apart"):
-        read_image(write_enhanced_dicom([image], tmp_path / "gap.dcm", order=[0, 1, 2, 4, 5, 6, 7]))
+def test_enhanced_file_with_a_missing_frame_is_resampled(tmp_path, ramp):
+    path = write_enhanced_dicom([ramp], tmp_path / "gap.dcm", order=[0, 1, 2, *range(4, 19)])
+    assert_same_image(read_image(path), ramp)
 
 
 def test_cine_is_no_volume(tmp_path, image):
@@ -185,7 +216,7 @@ def test_enhanced_cine_of_one_slice(tmp_path, image, packed):
         file = pydicom.dcmread(path)
         file.compress(pydicom.uid.RLELossless)
         file.save_as(path)
-    for found, frame in zip(read_stacks(path, find_time_points(path)), frames, strict=True):
+    for found, frame in zip(time_points(path), frames, strict=True):
         np.testing.assert_array_equal(sitk.GetArrayViewFromImage(found), sitk.GetArrayViewFromImage(frame))
         assert found.GetOrigin() == pytest.approx(frame.GetOrigin())
 

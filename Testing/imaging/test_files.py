@@ -42,16 +42,16 @@ def test_volume_round_trip_in_any_script(tmp_path, ending, dtype):
 def test_capital_endings(tmp_path, ending):
     path = tmp_path / f"scan.{ending}"
     write_image(noise_image((40, 48)), path)
-    expected = sitk.ReadImage(path)
+    expected = read_image(path)
     assert_same_image(read_image(path.rename(tmp_path / path.name.upper())), expected)
 
 
 @pytest.mark.parametrize("ending", PICTURES)
-def test_colour_pictures_read_as_itk_reads_them(tmp_path, ending):
+def test_colour_pictures_take_no_size_from_their_dots_per_inch(tmp_path, ending):
     path = tmp_path / f"slide.{ending}"
     Image.fromarray(sitk.GetArrayFromImage(noise_image((40, 48, 3)))).save(path, dpi=(300, 300))
     assert read_image(path).GetNumberOfComponentsPerPixel() == 3
-    assert_same_image(read_image(path), sitk.ReadImage(path))
+    assert_same_image(read_image(path), sitk.GetImageFromArray(np.asarray(Image.open(path)), isVector=True))
 
 
 def test_pictures_say_what_a_pixel_counts_as(tmp_path):
@@ -59,7 +59,8 @@ def test_pictures_say_what_a_pixel_counts_as(tmp_path):
     picture.save(tmp_path / "a.jpg", dpi=(72, 72))
     picture.save(tmp_path / "b.png")
     sentences = pair_caveats(read_image(tmp_path / "a.jpg"), read_image(tmp_path / "b.png"))
-    assert [sentence.rpartition("counts as ")[2] for sentence in sentences] == ["0.353 mm.", "1 mm."]
+    assert sentences[0].startswith("Each image states no pixel size, so one pixel counts as 1 mm")
+    assert re.match(r"The fixed image loads .* 0\.352778 x 0\.352778\. .* set it to 1 x 1\.$", sentences[1])
 
 
 @pytest.mark.parametrize("kept", [0, 0.02, 0.6, 0.98])
@@ -187,7 +188,9 @@ def test_imagej_units(tmp_path, unit, mm):
         path := tmp_path / "z.tif", np.zeros((9, 9, 9), "u1"), imagej=True, resolution=(2, 4), metadata=facts
     )
     assert read_image(path).GetSpacing() == pytest.approx((0.5 * mm, 0.25 * mm, 3 * mm))
-    assert bool(caveats(read_image(path))) == (unit == "furlong")
+    said = caveats(read_image(path))
+    assert ("unknown unit" in said[0]) == (unit == "furlong")
+    assert said[-1].endswith(f"set it to {0.5 * mm:g} x {0.25 * mm:g} x {3 * mm:g}.")
 
 
 def test_nifti_keeps_nan_and_applies_its_scale(tmp_path):

@@ -1,46 +1,54 @@
 """What a file leaves in doubt about its image. It travels in the image's metadata, and joins a result's reasons."""
 
+import json
+
 import SimpleITK as sitk
 
 from regsure.verdict import Reason
 
 KEY_PREFIX = "RegSure_"
-_TEXT, _MIRROR = f"{KEY_PREFIX}caveats", f"{KEY_PREFIX}may_be_mirrored"
+_KEY = f"{KEY_PREFIX}doubts"
+PRINT_SPACING_KEY = f"{KEY_PREFIX}print_spacing"  # What ITK and Slicer make of a picture's dots per inch.
+# A caveat continues the sentence "The fixed image ...". Those with the code "file_caveat" only inform.
+NO_SLICE_SPACING = Reason(
+    "no_slice_spacing", "states no slice spacing, so a slice counts as thick as a pixel is wide. Give its 'spacing'."
+)
+NO_CALIBRATION = Reason("no_calibration", "states no pixel size, so one pixel counts as 1 mm. Give its 'spacing'.")
+SPACING_CODES = ("no_slice_spacing", "no_calibration", "loaded_otherwise")
+BOUNDLESS_CODES = ("sides_unknown", "spacing_unknown")  # With these, no error bound holds.
 
 
-def add_caveat(image: sitk.Image, text: str, *, may_be_mirrored: bool = False) -> None:
-    """`text` continues the sentence "The fixed image ..."."""
-    image.SetMetaData(_TEXT, "|".join([*caveats(image), text]))
-    if may_be_mirrored:
-        image.SetMetaData(_MIRROR, text)
+def set_caveats(image: sitk.Image, found: list[Reason]) -> None:
+    if found:
+        image.SetMetaData(_KEY, json.dumps([image.GetSpacing()[:3], [(one.code, one) for one in found]]))
 
 
-def note_no_calibration(image: sitk.Image) -> None:
-    """For an image whose spacing is a default, or comes from dots per inch."""
-    add_caveat(
-        image, f"has no calibration that ITK and Slicer read, so one pixel counts as {image.GetSpacing()[0]:.3g} mm."
-    )
-
-
-def caveats(image: sitk.Image) -> list[str]:
-    return image.GetMetaData(_TEXT).split("|") if image.HasMetaDataKey(_TEXT) else []
+def caveats(image: sitk.Image) -> list[Reason]:
+    """Those about the spacing lapse when the image is given another."""
+    if not image.HasMetaDataKey(_KEY):
+        return []
+    spacing, found = json.loads(image.GetMetaData(_KEY))
+    changed = tuple(spacing) != image.GetSpacing()[:3]
+    return [Reason(code, text) for code, text in found if not (changed and code in SPACING_CODES)]
 
 
 def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> list[Reason]:
-    """The two images' caveats. The last has the code "sides_unknown" if one may be mirrored against the other.
+    """The two images' caveats, followed by what no match could reveal.
 
-    The match itself may not tell: a head fits its own mirror image well, above all in ultrasound.
+    A head fits its own mirror image well, above all in ultrasound, and two stacks that are squashed alike fit too.
     """
-    sides: dict[str, list[str]] = {}
+    sides: dict[Reason, list[str]] = {}
     for side, image in ("fixed", fixed), ("moving", moving):
-        for text in caveats(image):
-            sides.setdefault(text, []).append(side)
+        for caveat in caveats(image):
+            sides.setdefault(caveat, []).append(side)
     reasons = [
-        Reason("file_caveat", f"{'Each' if len(who) > 1 else 'The ' + who[0]} image {text}")
-        for text, who in sides.items()
+        Reason("file_caveat", f"{'Each' if len(who) > 1 else 'The ' + who[0]} image {caveat}")
+        for caveat, who in sides.items()
     ]
-    mirror_caveats = {image.GetMetaData(_MIRROR) if image.HasMetaDataKey(_MIRROR) else "" for image in (fixed, moving)}
-    if len(mirror_caveats) > 1:
+    if any(caveat.code == "may_be_mirrored" and len(who) == 1 for caveat, who in sides.items()):
         text = "So left and right may be swapped between the two images. Check that they are not."
         reasons.append(Reason("sides_unknown", text))
+    if NO_SLICE_SPACING in sides:
+        text = "Without the slice spacing (--fixed-spacing, --moving-spacing), angles and distances may be wrong."
+        reasons.append(Reason("spacing_unknown", text))
     return reasons

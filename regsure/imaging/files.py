@@ -1,114 +1,64 @@
-"""Reading and writing images. Needs only what Slicer bundles, and tifffile for TIFF."""
+"""Reading and writing still images. Writing needs only what Slicer bundles, and reading the worker's packages."""
 
 import math
 import os
-import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import SimpleITK as sitk
 
-from regsure.errors import InputError, refusing_unreadable
-from regsure.imaging.caveats import add_caveat, note_no_calibration
-from regsure.imaging.formats.dicom_series import read_series
-from regsure.imaging.formats.metaimage import read_metaimage
-from regsure.imaging.formats.nifti import header_and_data_files, read_nifti
-from regsure.imaging.formats.text_headers import META_ENDINGS, NRRD_ENDINGS, detached_data, read_fields
+from regsure.errors import InputError
+from regsure.imaging.caveats import PRINT_SPACING_KEY, SPACING_CODES, caveats
 from regsure.imaging.itk_errors import itk_errors
-from regsure.imaging.limits import cut_short, require_size
-from regsure.imaging.time_points import count_time_points, time_point
+from regsure.imaging.limits import require_size
+from regsure.imaging.paths import NAME_MARK, format_of, split_names
 from regsure.outputs import AnyPath, confirm_written, staged_file
 
 ImageSource: TypeAlias = sitk.Image | str | os.PathLike[str]
 
-_REMEDY = "Check that it is complete, and that its ending names its format."
-# ITK reads more formats, but fills up a truncated file of those without a word. DICOM files have any name.
-_READERS = {
-    "NrrdImageIO": NRRD_ENDINGS,
-    "NiftiImageIO": (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz"),
-    "MetaImageIO": META_ENDINGS,
-    "TIFFImageIO": (".tif", ".tiff"),
-    "PNGImageIO": (".png",),
-    "JPEGImageIO": (".jpg", ".jpeg"),
-    "BMPImageIO": (".bmp",),
-}
-_DICOM = "GDCMImageIO"
+
+@contextmanager
+def _reading(path: object) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise InputError(f"There is not enough memory for {path}. Crop or downsample it.") from error
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Reading {path} needs the package {error.name}, which this Python lacks. In Slicer, load the file as a "
+            "node, or with sitk.ReadImage."
+        ) from error
 
 
-def _format(path: Path) -> str:
-    return next((kind for kind, endings in _READERS.items() if path.name.casefold().endswith(endings)), _DICOM)
+def _structure_map(source: ImageSource, on: sitk.Image | None, *, one: bool) -> sitk.Image | None:
+    """The label map of a DICOM file of structures, or of the structures that are named after any file."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path, name = split_names(source)
+    if not name and format_of(path) != "dicom":
+        return None
+    with _reading(path):
+        from regsure.imaging.structures import label_map, listing, read_structures
+
+        structures = read_structures(source, on)
+        if structures and one and len(structures) > 1 and not name:
+            raise InputError(
+                f"{path} holds several structures. Name one after the path, as in "
+                f"'{path.name}{NAME_MARK}{structures[-1].name}': {listing(structures)}."
+            )
+        return label_map(structures) if structures else None
 
 
-def is_dicom(path: Path) -> bool:
-    """Whether a file will be read as DICOM, since its ending names no other format."""
-    return _format(path) == _DICOM
+def read_image(
+    source: ImageSource, *, series: str | None = None, spacing: Sequence[float] | float | None = None
+) -> sitk.Image:
+    """An image from a file, or from a folder of DICOM files or slices; an image passes through.
 
-
-def _reader(path: Path) -> sitk.ImageFileReader:
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(_format(path))
-    reader.SetFileName(str(path))
-    return reader
-
-
-def _jpeg_ends(content: bytes) -> bool:
-    """Whether an end marker follows the picture's data. The segments before it may hold a thumbnail with its own."""
-    position = 2
-    while content[position : position + 1] == b"\xff" and content[position + 1 : position + 2] != b"\xda":
-        position += 2 + int.from_bytes(content[position + 2 : position + 4])
-    return content.find(b"\xff\xd9", position) > 0
-
-
-def _is_whole_picture(path: Path, size: Sequence[int]) -> bool:
-    content = path.read_bytes()
-    if math.prod(size) > 512 * len(content):  # A JPEG takes at least a bit for 8 x 8 pixels.
-        return False
-    if _format(path) == "BMPImageIO":
-        return int.from_bytes(content[2:6], "little") <= len(content)
-    return _jpeg_ends(content)
-
-
-def _note_nrrd_units(image: sitk.Image, path: Path) -> None:
-    fields = read_fields(path)[0]
-    units = set(re.findall(r'"([^"]+)"', fields.get("spaceunits", ""))[:3])
-    if others := sorted(unit for unit in units if not re.match("mm|millimet", unit) and unit.isprintable()):
-        add_caveat(image, f"has the NRRD unit {others[0][:20]!r}. As in ITK and Slicer, one of those counts as 1 mm.")
-
-
-def _read_file(path: Path, series: str | None) -> sitk.Image:
-    kind = _format(path)
-    with itk_errors(f"Cannot read {path} as an image", _REMEDY):
-        reader = _reader(path)
-    if kind == "TIFFImageIO":
-        from regsure.imaging.formats.tiff import read_tiff
-
-        return read_tiff(path, series)
-    if kind == "NiftiImageIO":
-        return read_nifti(path, reader)
-    if kind == _DICOM:
-        return read_series(path, series)
-    with itk_errors(f"Cannot read {path} as an image", _REMEDY):
-        if kind == "MetaImageIO":
-            return read_metaimage(path, reader)
-        reader.ReadImageInformation()
-        require_size(path, reader.GetSize(), reader.GetNumberOfComponents())
-        if kind in ("JPEGImageIO", "BMPImageIO") and not _is_whole_picture(path, reader.GetSize()):
-            raise cut_short(path)
-        image = reader.Execute()
-    if kind == "NrrdImageIO":
-        _note_nrrd_units(image, path)
-    elif kind != "PNGImageIO" or image.GetSpacing()[0] == 1:  # ITK writes its spacing into a PNG.
-        note_no_calibration(image)
-    return image
-
-
-def read_image(source: ImageSource, *, series: str | None = None) -> sitk.Image:
-    """An image from a file or a DICOM folder; an image passes through.
-
-    `series` chooses among the series of a folder, by number, modality, description or UID. In a file, it is the
-    number of a time point from 1, or of a TIFF series from 0.
+    series: among those of a DICOM folder, a number, modality, description or UID. In a file, the number of a time
+        point from 1, or of a TIFF series from 0. In a folder of slices, a part of their names.
+    spacing: (x, y[, z]) in millimetres, in place of the file's.
     """
     if isinstance(source, sitk.Image):
         require_size("The image", source.GetSize(), source.GetNumberOfComponentsPerPixel())
@@ -118,44 +68,54 @@ def read_image(source: ImageSource, *, series: str | None = None) -> sitk.Image:
             f"An image must be a SimpleITK image or a path, not {type(source).__name__}. "
             "Wrap an array with sitk.GetImageFromArray and set its spacing."
         )
-    path = Path(source)
-    try:
-        with refusing_unreadable(path):
-            if path.is_dir():
-                return read_series(path, series)
-            if not path.is_file():
-                raise InputError(f"There is no file or folder {path}. Check the path.")
-            if not path.stat().st_size:
-                raise InputError(f"{path} is empty. Copy or export it again.")
-            image = _read_file(path, series)
-            return image if series is None or count_time_points(image) == 1 else time_point(image, series, path)
-    except MemoryError as error:
-        raise InputError(f"There is not enough memory for {path}. Crop or downsample it.") from error
+    if (labels := _structure_map(source, None, one=False)) is not None:
+        return labels
+    with _reading(source):
+        from regsure.imaging.formats.sources import read_still
+
+        return read_still(Path(source), series, spacing)
+
+
+def read_labels(source: ImageSource, on: sitk.Image | None = None, *, as_mask: bool = False) -> sitk.Image:
+    """A label map that was drawn on the image `on`: any image, or structures, as in `rs.dcm#GTV`.
+
+    `as_mask` refuses several structures unless they are named, since a body outline would hide the rest.
+    """
+    labels = _structure_map(source, on, one=as_mask)
+    if labels is None:
+        labels = read_image(source)
+    if on is None:
+        return labels
+    own_doubts, doubts = ({caveat.code for caveat in caveats(image)} & {*SPACING_CODES} for image in (labels, on))
+    if (own_doubts or doubts) and labels.GetSize() == on.GetSize():  # Then only the pixels say where it lies.
+        labels = sitk.Image(labels)
+        labels.CopyInformation(on)
+    elif doubts and on.HasMetaDataKey(PRINT_SPACING_KEY) and labels.GetSpacing() != on.GetSpacing():
+        raise InputError("A mask or label map of a picture without a pixel size must have the picture's own size.")
+    return labels
 
 
 def files_of(path: Path) -> list[Path]:
     """The file, and any other that holds its header or its voxels."""
-    partners: Iterable[Path | None] = ()
+    from regsure.imaging.formats.sources import reader_module
+
+    partners = []
     with suppress(InputError, OSError):
-        if _format(path) == "NiftiImageIO":
-            partners = header_and_data_files(path)
-        elif _format(path) in ("NrrdImageIO", "MetaImageIO"):
-            partners = [detached_data(path, read_fields(path)[0])]
-    return sorted({path, *(file for file in partners if file and file.is_file())})
+        if format_of(path) in ("nifti", "nrrd", "metaimage"):
+            partners = reader_module(path).partner_files(path)
+    return sorted({path, *(file for file in partners if file.is_file())})
 
 
 def count_values(path: Path) -> int:
     """About how many values an image has, from its header or else its bytes. Good for planning, and never raises."""
+    from regsure.imaging.formats.sources import reader_module
+
     with suppress(InputError, OSError):
         if path.is_dir():
             return sum(file.stat().st_size for file in path.rglob("*")) // 2
-        with suppress(InputError), itk_errors("", ""):
-            reader = _reader(path)
-            if _format(path) == "MetaImageIO":
-                read_fields(path)
-            if _format(path) in ("NrrdImageIO", "NiftiImageIO", "MetaImageIO", "PNGImageIO", "JPEGImageIO"):
-                reader.ReadImageInformation()
-                return int(math.prod(reader.GetSize()) * reader.GetNumberOfComponents())
+        with suppress(InputError):
+            if format_of(path) in ("nifti", "nrrd", "metaimage", "picture"):
+                return int(math.prod(map(int, reader_module(path).stated_shape(path))))
         return path.stat().st_size
     return 0
 

@@ -1,4 +1,4 @@
-"""A sequence of frames that are read when they are needed."""
+"""What every reader returns: frames that are read when they are needed. A still image is a movie of one frame."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from regsure.errors import InputError, refusing_unreadable
-from regsure.imaging.limits import MOST_FRAME_VALUES, MOST_FRAMES
+from regsure.imaging.caveats import NO_SLICE_SPACING
+from regsure.imaging.formats.dicom.source import DicomSource
+from regsure.imaging.limits import MOST_FRAMES, require_size
 from regsure.progress import Progress, portion
 from regsure.tasks import SharedProgress, batches, run_tasks
 from regsure.threads import thread_count
+from regsure.verdict import Reason
 
 AXES = "TCZYX"  # Time, channel and space: the order in which frames are read, whatever the source's.
 _LARGE_FRAME_VALUES = 2**21  # Of larger frames, each thread reads one batch ahead and no more.
@@ -39,6 +42,11 @@ class Movie:
     times: np.ndarray | None = None  # Of each frame, in `time_unit`.
     time_unit: str = "s"
     notes: list[str] = field(default_factory=list)  # What had to be assumed about the file.
+    caveats: list[Reason] = field(default_factory=list)  # What it leaves in doubt; see `caveats`.
+    metadata: dict[str, str] = field(default_factory=dict)  # As SimpleITK would hold it, and no patient field.
+    dicom: list[DicomSource] = field(default_factory=list)  # Of each frame that came from DICOM.
+    itk_spacing: tuple[float, ...] | None = None  # What ITK and Slicer read, if that may differ.
+    view: Callable[[], np.ndarray] | None = None  # All frames in reading order, where that takes no copy.
     suffix: str = ".npy"  # Of the file that `write` makes; none for a folder.
     write: Callable[..., None] | None = None  # (aligned movie, path, progress): saves it as the source was saved.
     kept: np.ndarray | None = None  # After alignment: which of the source's frames these are,
@@ -120,7 +128,11 @@ class Movie:
         """The same description for other numbers of frames and voxels. It does not own the file."""
         sizes = zip(self.axes, self.source_shape, strict=True)
         source_shape = tuple(size if axis == "C" else shape[AXES.index(axis)] for axis, size in sizes)
-        return replace(self, shape=shape, source_shape=source_shape, resources=ExitStack())
+        return replace(self, shape=shape, source_shape=source_shape, resources=ExitStack(), view=None)
+
+    def source_start(self) -> list[int]:
+        """`start` along each of the source's axes, fastest first."""
+        return [self.start["XYZ".index(axis)] if axis in "XYZ" else 0 for axis in self.axes[::-1]]
 
     def in_source_order(self, frames: np.ndarray) -> np.ndarray:
         """(n, c, z, y, x) frames with the source's axes."""
@@ -163,21 +175,27 @@ def new_movie(
     sizes = reading_shape(shape, axes)
     kind = np.dtype(dtype).newbyteorder("=")
     if kind.kind not in "biuf":
-        raise InputError(f"The frames hold values of type {kind}. Give whole or real numbers.")
+        raise InputError(f"The image holds values of type {kind}. Give whole or real numbers, such as magnitudes.")
     if min(shape) < 1:
-        raise InputError(f"The sequence is empty: its shape is {tuple(shape)}. Choose one with frames.")
-    if sizes[0] > MOST_FRAMES or math.prod(sizes[1:]) > MOST_FRAME_VALUES:
-        raise InputError(
-            f"The sequence claims the shape {tuple(shape)}, past the limits of {MOST_FRAMES:,} frames and "
-            f"{MOST_FRAME_VALUES:,} values in a frame. If the file is not damaged, split, crop or bin it."
-        )
+        raise InputError(f"The image is empty: its shape is {tuple(shape)}. Choose one with content.")
+    if sizes[0] > MOST_FRAMES:
+        raise InputError(f"The sequence claims {sizes[0]:,} frames, past the limits of {MOST_FRAMES:,}. Split it.")
+    require_size("The image", sizes[:1:-1], sizes[1])
 
     def read_frames(indices: np.ndarray) -> np.ndarray:
         with refusing_unreadable("the frames"):
             return read(indices).reshape(-1, *sizes[1:]).astype(kind, copy=False)
 
-    return Movie(sizes, kind, read_frames, axes, tuple(shape), **facts)
+    movie = Movie(sizes, kind, read_frames, axes, tuple(shape), **facts)
+    if not (np.isfinite(movie.index_to_world).all() and abs(np.linalg.det(movie.index_to_world)) > 0):
+        raise InputError("The image's spacing or orientation spans no space, so its header is damaged. Correct it.")
+    if "Z" not in axes:  # The file's third axis may be time, which counts as 1 long.
+        movie.index_to_world = movie.index_to_world / [1, 1, movie.spacing[2], 1]
+    if movie.dimension == 2:
+        movie.caveats = [caveat for caveat in movie.caveats if caveat != NO_SLICE_SPACING]
+    return movie
 
 
 def array_movie(array: np.ndarray, axes: str, **facts: Any) -> Movie:
-    return new_movie(array.shape, axes, array.dtype, in_reading_order(array, axes).__getitem__, **facts)
+    ordered = in_reading_order(array, axes)
+    return new_movie(array.shape, axes, array.dtype, ordered.__getitem__, view=lambda: ordered, **facts)

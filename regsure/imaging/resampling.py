@@ -7,10 +7,12 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.files import ImageSource, read_image
+from regsure.imaging.formats.dicom.source import MODALITY_TAG
 
 AIR_HU = -1000.0
-# A CT has at least this part of its voxels in air or lung, and some in tissue.
-_LEAST_AIR, _AIR_BELOW_HU, _TISSUE_ABOVE_HU = 0.001, -500, -200
+_HU_RANGES = (-1450, -1100), (-1100, -750), (-600, -250)  # Below air; air and lung; between those and tissue.
+_LEAST_AIR, _TISSUE_ABOVE_HU = 0.001, -200  # A CT has this part of its voxels in air or lung, and some in tissue.
+_AIR_OVER_BETWEEN, _BELOW_OVER_AIR = 0.5, 0.2  # No bell curve around zero meets both ratios of those ranges' counts.
 _SAMPLED_ROWS = 2000
 
 
@@ -46,19 +48,36 @@ def looks_like_labels(image: sitk.Image) -> bool:
     return bool(np.sum(steps[:, 1:] & steps[:, :-1]) <= 0.5 * steps.sum())
 
 
+def air_or_zero(values: np.ndarray, modality: str) -> float:
+    """What lies beyond an image with these values. `modality` is DICOM's, and empty if the file states none.
+
+    Without it, CT is known by its tissue and by air that gathers at the floor of the Hounsfield scale. Noise of either
+    sign thins out towards that range, and goes on beyond it.
+    """
+    if values.dtype.kind in "ub" or values.itemsize == 1 or modality not in ("", "CT"):
+        return 0.0
+    below, air, between = (values[(low <= values) & (values < high)] for low, high in _HU_RANGES)
+    padding = np.unique(below, return_counts=True)[1].max(initial=0)  # One value, outside the scanner's field.
+    gathers = air.size > _AIR_OVER_BETWEEN * between.size and below.size - padding < _BELOW_OVER_AIR * air.size
+    looks_like_ct = gathers and air.size > _LEAST_AIR * values.size and np.any(values > _TISSUE_ABOVE_HU)
+    return AIR_HU if modality or looks_like_ct else 0.0
+
+
 def background_value(image: sitk.Image) -> float:
     """What lies beyond the image: air for CT, otherwise zero."""
     if image.GetNumberOfComponentsPerPixel() > 1:
         return 0.0
-    rows = _some_rows(image)
-    is_ct = np.mean(rows < _AIR_BELOW_HU) > _LEAST_AIR and np.any(rows > _TISSUE_ABOVE_HU)
-    return AIR_HU if is_ct else 0.0
+    modality = image.GetMetaData(MODALITY_TAG).strip() if image.HasMetaDataKey(MODALITY_TAG) else ""
+    return air_or_zero(_some_rows(image), modality)
 
 
-def resample(source: ImageSource, grid: Grid, transform: sitk.Transform, *, labels: bool | None = None) -> sitk.Image:
+def resample(
+    source: ImageSource, grid: Grid, transform: sitk.Transform, *, labels: bool | None = None, fill: float | None = None
+) -> sitk.Image:
     """The image on `grid`, where `transform` maps the grid's points into the image. The pixel type is kept.
 
     Label maps take the nearest voxel, so they gain no new values; `labels=None` recognises them by their content.
+    `fill` is the value beyond the image, by default its `background_value`.
     """
     image = read_image(source)
     if image.GetDimension() != len(grid.size):
@@ -68,6 +87,9 @@ def resample(source: ImageSource, grid: Grid, transform: sitk.Transform, *, labe
         )
     if labels is None:
         labels = looks_like_labels(image)
+    kind = sitk.GetArrayViewFromImage(image).dtype
+    if fill is not None and kind.kind in "ui" and not np.iinfo(kind).min <= fill <= np.iinfo(kind).max:
+        raise InputError(f"An image of type {kind} cannot hold the fill value {fill:g}. Choose another.")
     resampler = sitk.ResampleImageFilter()
     resampler.SetSize(grid.size)
     resampler.SetOutputOrigin(grid.origin)
@@ -75,5 +97,5 @@ def resample(source: ImageSource, grid: Grid, transform: sitk.Transform, *, labe
     resampler.SetOutputDirection(grid.direction)
     resampler.SetTransform(transform)
     resampler.SetInterpolator(sitk.sitkNearestNeighbor if labels else sitk.sitkLinear)
-    resampler.SetDefaultPixelValue(background_value(image))
+    resampler.SetDefaultPixelValue(background_value(image) if fill is None else fill)
     return resampler.Execute(image)

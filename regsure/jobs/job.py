@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from regsure.errors import InputError, require_choice
 from regsure.imaging.itk_errors import is_out_of_memory
+from regsure.imaging.paths import split_names
 from regsure.jobs.settings import settings_of
 from regsure.outputs import RECORD, AnyPath, listed_files, staged_folder
 from regsure.progress import Progress, portion
@@ -55,7 +56,7 @@ class Job(ABC):
             for item in items:
                 stands_for_choice = setting.or_file and item and item not in setting.choices
                 if isinstance(item, Path) or stands_for_choice:
-                    paths.append(Path(item))
+                    paths.append(split_names(item)[0])
         return paths
 
     def check(self) -> None:

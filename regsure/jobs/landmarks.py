@@ -117,14 +117,19 @@ class LandmarksJob(Job):
         return checks
 
     def _space(self, side: str) -> "ImageSpace":
+        from regsure.imaging.caveats import PRINT_SPACING_KEY
         from regsure.imaging.files import read_image
         from regsure.imaging.time_points import still_image
         from regsure.landmarks.image_space import ImageSpace
+        from regsure.landmarks.point_files import read_points
 
         path = getattr(self, f"{side}_image")
         image = None
         if path:
             image = still_image(read_image(path, series=getattr(self, f"{side}_series")), f"The {side} image")
+            in_pixels = self.pixels or read_points(getattr(self, side), side=side).unit == "px"
+            if image.HasMetaDataKey(PRINT_SPACING_KEY) and not in_pixels:  # They were placed on it as Slicer loads it.
+                image.SetSpacing([float(step) for step in image.GetMetaData(PRINT_SPACING_KEY).split()])
         return ImageSpace.of(side, self.unit, image, getattr(self, f"{side}_pixel_size"))
 
     def _read_points(self, path: Path, space: "ImageSpace") -> "PointList":

@@ -24,14 +24,18 @@ _BYTES_PER_VALUE = 24  # The inputs, their pyramids and the resampled image.
 
 @dataclass(frozen=True, kw_only=True)
 class PairJob(Job, Generic[Result]):
-    fixed: Path = argument("The image that stays: NRRD, NIfTI, MetaImage, TIFF, a picture or a DICOM folder.")
+    fixed: Path = argument("The image that stays: a file, or a folder of DICOM files or of slices.")
     moving: Path = argument("The image to align with it.")
     fixed_series: str | None = option(
         None, "Which series of a fixed DICOM folder (number, modality or description), or time point of a 4D file."
     )
     moving_series: str | None = option(None, "The same for the moving image.")
-    fixed_mask: Path | None = option(None, "An image that is not zero where the fixed image counts.")
-    moving_mask: Path | None = option(None, "An image that is not zero where the moving image counts.")
+    fixed_spacing: tuple[float, ...] | None = option(None, "Of its voxels along x, y and z in mm, if not the file's.")
+    moving_spacing: tuple[float, ...] | None = option(None, "The same for the moving image.")
+    fixed_mask: Path | None = option(
+        None, "An image that is not zero where the fixed image counts, or a structure, as in rs.dcm#GTV."
+    )
+    moving_mask: Path | None = option(None, "The same for the moving image.")
     modalities: tuple[str, str] | None = option(None, "Of fixed and moving; guessed if not given.", choices=MODALITIES)
 
     def memory_bytes(self) -> int:
@@ -44,8 +48,12 @@ class PairJob(Job, Generic[Result]):
         from regsure.imaging.time_points import still_image
 
         portion(progress)(0.0, "Reading the images")
-        sources = (self.fixed, self.fixed_series), (self.moving, self.moving_series)
-        fixed, moving = map_threads(lambda one: still_image(read_image(one[0], series=one[1]), str(one[0])), sources)
+
+        def read_one(side: str) -> "sitk.Image":
+            path, series, spacing = (getattr(self, side + part) for part in ("", "_series", "_spacing"))
+            return still_image(read_image(path, series=series, spacing=spacing), str(path))
+
+        fixed, moving = map_threads(read_one, ("fixed", "moving"))
         return fixed, moving
 
     def frames(self, images: Images) -> tuple["ImageFrame", "ImageFrame"]:

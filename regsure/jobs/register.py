@@ -14,16 +14,18 @@ from regsure.selection.options import EFFORTS, MODELS, SELECTORS, STRATEGIES
 from regsure.verdict import Reason
 
 if TYPE_CHECKING:
+    import SimpleITK as sitk
+
     from regsure.pairs.result import Registration
 
 
-def _carry_labels(result: "Registration", source: Path, folder: Path) -> list[Reason]:
+def _carry_labels(result: "Registration", source: Path, moving: "sitk.Image", folder: Path) -> list[Reason]:
     """Write labels.nrrd, and say what is wrong with it."""
     import SimpleITK as sitk
 
-    from regsure.imaging.files import write_image
+    from regsure.imaging.files import read_labels, write_image
 
-    labels = result.resample(source, labels=True)
+    labels = result.resample(read_labels(source, moving), labels=True)
     write_image(labels, folder / "labels.nrrd", compress=True)
     if sitk.GetArrayViewFromImage(labels).any():
         return []
@@ -53,6 +55,7 @@ class RegisterJob(PairJob["Registration"]):
     )
     seed: int = option(0, "The same inputs and seed give the same result.")
     labels: Path | None = option(None, "A label map of the moving image, to carry along as labels.nrrd.")
+    fill: float | None = option(None, "The value beyond the moving image. By default air for CT, and else 0.")
     transform_only: bool = option(
         False, "Write the transforms and report.json, but not the registered image or the page."
     )
@@ -92,7 +95,8 @@ class RegisterJob(PairJob["Registration"]):
         record = self.record(**registration_values(result))
         write_transforms(result, folder)
         if self.labels:
-            record["reasons"] += _carry_labels(result, self.labels, folder)
+            images = images or self.read(progress)
+            record["reasons"] += _carry_labels(result, self.labels, images[1], folder)
         if self.transform_only:
             return record
         from regsure.report.pairs.page import write_registration_page
@@ -100,7 +104,7 @@ class RegisterJob(PairJob["Registration"]):
         report = portion(progress)
         fixed, moving = images or self.read(progress)
         report(0.1, "Resampling")
-        write_image(result.resample(moving), folder / "registered.nrrd")
+        write_image(result.resample(moving, fill=self.fill), folder / "registered.nrrd")
         report(0.5, "Writing the report")
         write_registration_page(folder, record, result, fixed, moving)
         return record

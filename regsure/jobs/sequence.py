@@ -46,11 +46,15 @@ class SequenceJob(Job):
     spacing: tuple[float, ...] | None = option(None, "Of the voxels along x, y and z, if not the file's.")
     axes: str | None = option(None, "A letter of TCZYX for each axis, slowest first, if the file does not tell.")
     series: str | None = option(None, "Which series of a file or DICOM folder that holds several.")
+    planes: int | None = option(None, "How many planes take turns in the pages, if the file does not tell.")
+    channels: int | None = option(None, "How many channels take turns within each of those planes.")
+    fill: float | None = option(None, "The value outside a frame. By default air for CT, and else 0.")
 
     def open(self, frame_shape: tuple[int, ...] | None = None) -> "Movie":
         from regsure.imaging.formats.sources import open_movie
 
-        return open_movie(self.input, axes=self.axes, series=self.series, spacing=self.spacing, frame_shape=frame_shape)
+        options = {name: getattr(self, name) for name in ("axes", "series", "spacing", "planes", "channels")}
+        return open_movie(self.input, frame_shape=frame_shape, **options)
 
     def compute(self, progress: Progress | None = None) -> "Alignment":
         """Align, or load the stored alignment, and write nothing."""
@@ -110,7 +114,7 @@ class SequenceJob(Job):
     def _write_frames(self, alignment: "Alignment", movie: "Movie", folder: Path, progress: Progress | None) -> Path:
         progress = movie.watch(progress)
         aligned = alignment.aligned_movie(
-            movie, self.canvas, interpolation=self.interpolation, drop_poor=self.drop_poor
+            movie, self.canvas, interpolation=self.interpolation, drop_poor=self.drop_poor, fill=self.fill
         )
         path = folder / f"aligned{movie.suffix}"
         assert movie.write is not None

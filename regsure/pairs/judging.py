@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regsure.imaging.caveats import BOUNDLESS_CODES
 from regsure.pairs.evidence import PoseEvidence
 from regsure.selection.selector import Calibration
 from regsure.verdict import Reason, Verdict
@@ -61,9 +62,9 @@ class Judgement:
         return Verdict.RELIABLE if self.error_mm is not None and self.error_mm <= tolerance_mm else Verdict.CHECK
 
     def with_caveats(self, caveats: list[Reason]) -> "Judgement":
-        """With what the files leave uncertain. No bound holds if that includes left and right."""
-        may_be_mirrored = any(caveat.code == "sides_unknown" for caveat in caveats)
-        return Judgement(None if may_be_mirrored else self.error_mm, self.reasons + caveats, self.failed)
+        """With what the files leave uncertain. No bound holds if that includes left and right, or the slice spacing."""
+        unbounded = any(caveat.code in BOUNDLESS_CODES for caveat in caveats)
+        return Judgement(None if unbounded else self.error_mm, self.reasons + caveats, self.failed)
 
     def explained(self, tolerance_mm: float) -> list[Reason]:
         """The reasons, after a sentence on the bound if there is one."""

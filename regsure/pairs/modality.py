@@ -4,7 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.imaging.appearance import Appearance
-from regsure.imaging.formats.dicom_headers import MODALITY_TAG
+from regsure.imaging.formats.dicom.source import MODALITY_TAG
 from regsure.imaging.volume import Volume
 
 _DICOM_NAMES = {"CT": "CT", "MR": "MR", "PT": "PET", "NM": "PET", "US": "US"}

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.appearance import Appearance, appearance
 from regsure.imaging.caveats import pair_caveats
-from regsure.imaging.files import ImageSource, read_image
+from regsure.imaging.files import ImageSource, read_image, read_labels
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.masks import blank_padding, keep_inside
 from regsure.imaging.pyramid import Pyramid
@@ -100,7 +100,7 @@ def prepared_volume(
     modality = modality or detect_modality(image, volume, looks)
     volume = blank_padding(volume, fan=modality == "US")
     if mask is not None:
-        mask_image = read_image(mask)
+        mask_image = read_labels(mask, image, as_mask=True)
         if mask_image.GetDimension() != image.GetDimension():
             raise InputError(f"The {side} mask and the {side} image differ in dimension. Draw it on that image.")
         volume = keep_inside(volume, mask_image, side)

@@ -51,6 +51,9 @@ class Registration:
     fixed_grid: Grid
     deformation: Deformation | None = None
 
-    def resample(self, image: ImageSource, *, labels: bool | None = None) -> sitk.Image:
-        """An image of the moving space on the fixed image's grid. A label map gains no new values."""
-        return resample(image, self.fixed_grid, self.transform, labels=labels)
+    def resample(self, image: ImageSource, *, labels: bool | None = None, fill: float | None = None) -> sitk.Image:
+        """An image of the moving space on the fixed image's grid. A label map gains no new values.
+
+        `fill` is the value beyond the image: by default air for CT, and else 0.
+        """
+        return resample(image, self.fixed_grid, self.transform, labels=labels, fill=fill)

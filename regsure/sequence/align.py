@@ -47,6 +47,8 @@ def align_sequence(
     node_spacing: float | None = None,
     axes: str | None = None,
     series: str | None = None,
+    planes: int | None = None,
+    channels: int | None = None,
     progress: Progress | None = None,
 ) -> Alignment:
     """Find the motion of every frame of a 2D or 3D sequence. The result's `apply` resamples the frames.
@@ -63,9 +65,10 @@ def align_sequence(
     node_spacing: of the deformable model's B-spline, in the units of the spacing.
     axes: one letter of TCZYX for each axis, where the array or the file does not tell.
     series: which series of a file or DICOM folder that holds several.
+    planes, channels: how many of each take turns in the pages, channels fastest, where the file does not tell.
     """
     options = AlignmentOptions(model, method, width, groups, anchor, node_spacing)
-    with open_movie(frames, axes=axes, series=series, spacing=spacing) as movie:
+    with open_movie(frames, axes=axes, series=series, spacing=spacing, planes=planes, channels=channels) as movie:
         return align_movie(movie, options, channel, mask, portion(progress))
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import SimpleITK as sitk
 
 from regsure.errors import InputError, require_choice
+from regsure.imaging.formats.dicom.source import MODALITY_TAG
 from regsure.imaging.geometry import translations
 from regsure.imaging.limits import MOST_FRAME_VALUES
 from regsure.imaging.movie import Movie
-from regsure.imaging.resampling import background_value
+from regsure.imaging.resampling import air_or_zero
 from regsure.sequence.canvas import OutputCanvas
 from regsure.sequence.frames.warp import VOXEL_EDGE, shifted, warped
 from regsure.sequence.motion import SequenceMotion
@@ -110,7 +110,8 @@ def _checked_fill(fill: float | None, movie: Movie, anchor: int) -> float:
         if movie.dtype.kind in "ub" or movie.dtype.itemsize == 1:
             return 0.0
         thinned = tuple(slice(None, None, 1 + side // _BACKGROUND_SIDE) for side in movie.frame_shape)
-        return background_value(sitk.GetImageFromArray(movie.read(np.array([anchor]))[0, 0][thinned].astype(float)))
+        values = movie.read(np.array([anchor]))[0, 0][thinned]
+        return air_or_zero(values, movie.metadata.get(MODALITY_TAG, ""))
     if movie.dtype.kind in "ui" and not np.iinfo(movie.dtype).min <= fill <= np.iinfo(movie.dtype).max:
         raise InputError(f"Frames of type {movie.dtype} cannot hold the fill value {fill}. Choose another.")
     return float(fill)

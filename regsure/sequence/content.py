@@ -8,7 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.files import read_image
+from regsure.imaging.files import read_labels
+from regsure.imaging.formats.itk import movie_image
 from regsure.imaging.formats.sources import open_movie
 from regsure.imaging.movie import Movie
 from regsure.imaging.volume import Volume
@@ -84,7 +85,8 @@ def _mask_values(source: Any, movie: Movie) -> np.ndarray:
                 return np.broadcast_to(False, file.shape)
             return np.asarray(file.read(np.arange(len(file))).any(axis=1))
     if isinstance(source, str | os.PathLike | sitk.Image):
-        volume = Volume.from_image(read_image(source))
+        drawn_on = movie_image(movie, 0) if movie.placed else None
+        volume = Volume.from_image(read_labels(source, drawn_on, as_mask=True))
         volume = volume.with_voxels(np.nan_to_num(volume.voxels) != 0)
         if movie.placed and _is_placed(volume.to_world) and volume.dimension == 3 and shape[0] > 1:
             volume = volume.resampled(shape, movie.index_to_world)

@@ -99,6 +99,8 @@ class Alignment:
         *,
         axes: str | None = None,
         series: str | None = None,
+        planes: int | None = None,
+        channels: int | None = None,
         interpolation: str = "linear",
         drop_poor: bool = False,
         fill: float | None = None,
@@ -108,13 +110,15 @@ class Alignment:
 
         canvas: "anchor" (the input's shape), "common" (what every good frame covers), "all" (what any covers),
             or "auto", which is "anchor" unless a good frame would lose half of itself, and then "all".
-        axes, series: as for `align_sequence`. One channel axis, after time or last, is recognised without `axes`.
+        axes, series, planes, channels: as for `align_sequence`. A channel axis after time or last needs no `axes`.
         interpolation: "linear", or "nearest" for label maps.
         fill: the value outside a frame. By default 0, or air for CT.
         """
         from regsure.imaging.formats.sources import open_movie
 
-        with open_movie(frames, axes=axes, series=series, frame_shape=self.motion.shape) as movie:
+        with open_movie(
+            frames, axes=axes, series=series, planes=planes, channels=channels, frame_shape=self.motion.shape
+        ) as movie:
             progress = movie.watch(progress)
             aligned = self.aligned_movie(movie, canvas, interpolation=interpolation, drop_poor=drop_poor, fill=fill)
             return aligned.to_array(progress)

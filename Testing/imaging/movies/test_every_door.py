@@ -48,7 +48,7 @@ def _packed_colours(path):
 
 def _dynamic_study(folder):
     for index, volume in enumerate(VOLUMES):
-        write_dicom(placed(volume), folder, prefix=f"{index}_", TriggerTime=30 * index)
+        write_dicom(placed(volume), folder, prefix=f"{index}_", modality="MR", TriggerTime=30 * index)
 
 
 def _in_4d(path):

@@ -1,44 +1,83 @@
-"""MetaImage files. Given damaged compressed voxels, ITK returns noise or aborts the process."""
+"""MetaImage. ITK parses the header, but given a damaged one or damaged voxels, it returns noise or aborts."""
 
 import math
+import re
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
+from isal import isal_zlib
 
 from regsure.errors import InputError
-from regsure.imaging.formats.packed import unpack
-from regsure.imaging.formats.text_headers import detached_data, read_fields
-from regsure.imaging.limits import cut_short, require_size
+from regsure.imaging.caveats import NO_SLICE_SPACING
+from regsure.imaging.formats.itk import header_movie
+from regsure.imaging.formats.reading import PIXEL, Reading
+from regsure.imaging.itk_errors import itk_errors
+from regsure.imaging.limits import cut_short, refusing_damage, require_size
+from regsure.imaging.movie import Movie
 
+_LONGEST_HEADER = 2**22
+_LAST_FIELD = re.compile(rb"^[ \t]*ElementDataFile[ \t]*=[^\n]*\n?", re.MULTILINE)
 _TRUE = ("T", "t", "1")
+_ZLIB_OR_GZIP = 32 + isal_zlib.MAX_WBITS
+_REMEDY = "Check that it is complete, and that its ending names its format."
 
 
-def read_metaimage(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
-    fields, header_length = read_fields(path)
-    reader.ReadImageInformation()
+def _header(path: Path) -> tuple[sitk.ImageFileReader, dict[str, str], int]:
+    """ITK's reading of it; its fields, which ITK does not pass on; and where it ends."""
+    with path.open("rb") as file:
+        start = file.read(_LONGEST_HEADER)
+    end = found.end() if (found := _LAST_FIELD.search(start)) else 0
+    dimensions = re.findall(rb"^\s*NDims\b(.*)", start[:end], re.MULTILINE)  # MetaIO sizes its arrays by it, unchecked.
+    if b"\0" in start[:end] or len(dimensions) != 1 or not re.fullmatch(rb"\s*=\s*[2-5]\s*", dimensions[0]):
+        raise InputError(f"The header of {path} is truncated or damaged. Copy or export it again.")
+    entries = (line.partition("=") for line in start[:end].decode(errors="surrogateescape").split("\n"))
+    reader = sitk.ImageFileReader()
+    with itk_errors(f"Cannot read {path} as an image", _REMEDY):
+        reader.SetImageIO("MetaImageIO")
+        reader.SetFileName(str(path))
+        reader.ReadImageInformation()
+    return reader, {name.strip(): value.strip() for name, _, value in entries}, end
+
+
+def partner_files(path: Path) -> list[Path]:
+    return [path.parent / _header(path)[1]["ElementDataFile"]]
+
+
+def stated_shape(path: Path) -> tuple[int, ...]:
+    reader = _header(path)[0]
+    return (*reader.GetSize(), reader.GetNumberOfComponents())
+
+
+def _voxels(path: Path, reader: sitk.ImageFileReader, fields: dict[str, str], header_end: int) -> np.ndarray:
     size, channels = reader.GetSize(), reader.GetNumberOfComponents()
     require_size(path, size, channels)
-    data_file = detached_data(path, fields)
-    if data_file and not data_file.is_file():  # A list of files, or one that ITK will say is missing.
-        return reader.Execute()
-    data_file, start = (data_file, 0) if data_file else (path, header_length)
-    kind = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
-    length = math.prod(size) * channels * kind.itemsize
-    if not fields.get("compresseddata", "").startswith(_TRUE):
-        # ITK takes whatever follows the header for voxels, be it text or compressed.
-        spare = data_file.stat().st_size - start - length
-        if spare < 0 and fields.get("binarydata", "True").startswith(_TRUE):
-            raise cut_short(path)
-        if spare >= length and "headersize" not in fields:
-            raise InputError(f"{data_file} holds far more than its header describes. Check DimSize and ElementType.")
-        return reader.Execute()
-    swapped = (fields.get("binarydatabyteordermsb") or fields.get("elementbyteordermsb", "")).startswith(_TRUE)
-    voxels = unpack(data_file, length, start=start, exact=True).view(kind.newbyteorder(">" if swapped else "<"))
-    shape = (*size[::-1], channels) if channels > 1 else size[::-1]
-    image = sitk.GetImageFromArray(voxels.astype(kind, copy=False).reshape(shape), isVector=channels > 1)
-    image.SetOrigin(reader.GetOrigin())
-    image.SetSpacing(reader.GetSpacing())
-    image.SetDirection(reader.GetDirection())
-    for key in reader.GetMetaDataKeys():
-        image.SetMetaData(key, reader.GetMetaData(key).encode(errors="replace").decode())
-    return image
+    local = fields["ElementDataFile"].casefold() == "local"
+    file, start = (path, header_end) if local else (path.parent / fields["ElementDataFile"], 0)
+    packed = fields.get("CompressedData", "").startswith(_TRUE)
+    if not file.is_file() or not fields.get("BinaryData", "T").startswith(_TRUE):  # A list of files, or text.
+        with itk_errors(f"Cannot read {path} as an image", _REMEDY):
+            return np.asarray(sitk.GetArrayFromImage(reader.Execute()))
+    swapped = (fields.get("BinaryDataByteOrderMSB") or fields.get("ElementByteOrderMSB", "")).startswith(_TRUE)
+    kind = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype.newbyteorder(">" if swapped else "<")
+    length, skipped = math.prod(size) * channels * kind.itemsize, int(fields.get("HeaderSize", 0))
+    content: np.ndarray = np.memmap(file, np.uint8, "r")[max(skipped, 0) or start :]
+    if packed:
+        stream = isal_zlib.decompressobj(_ZLIB_OR_GZIP)
+        content = np.frombuffer(stream.decompress(content.data, length + 1), np.uint8)
+    if len(content) < length or (packed and not (stream.eof and len(content) == length)):
+        raise cut_short(path)
+    if len(content) >= 2 * length and not skipped:
+        raise InputError(f"{file} holds far more than its header describes. Check DimSize and ElementType.")
+    values = (content[-length:] if skipped < 0 else content[:length]).view(kind)
+    return np.asarray(values).reshape((*size[::-1], channels) if channels > 1 else size[::-1])
+
+
+def open_image(path: Path, reading: Reading) -> Movie:
+    with refusing_damage(path, "MetaImage"):
+        reader, fields, header_end = _header(path)
+        movie = header_movie(reader, _voxels(path, reader, fields, header_end), reading, ".mha")
+    if not fields.keys() & {"ElementSpacing", "ElementSize"}:
+        movie.unit = PIXEL
+        movie.caveats = [NO_SLICE_SPACING] if movie.dimension == 3 else []
+    return movie

@@ -1,161 +1,207 @@
-"""NIfTI files. ITK places them, and the voxels are read here.
+"""NIfTI-1 and -2, Analyze and FreeSurfer's MGH, through nibabel. What ITK can place is placed as ITK does.
 
-ITK fills up a truncated file, turns NaN into 0, refuses or drops a shear, and takes the voxels of x.nii for x.nii.gz.
+ITK itself fills up a truncated file, turns NaN into 0, drops a shear, and takes the voxels of x.nii for x.nii.gz.
 """
 
+import io
 import math
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import nibabel
 import numpy as np
 import SimpleITK as sitk
+from isal import igzip
+from nibabel.freesurfer.mghformat import MGHHeader
 
 from regsure.errors import InputError
-from regsure.imaging.caveats import add_caveat
-from regsure.imaging.formats.packed import unpack
+from regsure.imaging.caveats import NO_SLICE_SPACING
+from regsure.imaging.formats.raw import raw_movie, recorded_shape
+from regsure.imaging.formats.reading import Reading
+from regsure.imaging.geometry import index_to_world, translations
 from regsure.imaging.itk_errors import itk_errors
-from regsure.imaging.limits import cut_short, require_size
+from regsure.imaging.limits import refusing_damage, require_size
+from regsure.imaging.movie import Movie, array_movie
+from regsure.imaging.paths import ending_of
+from regsure.progress import Progress, portion
+from regsure.verdict import Reason
 
-_FIELDS = {
-    "length": (0, "i4"),
-    "dim": (40, "8i2"),
-    "intent": (68, "i2"),
-    "datatype": (70, "i2"),
-    "bitpix": (72, "i2"),
-    "handedness": (76, "f4"),  # Of the qform.
-    "offset": (108, "f4"),
-    "slope": (112, "f4"),
-    "intercept": (116, "f4"),
-    "units": (123, "u1"),
-    "qform_code": (252, "i2"),
-    "sform_code": (254, "i2"),
-    "sform": (280, "(3,4)f4"),
-    "intent_name": (328, "S16"),
-    "magic": (344, "S4"),
-}
-_LENGTH = 348
-_HEADER = np.dtype(
-    {
-        "names": list(_FIELDS),
-        "offsets": [offset for offset, _ in _FIELDS.values()],
-        "formats": [kind for _, kind in _FIELDS.values()],
-        "itemsize": _LENGTH,
-    }
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_MILLIMETRES, _SECONDS = {1: 1000.0, 3: 0.001}, {16: 1e-3, 24: 1e-6}  # By the codes in xyzt_units.
+_SCANNER, _RAS_DISPLACEMENTS = 1, 1006
+_NIFTI_2 = Reason("file_caveat", "is NIfTI-2, which ITK does not read. It is placed as nibabel and FSL place it.")
+_SHEARED = Reason("file_caveat", "has a sheared NIfTI sform. ITK and Slicer refuse it, or place it without its shear.")
+_NO_ORIENTATION = Reason("may_be_mirrored", "has no orientation in its NIfTI or Analyze header.")
+_MIRRORED = Reason("may_be_mirrored", "has a NIfTI qform and sform that are mirror images of each other.")
+_OTHER_SFORM = Reason(
+    "file_caveat", "is placed as in ITK and Slicer. SPM and nibabel follow its sform, which puts it elsewhere."
 )
-_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
-_MILLIMETRES = {1: 1000.0, 3: 0.001}
-_SCANNER = 1
-_RAS_DISPLACEMENTS = 1006
 
 
-def _content(path: Path, start: int, length: int) -> np.ndarray:
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"  # A browser may unpack a download and keep its name.
-    if packed and path.suffix.casefold() == ".gz":
-        return unpack(path, start + length)[start:]
-    if start + length > path.stat().st_size:
-        raise cut_short(path)
-    return np.fromfile(path, np.uint8, length, offset=start)
-
-
-def header_and_data_files(path: Path) -> tuple[Path, Path]:
-    if path.name.casefold().endswith((".nii", ".nii.gz")):
-        return path, path
+def partner_files(path: Path) -> list[Path]:
+    """The files of the header and of the voxels."""
+    if not ending_of(path).startswith((".hdr", ".img")):
+        return [path, path]
     stem = path.with_suffix("") if path.suffix.casefold() == ".gz" else path
 
     def partner(ending: str) -> Path:
         names = [stem.with_suffix(name.upper() if stem.suffix.isupper() else name) for name in (ending, f"{ending}.gz")]
         return path if path in names else next(filter(Path.exists, names), names[0])
 
-    return partner(".hdr"), partner(".img")
+    return [partner(".hdr"), partner(".img")]
+
+
+def _is_packed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b" and ending_of(path).endswith("gz")  # A browser may unpack a download.
 
 
 def read_header(path: Path) -> Any:
-    raw = _content(header_and_data_files(path)[0], 0, _LENGTH).tobytes()
-    order: Literal["<", ">"] = "<" if int.from_bytes(raw[:4], "little") == _LENGTH else ">"
-    header = np.frombuffer(raw, _HEADER.newbyteorder(order))[0]
-    if header["length"] != _LENGTH or not 1 <= header["dim"][0] <= 7 or not 0 <= header["offset"] < 2**31:
-        raise InputError(f"{path} is not a NIfTI-1 file. Export it again, or convert it to NRRD.")
-    return header
+    """nibabel's header, unmended."""
+    file = partner_files(path)[0]
+    with refusing_damage(path, "NIfTI"), igzip.open(file) if _is_packed(file) else file.open("rb") as stream:
+        start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+        if ending_of(path).startswith(".mg"):
+            return MGHHeader(start)
+        for kind in nibabel.Nifti2Header, nibabel.Nifti1Header:
+            if len(start) >= kind.sizeof_hdr:
+                header = kind(start[: kind.sizeof_hdr], check=False)
+                if header["sizeof_hdr"] == kind.sizeof_hdr and 1 <= header["dim"][0] <= 7:
+                    return header
+    raise InputError(f"{path} is truncated, or no NIfTI file. Export it again, or give it the ending of its format.")
 
 
-def _sform(header: Any) -> np.ndarray | None:
-    """Index to LPS millimetres."""
-    if header["sform_code"] <= 0 or not header["magic"].startswith(b"n"):
-        return None
-    matrix: np.ndarray = header["sform"] * [[-1.0], [-1.0], [1.0]] * _MILLIMETRES.get(header["units"] & 7, 1.0)
-    return matrix if np.isfinite(matrix).all() and np.linalg.matrix_rank(matrix[:, :3]) == 3 else None
+def stated_shape(path: Path) -> tuple[int, ...]:
+    with refusing_damage(path, "NIfTI"):
+        return tuple(map(int, read_header(path).get_data_shape()))
 
 
-def _is_sheared(header: Any, sform: np.ndarray) -> bool:
-    """Whether the voxels really are sheared, as a tilted CT gantry leaves them."""
+def _in_lps(header: Any, affine: np.ndarray) -> np.ndarray:
+    scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    return np.asarray(_RAS_TO_LPS @ np.diag([scale, scale, scale, 1]) @ affine)
+
+
+def _placement(path: Path, header: Any, is_volume: bool) -> tuple[np.ndarray, list[Reason]]:
+    """The matrix from indices to LPS millimetres, and what the header leaves in doubt."""
+    if isinstance(header, MGHHeader):
+        return _RAS_TO_LPS @ header.get_affine(), [] if header["goodRASFlag"] else [_NO_ORIENTATION]
+    is_nifti = bytes(header["magic"]).startswith(b"n")  # Analyze has other fields where NIfTI has the codes.
+    qform_code, sform_code = (int(header[name]) if is_nifti else 0 for name in ("qform_code", "sform_code"))
+    sform = _in_lps(header, header.get_sform())
+    has_sform = sform_code > 0 and np.isfinite(sform).all() and np.linalg.matrix_rank(sform[:3, :3]) == 3
+    caveats = [] if has_sform or qform_code > 0 or not is_volume else [_NO_ORIENTATION]
+    if not has_sform and not header["pixdim"][3]:
+        caveats.append(NO_SLICE_SPACING)
+    if isinstance(header, nibabel.Nifti2Header):
+        return _in_lps(header, header.get_best_affine()), [*caveats, _NIFTI_2]
     # Beside a scanner qform, another kind of sform is a registration to a template, which ITK and Slicer ignore too.
-    if header["qform_code"] == _SCANNER and header["sform_code"] != _SCANNER:
-        return False
-    axes = sform[:, :3] / np.linalg.norm(sform[:, :3], axis=0)
-    return not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4)
-
-
-def _note_doubts(image: sitk.Image, header: Any, sform: np.ndarray | None) -> None:
-    if image.GetDimension() < 3 or image.GetDepth() == 1:
-        return
-    if sform is None:
-        if header["qform_code"] <= 0 or not header["magic"].startswith(b"n"):
-            add_caveat(image, "has no orientation in its NIfTI or Analyze header.", may_be_mirrored=True)
-        return
-    steps = np.reshape(image.GetDirection(), (image.GetDimension(), -1))[:3, :3] * image.GetSpacing()[:3]
-    shift = np.abs(np.column_stack([steps, image.GetOrigin()[:3]]) - sform) @ [*image.GetSize()[:3], 1]
-    if header["qform_code"] > 0 and (header["handedness"] < 0) != (np.linalg.det(sform[:, :3]) < 0):
-        add_caveat(image, "has a NIfTI qform and sform that are mirror images of each other.", may_be_mirrored=True)
-    elif shift.max() > 0.5 * min(image.GetSpacing()[:3]):
-        add_caveat(image, "is placed as in ITK and Slicer. SPM and nibabel follow its sform, which puts it elsewhere.")
-
-
-def _voxels(content: np.ndarray, header: Any, size: Sequence[int], channels: int) -> np.ndarray:
-    kind = np.dtype(_TYPES[header["datatype"]])
-    stored = np.frombuffer(content, kind.newbyteorder(header.dtype["length"].byteorder), channels * math.prod(size))
-    voxels = stored.reshape(channels, *size[::-1]).astype(kind, copy=False)
-    slope, intercept = np.nan_to_num([header["slope"], header["intercept"]], posinf=0, neginf=0)
-    if slope and (slope, intercept) != (1, 0):
-        voxels = voxels.astype(np.float32) * slope + intercept
-    if channels == 1:
-        return voxels[0]
-    if header["intent"] == _RAS_DISPLACEMENTS and voxels.dtype.kind == "f":
-        voxels = np.concatenate([-voxels[:2], voxels[2:]])
-    return np.moveaxis(voxels, 0, -1)
-
-
-def read_nifti(path: Path, reader: sitk.ImageFileReader) -> sitk.Image:
-    header, (header_file, data_file) = read_header(path), header_and_data_files(path)
-    size = header["dim"][1 : header["dim"][0] + 1].tolist()
-    require_size(path, [max(side, 0) for side in size])
-    start = max(int(header["offset"]), _LENGTH if header_file == data_file else 0)
-    kind = _TYPES.get(header["datatype"])
-    item_bytes = np.dtype(kind).itemsize if kind else max(header["bitpix"] // 8, 1)
-    content = _content(data_file, start, math.prod(size) * int(item_bytes))
-
-    sform = _sform(header)
-    channels = 1
-    sheared = kind and sform is not None and len(size) >= 3 and math.prod(size[3:]) == 1 and _is_sheared(header, sform)
+    if has_sform and header["dim"][0] > 2 and (qform_code != _SCANNER or sform_code == _SCANNER):
+        axes = sform[:3, :3] / np.linalg.norm(sform[:3, :3], axis=0)
+        if not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4):  # As a tilted CT gantry leaves it.
+            return sform, [_SHEARED]
+    reader = sitk.ImageFileReader()
     with itk_errors(f"Cannot read {path} as an image", "Export it again, or convert it to NRRD."):
-        if sheared and sform is not None:
-            size, origin, spacing = size[:3], sform[:, 3], np.linalg.norm(sform[:, :3], axis=0)
-            direction = (sform[:, :3] / spacing).ravel()
-        else:
-            reader.ReadImageInformation()
-            size, channels = reader.GetSize(), reader.GetNumberOfComponents()
-            origin, spacing, direction = reader.GetOrigin(), reader.GetSpacing(), reader.GetDirection()
-        if kind and len(size) > 1 and len(content) >= channels * math.prod(size) * item_bytes:
-            image = sitk.GetImageFromArray(_voxels(content, header, size, channels), isVector=channels > 1)
-            image.SetOrigin(origin)
-            image.SetSpacing(spacing)
-            image.SetDirection(direction)
-        else:  # Colour or complex values.
-            image = reader.Execute()
-    if sheared:
-        add_caveat(
-            image, "has a sheared NIfTI sform. ITK and Slicer refuse such a file, or place it without its shear."
-        )
-    _note_doubts(image, header, sform)
-    return image
+        reader.SetImageIO("NiftiImageIO")
+        reader.SetFileName(str(path))
+        reader.ReadImageInformation()
+    to_world = index_to_world(reader)
+    if has_sform and is_volume:
+        furthest_shift = (np.abs(to_world - sform) @ [*header["dim"][1:4], 1]).max()
+        if qform_code > 0 and (header["pixdim"][0] < 0) != (np.linalg.det(sform) < 0):
+            caveats.append(_MIRRORED)
+        elif furthest_shift > 0.5 * min(reader.GetSpacing()[:3]):
+            caveats.append(_OTHER_SFORM)
+    return to_world, caveats
+
+
+def _own_axes(size: tuple[int, ...], reading: Reading) -> dict[int, str]:
+    """The letter of each of the file's axes that counts, fastest first. A vector image leaves its time axis empty."""
+    if len(size) < 2 or math.prod(size[5:]) > 1:
+        raise NotImplementedError(f"it has the size {size}")
+    letters = dict(enumerate("XYZT"[: len(size)]))
+    if size[3:4] == (1,):
+        del letters[3]
+    if math.prod(size[4:]) > 1:
+        if size[2:4] == (1, 1):
+            del letters[2]
+        letters[4] = "C" if 3 in letters else reading.component_axis(size[4])
+    return letters
+
+
+def _scaled(movie: Movie, header: Any) -> np.ndarray | None:
+    """The voxels as they are meant, if they are stored otherwise."""
+    if isinstance(header, MGHHeader):
+        return None
+    assert movie.view is not None
+    slope, intercept = np.nan_to_num([header["scl_slope"], header["scl_inter"]], posinf=0, neginf=0)
+    voxels = None
+    if slope and (slope, intercept) != (1, 0):
+        voxels = movie.view().astype(np.float32) * np.float32(slope) + np.float32(intercept)
+    if header["intent_code"] == _RAS_DISPLACEMENTS and movie.shape[1] > 1 and movie.dtype.kind == "f":
+        voxels = movie.view().astype(movie.dtype) if voxels is None else voxels
+        voxels[:, :2] *= -1
+    return None if voxels is None else movie.in_source_order(voxels)
+
+
+def _open(path: Path, reading: Reading) -> Movie:
+    header, (header_file, data_file) = read_header(path), partner_files(path)
+    size, dtype, offset = tuple(map(int, header.get_data_shape())), header.get_data_dtype(), header.get_data_offset()
+    require_size(path, [max(side, 0) for side in size[:3]])
+    letters = _own_axes(size, reading)
+    own, shape = "".join(letters.values())[::-1], tuple(size[axis] for axis in letters)[::-1]
+    if dtype.names:  # RGB or RGBA.
+        own, shape, dtype = own + "C", (*shape, len(dtype.names)), np.dtype(np.uint8)
+    axes, notes = reading.named_axes(own, shape, path)
+    content = igzip.decompress(data_file.read_bytes()) if _is_packed(data_file) else None
+    to_world, caveats = _placement(path, header, "Z" in axes and size[2] > 1)
+    facts = {"index_to_world": to_world, "unit": "mm", "placed": True, "notes": notes, "caveats": caveats}
+    if not isinstance(header, MGHHeader) and header_file == data_file:
+        offset = max(offset, header.sizeof_hdr)
+    if content is not None:
+        if isinstance(header, MGHHeader):  # Its repetition time follows the voxels.
+            header = MGHHeader.from_fileobj(io.BytesIO(content))
+        shape = recorded_shape(path, shape, axes, dtype, len(content) - offset, notes)
+        movie = array_movie(np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape), axes, **facts)
+    else:
+        movie = raw_movie(data_file, offset, shape, axes, dtype, **facts)
+    if (scaled := _scaled(movie, header)) is not None:
+        movie = array_movie(scaled, axes, **facts)
+    if isinstance(header, MGHHeader):
+        start, step = 0.0, float(header["tr"]) / 1000
+    else:
+        seconds = _SECONDS.get(int(header["xyzt_units"]) & 56, 1.0)
+        start, step = (seconds * float(value) for value in (header["toffset"], header["pixdim"][4]))
+    if own[0] == axes[0] == "T" and 0 < step < math.inf and math.isfinite(start):
+        movie.times = start + np.arange(len(movie)) * step
+    movie.suffix = ending_of(path) if header_file == data_file else ".nii"
+    movie.write = partial(_write, header, to_world, [axis for axis in range(max(letters)) if axis not in letters])
+    return movie
+
+
+def open_image(path: Path, reading: Reading) -> Movie:
+    with refusing_damage(path, "NIfTI"):
+        return _open(path, reading)
+
+
+def _write(
+    source: Any, to_world: np.ndarray, empty_axes: list[int], movie: Movie, path: Path, progress: Progress | None
+) -> None:
+    """With the source's header. Each of its matrices moves with the canvas."""
+    array, start, header = movie.to_array(portion(progress, 0, 0.7)), movie.source_start(), source.copy()
+    if header.get_data_dtype().names:
+        array, start = array.view(header.get_data_dtype())[..., 0], start[1:]
+    array, shift = np.expand_dims(array.T, empty_axes), translations(np.array([*start, 0][:3], float))
+    header.set_data_dtype(array.dtype)
+    if isinstance(header, MGHHeader):
+        nibabel.MGHImage(array, header.get_affine() @ shift, header).to_filename(path)
+        return
+    if not bytes(header["magic"]).startswith(b"n") or max(header["qform_code"], header["sform_code"]) <= 0:
+        header.set_sform(None, 0)
+        header.set_qform(np.linalg.solve(_in_lps(header, np.eye(4)), to_world), _SCANNER)
+    if header["qform_code"] > 0 and any(start):
+        header.set_qform(header.get_qform() @ shift)
+    if header["sform_code"] > 0:
+        header.set_sform(header.get_sform() @ shift)
+    kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
+    kind(array, None, header).to_filename(path)

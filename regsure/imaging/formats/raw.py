@@ -1,7 +1,7 @@
 """Uncompressed arrays inside files, read and written a few frames at a time; and NumPy's own .npy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,34 @@ import numpy as np
 from numpy.lib import format as npy
 
 from regsure.errors import InputError
+from regsure.imaging.caveats import NO_SLICE_SPACING
+from regsure.imaging.formats.reading import Reading
+from regsure.imaging.limits import cut_short, refusing_damage, require_size
 from regsure.imaging.movie import Movie, in_reading_order, new_movie
 from regsure.progress import Progress
 
 
+def recorded_shape(
+    path: Path, shape: Sequence[int], axes: str, dtype: np.dtype, stored_bytes: int, notes: list[str]
+) -> tuple[int, ...]:
+    """The shape of what is stored. Data that ends with a whole frame is a recording that was stopped, and is noted."""
+    require_size(path, [max(side, 0) for side, axis in zip(shape, axes, strict=True) if axis != "T"])
+    frame_bytes = math.prod(shape[1:]) * dtype.itemsize
+    if min(shape) < 1 or stored_bytes >= shape[0] * frame_bytes:
+        return tuple(shape)
+    if axes[0] != "T" or stored_bytes <= 0 or stored_bytes % frame_bytes:
+        raise cut_short(path)
+    notes.append(stopped_early(stored_bytes // frame_bytes, shape[0]))
+    return (stored_bytes // frame_bytes, *shape[1:])
+
+
+def stopped_early(count: int, planned: int) -> str:
+    return f"The recording was stopped early: it holds {count} whole frames of the {planned} that its header names."
+
+
 def raw_movie(path: Path, offset: int, shape: Sequence[int], axes: str, dtype: np.dtype, **facts: Any) -> Movie:
     """The movie whose values lie in order in a file, from `offset` on."""
+    shape = recorded_shape(path, shape, axes, dtype, path.stat().st_size - offset, facts.setdefault("notes", []))
 
     def read_whole_frames(indices: np.ndarray) -> np.ndarray:
         frames = np.empty((len(indices), *shape[1:]), dtype)
@@ -25,14 +47,12 @@ def raw_movie(path: Path, offset: int, shape: Sequence[int], axes: str, dtype: n
                     raise InputError(f"{path} was cut short while it was being read. Run again when it is complete.")
         return in_reading_order(frames, axes)
 
-    def gather(indices: np.ndarray) -> np.ndarray:
+    def view() -> np.ndarray:
         # Mapped anew each time, as the pages of a lasting map would pile up in this process's memory.
-        return np.asarray(in_reading_order(np.memmap(path, dtype, "r", offset, tuple(shape)), axes)[indices])
+        return in_reading_order(np.asarray(np.memmap(path, dtype, "r", offset, tuple(shape))), axes)
 
-    movie = new_movie(shape, axes, dtype, read_whole_frames if axes[0] == "T" else gather, **facts)
-    if offset + math.prod(shape) * dtype.itemsize > path.stat().st_size:
-        raise InputError(f"{path} is shorter than its header says, so it is damaged or incomplete. Copy it again.")
-    return movie
+    read = read_whole_frames if axes[0] == "T" else lambda indices: view()[indices]
+    return new_movie(shape, axes, dtype, read, view=view, **facts)
 
 
 def write_raw(
@@ -52,18 +72,15 @@ def write_raw(
             done += len(frames)
 
 
-def open_npy(path: Path, choose_axes: Callable[[tuple[int, ...]], str]) -> Movie:
-    try:
-        with path.open("rb") as file:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, columns_first, dtype = read_header(file)
-            offset = file.tell()
-    except Exception as error:  # The header is Python text, and a damaged one fails in many ways.
-        raise InputError(f"Cannot read {path} as a NumPy array ({error}). Save it again with numpy.save.") from error
-    axes = choose_axes(shape)
+def open_npy(path: Path, reading: Reading) -> Movie:
+    with refusing_damage(path, "a NumPy array"), path.open("rb") as file:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, columns_first, dtype = read_header(file)
+        offset = file.tell()
+    axes = reading.array_axes(shape)
     if not columns_first:
-        return raw_movie(path, offset, shape, axes, dtype, write=write_npy)
-    movie = raw_movie(path, offset, shape[::-1], axes[::-1], dtype, write=write_npy)
+        return raw_movie(path, offset, shape, axes, dtype, write=write_npy, caveats=[NO_SLICE_SPACING])
+    movie = raw_movie(path, offset, shape[::-1], axes[::-1], dtype, write=write_npy, caveats=[NO_SLICE_SPACING])
     movie.axes, movie.source_shape = axes, shape
     return movie
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from regsure.imaging.paths import split_names
 from regsure.jobs.job import Job
 from regsure.jobs.settings import settings_of
 from regsure.report.record import plain
@@ -34,7 +35,11 @@ def _fingerprint(job: Job, describe: Callable[[Path], object]) -> str:
     def described(value: Any) -> Any:
         if isinstance(value, list):
             return [described(item) for item in value]
-        return [describe(file) for file in _files(Path(value))] if value in inputs else value
+        path, names = split_names(value) if isinstance(value, str) else (Path(), "")
+        if not isinstance(value, str) or not value or str(path) not in inputs:
+            return value
+        files = [describe(file) for file in _files(path)]
+        return [files, names] if names else files
 
     # Defaults are left out, so that an option added by a later release does not undo finished work.
     settings = settings_of(type(job))

@@ -1,10 +1,10 @@
 """Volumes that are made only to be looked at: comparisons of a pair, and edge maps."""
 
 import numpy as np
+import SimpleITK as sitk
 import slicer
 from slicer.i18n import tr as _
 
-from regsure.imaging.files import read_image
 from regsure.jobs.job import job_from_request
 from regsure.scene import transforms, volumes
 from regsure.scene.placement import set_parent
@@ -62,7 +62,7 @@ def edge_map(node: Node, forest: str) -> Steps[Node]:
         image = yield from PlacedVolume.of(node, transforms.parents(node)).write(folder / "image.nrrd")
         job = job_from_request({"job": "edge-map", "image": image, "forest": forest})
         yield from worker.call(worker_side.edge_map, request=job.request(), file=str(folder / "edges.nrrd"))
-        edges = read_image(folder / "edges.nrrd")
+        edges = sitk.ReadImage(folder / "edges.nrrd")
     made = volumes.add_volume(edges, _("{name} edges").format(name=node.GetName()))
     set_parent(made, node.GetParentTransformNode())
     volumes.set_window(made, 0, made.GetImageData().GetScalarRange()[1])

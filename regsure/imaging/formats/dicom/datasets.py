@@ -1,0 +1,81 @@
+"""DICOM files through pydicom. This module is also pydicom's plugin for what it decodes slowly or not at all."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import imagecodecs
+import numpy as np
+import pydicom
+from pydicom import pixels, uid
+
+from regsure.errors import InputError
+from regsure.imaging.limits import refusing_damage
+
+DECODER_DEPENDENCIES = dict.fromkeys(
+    (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.RLELossless), ("imagecodecs",)
+)
+_SYNTAXES = {  # By whether a dataset is implicit and little endian.
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+_warning_filters = threading.RLock()  # All threads share them.
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Hides warnings about values that break the standard, since they may quote a patient's name."""
+    with refusing_damage(path, "DICOM"), _warning_filters, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def read_dataset(source: Path | BinaryIO, **options: Any) -> Any:
+    """Also of a file without the preamble and the file meta information."""
+    dataset: Any = pydicom.dcmread(source, force=True, **options)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        dataset.file_meta.TransferSyntaxUID = _SYNTAXES[dataset.original_encoding]
+    return dataset
+
+
+def stored_frames(path: Path) -> np.ndarray:
+    """(frame, row, column[, RGB]) before any rescaling. As in ITK and Slicer, a larger value is always brighter."""
+    with parsing(path):
+        dataset = read_dataset(path)
+        syntax, meaning = dataset.file_meta.TransferSyntaxUID, dataset.get("PhotometricInterpretation")
+        try:
+            pixels.get_decoder(syntax)
+        except NotImplementedError as error:
+            raise InputError(
+                f"{path} is compressed as {syntax.name}, which is not supported. Export it uncompressed."
+            ) from error
+        frames = pixels.pixel_array(dataset, decoding_plugin="regsure" if syntax in DECODER_DEPENDENCIES else "")
+        if frames.ndim == (3 if dataset.SamplesPerPixel > 1 else 2):
+            frames = frames[None]
+        if meaning == "PALETTE COLOR":
+            colours = pixels.apply_color_lut(frames, dataset)[..., :3]
+            return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+        if meaning == "MONOCHROME1":
+            return -1 - frames if dataset.PixelRepresentation else np.asarray(2**dataset.BitsStored - 1 - frames)
+        return frames
+
+
+def is_available(syntax: str) -> bool:
+    return syntax in DECODER_DEPENDENCIES
+
+
+def decode_frame(content: bytes, runner: Any) -> bytes:
+    if runner.transfer_syntax == uid.RLELossless:
+        runner.set_option("planar_configuration", 1)
+        return bytes(imagecodecs.dicomrle_decode(content, f"<u{runner.bits_allocated // 8}"))
+    runner.set_option("planar_configuration", 0)
+    as_stored = "RGB" if runner.samples_per_pixel == 3 else None  # pydicom converts the colours.
+    frame = imagecodecs.jpeg8_decode(content, colorspace=as_stored, outcolorspace=as_stored)
+    return bytes(frame.astype(f"<u{runner.bits_allocated // 8}", copy=False))
+
+
+for _syntax in DECODER_DEPENDENCIES:
+    pixels.get_decoder(_syntax).add_plugin("regsure", (__name__, "decode_frame"))

@@ -14,6 +14,8 @@ __version__ = "0.2.0"
 _HOMES = {
     "register": "regsure.pairs.register",
     "rank": "regsure.pairs.rank",
+    "apply": "regsure.jobs.handover.applying",
+    "export": "regsure.jobs.handover.exporting",
     "read_transform": "regsure.transforms.files",
     "align_sequence": "regsure.sequence.align",
     "fit_landmarks": "regsure.landmarks.fit",

@@ -2,25 +2,45 @@
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import slicer
 
+from regsure.transforms.chains.inversion import inverted
 from regsure.transforms.files import write_transform
+from regsure.transforms.itk import map_points
+from Testing.support.handover import FIELD
 from Testing.support.scene import FLIP
 from Testing.support.splines import GRIDS, random_points, random_spline, through
+from Testing.support.transforms import grid, points_in
+
+
+def loaded(transform, path):
+    write_transform(transform, path)
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
+    storage = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformStorageNode")
+    storage.SetFileName(str(path))
+    assert storage.ReadData(node)
+    return node
+
+
+def in_slicer(mapping, points):
+    return np.array([mapping.TransformPoint(point) for point in points * FLIP]) * FLIP
+
+
+def test_slicer_and_itk_read_a_compressed_field_and_its_inverse(host, tmp_path):
+    points, path = points_in(grid()), tmp_path / "transform.h5"
+    for transform in FIELD, inverted(FIELD):
+        node, expected = loaded(transform, path), map_points(transform, points)
+        np.testing.assert_allclose(in_slicer(node.GetTransformFromParent(), points), expected, atol=0.05)
+        np.testing.assert_array_equal(map_points(sitk.ReadTransform(path), points), expected)
+    sitk.WriteTransform(transform, tmp_path / "plain.h5")
+    assert path.stat().st_size < (tmp_path / "plain.h5").stat().st_size / 4
 
 
 @pytest.mark.parametrize("kind", GRIDS)
 def test_slicer_loads_and_inverts_a_saved_spline_inside_and_outside_the_image(host, kind, tmp_path):
     transform = random_spline(kind, amplitude=3, shift=12).sealed().to_itk()
-    write_transform(transform, tmp_path / "transform.h5")
-    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
-    storage = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformStorageNode")
-    storage.SetFileName(str(tmp_path / "transform.h5"))
-    assert storage.ReadData(node)
-
-    def in_slicer(mapping, points):
-        return np.array([mapping.TransformPoint(point) for point in points * FLIP]) * FLIP
-
+    node = loaded(transform, tmp_path / "transform.h5")
     fixed = np.vstack([random_points(kind), random_points(kind, margin=1)])
     moving = through(transform, fixed)
     np.testing.assert_allclose(in_slicer(node.GetTransformFromParent(), fixed), moving, atol=1e-4)

@@ -5,7 +5,7 @@ import SimpleITK as sitk
 
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.resampling import Grid
-from regsure.transforms.chains.stages import image_on, index_to_world
+from regsure.transforms.chains.stages import grid_to_world, image_on
 from regsure.transforms.itk import map_points
 
 RAS = np.array([-1.0, -1.0, 1.0])
@@ -36,7 +36,7 @@ def noise_on(where, dtype=np.float32, channels=()):
 def points_in(where, count=200):
     """Between the centres of the outer voxels, (count, 3)."""
     indices = np.random.default_rng(1).random((count, 3)) * (np.array([*where.size, 1][:3]) - 1)
-    return apply_matrix(index_to_world(where), indices)
+    return apply_matrix(grid_to_world(where), indices)
 
 
 def bent(where, linear=AFFINE, size=4.0, seed=0):

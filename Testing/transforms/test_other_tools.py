@@ -13,7 +13,7 @@ from regsure import InputError, read_transform
 from regsure.imaging.geometry import apply_matrix, grid_indices
 from regsure.landmarks.checking import check_transform
 from regsure.selection.training.manifest import read_known_pairs
-from regsure.transforms.chains.stages import index_to_world
+from regsure.transforms.chains.stages import grid_to_world
 from regsure.transforms.formats.frames import ImageFrame
 from regsure.transforms.itk import map_points, to_matrix
 from Testing.support.command import regsure as command
@@ -47,7 +47,7 @@ class Pair:
         return path
 
     def nodes(self):
-        return apply_matrix(index_to_world(self.grids[0]), grid_indices(self.fixed.shape[::-1]))
+        return apply_matrix(grid_to_world(self.grids[0]), grid_indices(self.fixed.shape[::-1]))
 
 
 @pytest.fixture(params=GRID_PAIRS)
@@ -71,7 +71,7 @@ def test_flirt_matrix_says_what_is_missing(oblique, tmp_path):
     with pytest.raises(InputError, match="Give the fixed and the moving"):
         read_transform(path, convention="fsl")
     with pytest.raises(InputError, match="in place of the DICOM series"):
-        read_transform(path, ImageFrame(oblique.grids[0], is_dicom=True), oblique.files[1], convention="fsl")
+        read_transform(path, ImageFrame(oblique.grids[0], instances=frozenset("1")), oblique.files[1], convention="fsl")
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,14 @@ def background_value(image: sitk.Image) -> float:
     return air_or_zero(_some_rows(image), modality)
 
 
+def fill_value(image: sitk.Image, fill: float | None) -> float:
+    """The user's value for beyond the image, or else its `background_value`."""
+    kind = sitk.GetArrayViewFromImage(image).dtype
+    if fill is not None and kind.kind in "ui" and not np.iinfo(kind).min <= fill <= np.iinfo(kind).max:
+        raise InputError(f"An image of type {kind} cannot hold the fill value {fill:g}. Choose another.")
+    return background_value(image) if fill is None else float(fill)
+
+
 def resample(
     source: ImageSource, grid: Grid, transform: sitk.Transform, *, labels: bool | None = None, fill: float | None = None
 ) -> sitk.Image:
@@ -87,9 +95,6 @@ def resample(
         )
     if labels is None:
         labels = looks_like_labels(image)
-    kind = sitk.GetArrayViewFromImage(image).dtype
-    if fill is not None and kind.kind in "ui" and not np.iinfo(kind).min <= fill <= np.iinfo(kind).max:
-        raise InputError(f"An image of type {kind} cannot hold the fill value {fill:g}. Choose another.")
     resampler = sitk.ResampleImageFilter()
     resampler.SetSize(grid.size)
     resampler.SetOutputOrigin(grid.origin)
@@ -97,5 +102,5 @@ def resample(
     resampler.SetOutputDirection(grid.direction)
     resampler.SetTransform(transform)
     resampler.SetInterpolator(sitk.sitkNearestNeighbor if labels else sitk.sitkLinear)
-    resampler.SetDefaultPixelValue(background_value(image) if fill is None else fill)
+    resampler.SetDefaultPixelValue(fill_value(image, fill))
     return resampler.Execute(image)

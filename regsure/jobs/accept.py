@@ -30,7 +30,7 @@ class AcceptJob(Job):
         if record["job"] != RegisterJob.name:
             raise InputError(f"{self.result} holds the result of '{record['job']}'. Choose one of 'register'.")
         settings = {name: value for name, value in record["settings"].items() if name in settings_of(RegisterJob)}
-        job = job_from_request(settings | {"job": RegisterJob.name, "transform_only": False})
+        job = job_from_request(settings | {"job": RegisterJob.name, "transform_only": False, "inverse_file": True})
         assert isinstance(job, RegisterJob)
         return job
 

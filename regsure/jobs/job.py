@@ -18,7 +18,18 @@ from regsure.report.record import SUMMARY, Record, new_record, plain, with_reaso
 from regsure.verdict import reasons_from
 
 # The job "train-edges" is the class TrainEdgesJob in regsure/jobs/train_edges.py.
-JOB_NAMES = ("register", "rank", "accept", "sequence", "landmarks", "edge-map", "train-selector", "train-edges")
+JOB_NAMES = (
+    "register",
+    "rank",
+    "accept",
+    "apply",
+    "export",
+    "sequence",
+    "landmarks",
+    "edge-map",
+    "train-selector",
+    "train-edges",
+)
 # A guess for a job that does not read its inputs' headers: they unpack and become floats, but large ones are streamed.
 _MEMORY_PER_STORED_BYTE = 8
 _MOST_GUESSED_BYTES = 2**31

@@ -6,39 +6,23 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import regsure
 from regsure.errors import InputError
+from regsure.jobs.handover.options import IMAGE_FORMATS
 from regsure.jobs.pair import Images, PairJob
 from regsure.jobs.settings import convention_option, option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
 from regsure.selection.options import EFFORTS, MODELS, SELECTORS, STRATEGIES
-from regsure.verdict import Reason
 
 if TYPE_CHECKING:
-    import SimpleITK as sitk
-
     from regsure.pairs.result import Registration
-
-
-def _carry_labels(result: "Registration", source: Path, moving: "sitk.Image", folder: Path) -> list[Reason]:
-    """Write labels.nrrd, and say what is wrong with it."""
-    import SimpleITK as sitk
-
-    from regsure.imaging.files import read_labels, write_image
-
-    labels = result.resample(read_labels(source, moving), labels=True)
-    write_image(labels, folder / "labels.nrrd", compress=True)
-    if sitk.GetArrayViewFromImage(labels).any():
-        return []
-    text = f"No label of {source.name} lands in the fixed image. Check that it lies on the moving image."
-    return [Reason("labels_outside", text)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegisterJob(PairJob["Registration"]):
     """Align two images, and judge the result.
 
-    Writes transform.h5 (fixed points to moving points, as ITK and Slicer read it), registered.nrrd, each candidate's
-    transform, report.json and report.html.
+    Writes transform.h5 (fixed points to moving points, as ITK and Slicer read it), inverse.h5 if it is deformable,
+    registered.nrrd, each candidate's transform, report.json and report.html.
     """
 
     name: ClassVar[str] = "register"
@@ -54,7 +38,11 @@ class RegisterJob(PairJob["Registration"]):
         None, "The largest error that counts as reliable. By default the largest voxel side, and at least 2 mm."
     )
     seed: int = option(0, "The same inputs and seed give the same result.")
-    labels: Path | None = option(None, "A label map of the moving image, to carry along as labels.nrrd.")
+    labels: tuple[Path, ...] | None = option(
+        None, "A label map of the moving image, to carry along as labels.nrrd. Several keep their names in labels/."
+    )
+    format: str = option("nrrd", "Of the registered image; 'input' is the moving image's own.", choices=IMAGE_FORMATS)
+    inverse_file: bool = option(True, "Write inverse.h5 beside a deformable transform.")
     fill: float | None = option(None, "The value beyond the moving image. By default air for CT, and else 0.")
     transform_only: bool = option(
         False, "Write the transforms and report.json, but not the registered image or the page."
@@ -89,22 +77,25 @@ class RegisterJob(PairJob["Registration"]):
         self, result: "Registration", folder: Path, progress: Progress | None = None, images: Images | None = None
     ) -> Record:
         """Write everything but report.json, whose content is returned."""
-        from regsure.imaging.files import write_image
+        from regsure.jobs.handover import registered
+        from regsure.jobs.handover.route import checksum
         from regsure.report.pair_record import registration_values, write_transforms
 
-        record = self.record(**registration_values(result))
-        write_transforms(result, folder)
-        if self.labels:
-            images = images or self.read(progress)
-            record["reasons"] += _carry_labels(result, self.labels, images[1], folder)
+        report = portion(progress)
+        fixed, moving = images or self.read(progress)
+        checksums = {"fixed": checksum(fixed), "moving": checksum(moving)}
+        record = self.record(**registration_values(result), checksums=checksums)
+        write_transforms(result, folder, inverse=self.inverse_file)
+        route = registered.route_of(result, (fixed, moving), (self.fixed, self.moving))
+        registered.write_labels(self.labels or (), folder, route, self.format)
+        if not self.transform_only:
+            report(0.1, "Resampling")
+            registered.write_registered(folder, route, self.format, self.fill)
+        record["reasons"] += route.reasons
         if self.transform_only:
             return record
         from regsure.report.pairs.page import write_registration_page
 
-        report = portion(progress)
-        fixed, moving = images or self.read(progress)
-        report(0.1, "Resampling")
-        write_image(result.resample(moving, fill=self.fill), folder / "registered.nrrd")
         report(0.5, "Writing the report")
         write_registration_page(folder, record, result, fixed, moving)
         return record

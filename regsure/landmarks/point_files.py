@@ -34,7 +34,7 @@ def read_points(
     options = ReadingOptions(side, coordinates, decimal_mark)
     text = read_text(path)
     try:
-        points = _parse_points(text, options, Path(path).suffix.lower())
+        points = parse_points(text, options, Path(path).suffix.lower())
         if not len(points.positions):
             raise InputError("It holds no points. Check that it is the right file.")
         return replace(points, positions=as_points(points.positions, "points"))
@@ -42,7 +42,7 @@ def read_points(
         raise InputError(f"Cannot read the points of {path}. {error}") from error
 
 
-def _parse_points(text: str, options: ReadingOptions, suffix: str) -> PointList:
+def parse_points(text: str, options: ReadingOptions, suffix: str) -> PointList:
     if text.lstrip().startswith("{"):
         return parse_markups(text)
     if max(text.count("\n"), text.count("\r")) > _MOST_LINES:

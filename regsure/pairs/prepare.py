@@ -45,6 +45,7 @@ class Pair:
     caveats: list[Reason]  # What the files leave uncertain.
     initial: sitk.Transform | None = None
     planes: Planes | None = None
+    moving_grid: Grid | None = None  # As given.
 
     @property
     def dimension(self) -> int:
@@ -158,7 +159,9 @@ def prepare_pair(
     if dimension == 3 and is_slice(first):
         planes, first, second = Planes.flatten(first, second)
     grid, caveats = Grid.of(images[0]), pair_caveats(*images)
-    return Pair(Pyramid(first), Pyramid(second), found, appearances, grid, largest, caveats, start, planes)
+    return Pair(
+        Pyramid(first), Pyramid(second), found, appearances, grid, largest, caveats, start, planes, Grid.of(images[1])
+    )
 
 
 def _kind(image: sitk.Image) -> str:

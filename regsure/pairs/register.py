@@ -130,6 +130,7 @@ def register(
         seconds=time.perf_counter() - began,
         features=linear.features,
         fixed_grid=pair.fixed_grid,
+        moving_grid=pair.moving_grid,
         deformation=deformation,
     )
     report(1.0, "Done")

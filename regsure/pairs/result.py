@@ -1,12 +1,15 @@
 """What `register` returns. Needs only what Slicer bundles."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import SimpleITK as sitk
 
 from regsure.imaging.files import ImageSource
-from regsure.imaging.resampling import Grid, resample
+from regsure.imaging.resampling import Grid
 from regsure.selection.candidates import Candidate
+from regsure.transforms.chains.inversion import inverted
+from regsure.transforms.chains.warping import warp
 from regsure.transforms.transform import Transform
 from regsure.verdict import Reason, Verdict
 
@@ -50,10 +53,16 @@ class Registration:
     features: dict[str, float]
     fixed_grid: Grid
     deformation: Deformation | None = None
+    moving_grid: Grid | None = None  # Releases up to 0.2.0 did not store it.
+
+    @cached_property
+    def inverse(self) -> sitk.Transform:
+        """From moving points to fixed points. That of a deformation is computed at its first use, to within 0.1 mm."""
+        return inverted(self.transform)
 
     def resample(self, image: ImageSource, *, labels: bool | None = None, fill: float | None = None) -> sitk.Image:
         """An image of the moving space on the fixed image's grid. A label map gains no new values.
 
         `fill` is the value beyond the image: by default air for CT, and else 0.
         """
-        return resample(image, self.fixed_grid, self.transform, labels=labels, fill=fill)
+        return warp(image, self.fixed_grid, self.transform, labels=labels, fill=fill)

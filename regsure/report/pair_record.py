@@ -14,7 +14,7 @@ from regsure.pairs.result import Deformation, Registration
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
 from regsure.selection.candidates import Candidate, Ranking
-from regsure.transforms.files import TRANSFORM, read_transform, write_transform
+from regsure.transforms.files import INVERSE, TRANSFORM, read_transform, write_transform
 from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
 
@@ -44,6 +44,10 @@ def _candidates(values: Mapping[str, Any], transforms: Sequence[sitk.Transform])
     return candidates
 
 
+def grid_from(values: Mapping[str, Any] | None) -> Grid | None:
+    return None if values is None else Grid(**{name: tuple(value) for name, value in values.items()})
+
+
 def registration_values(result: Registration) -> dict[str, Any]:
     return _values(result) | {
         **reason_values(result.reasons),
@@ -65,7 +69,8 @@ def registration_from(
         "reasons": reasons_from(values),
         "modalities": tuple(values["modalities"]),
         "features": _numbers(values["features"]),
-        "fixed_grid": Grid(**{name: tuple(value) for name, value in values["fixed_grid"].items()}),
+        "fixed_grid": grid_from(values["fixed_grid"]),
+        "moving_grid": grid_from(values.get("moving_grid")),
         "deformation": deformation,
     }
     return Registration(**_known(Registration, values) | restored)
@@ -105,8 +110,10 @@ def _candidate_file(folder: Path, index: int) -> Path:
     return folder / "candidates" / f"{index + 1}.h5"
 
 
-def write_transforms(result: Registration, folder: Path) -> None:
+def write_transforms(result: Registration, folder: Path, *, inverse: bool = True) -> None:
     write_transform(result.transform, folder / TRANSFORM)
+    if inverse and not result.transform.IsLinear():
+        write_transform(result.inverse, folder / INVERSE)
     for index, candidate in enumerate(result.candidates):
         write_transform(candidate.transform, _candidate_file(folder, index))
 

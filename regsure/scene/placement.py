@@ -57,19 +57,31 @@ class Correction:
         """A correction that is not applied yet. `into` is a transform node to use in place of a new one."""
         if into is not None and any(into in transforms.parents(mover) for mover in movers):
             vacate(into)
+        kind = "vtkMRMLLinearTransformNode" if linear else "vtkMRMLTransformNode"
+        correction = cls([add_node(kind, name) if into is None else into])
+        correction._link(movers, kind, name)
+        return correction
+
+    def regroup(self, movers: Sequence[Node]) -> None:
+        """Be about other nodes from now on, of which the first is the same. It must then be set and applied again."""
+        self.apply(False)
+        # One that the user has put under this correction by hand moves already.
+        movers = [mover for mover in movers if set(self.nodes).isdisjoint(transforms.parents(mover))]
+        Correction(self.nodes[1:]).remove()
+        del self.nodes[1:]
+        self._link(movers, self.nodes[0].GetClassName(), self.nodes[0].GetName())
+
+    def _link(self, movers: Sequence[Node], kind: str, name: str) -> None:
+        """Give each group of movers under one shared parent its node. The first group takes the one that there is."""
         groups: dict[Node, list[Node]] = {}
         for top in dict.fromkeys(_top(mover, movers) for mover in movers):
             groups.setdefault(top.GetParentTransformNode(), []).append(top)
-        nodes: list[Node] = []
-        for shared, tops in groups.items():
-            kind = "vtkMRMLLinearTransformNode" if linear else "vtkMRMLTransformNode"
-            node = into if into is not None and not nodes else add_node(kind, name)
+        self.nodes += [add_node(kind, name) for _ in range(len(groups) - 1)]
+        for node, (shared, tops) in zip(self.nodes, groups.items(), strict=True):
             set_parent(node, shared)
             node.RemoveNodeReferenceIDs(_MOVES)
             for top in tops:
                 node.AddNodeReferenceID(_MOVES, top.GetID())
-            nodes.append(node)
-        return cls(nodes)
 
     def set(self, fixed_to_moving: VtkTransform) -> None:
         """Set the motion, as a mapping of RAS world points."""

@@ -6,6 +6,7 @@ Our own results, and text files, need only what Slicer bundles.
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeAlias
 
@@ -98,7 +99,8 @@ def _read_file(path: Path, sides: Sides) -> sitk.Transform:
     return transform
 
 
-def _read_one(source: OneTransform, sides: Sides, listed: Sequence[OneTransform]) -> sitk.Transform:
+def read_link(source: OneTransform, sides: Sides, chain: Sequence[object]) -> sitk.Transform:
+    """One transform of a chain. The others matter because an ANTs warp brings its earlier stages unless they do."""
     if isinstance(source, sitk.Transform):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -109,7 +111,7 @@ def _read_one(source: OneTransform, sides: Sides, listed: Sequence[OneTransform]
     transform = _read_file(path, sides)
     if sides.convention == "itk":
         return transform
-    others = [Path(other) for other in listed if isinstance(other, str | os.PathLike) and other is not source]
+    others = [Path(other) for other in chain if isinstance(other, str | os.PathLike) and other is not source]
     earlier = [_read_file(file, sides) for file in ants.earlier_stages(path, others)]
     if ants.is_inverse_warp(path) and earlier:
         return in_turn([inverted(in_turn(earlier)), transform])
@@ -141,7 +143,7 @@ def read_transform(
         sides = Sides(fixed, moving, named, points)
         if transforms and points is not None:
             sides.points = np.concatenate([points, through(stages_of(in_turn(transforms)), points)])
-        transforms.append(_read_one(one, sides, sources))
+        transforms.append(read_link(one, sides, sources))
     return in_turn(transforms)
 
 
@@ -183,3 +185,6 @@ def write_transform(transform: sitk.Transform, path: AnyPath) -> None:
         with itk_errors(f"Cannot write {Path(path).name}", "Check the file type and the room on the disk."):
             sitk.WriteTransform(transform, str(scratch))
         confirm_written(scratch)
+        # Slicer's own process has no h5py, and writes only scratch files.
+        if scratch.suffix == ".h5" and not transform.IsLinear() and find_spec("h5py"):
+            scratch.write_bytes(itk_files.compressed_hdf5(scratch))

@@ -14,7 +14,7 @@ from regsure.jobs.settings import settings_of
 from regsure.outputs import AnyPath
 from regsure.tables import Row, column_key, read_table
 
-BATCH_JOBS = ("register", "sequence", "landmarks")
+BATCH_JOBS = ("register", "sequence", "landmarks", "apply", "export")
 MAX_ROWS = 100_000
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _MOST_PROBLEMS = 20
@@ -49,9 +49,9 @@ def folder_names(names: list[str]) -> list[str]:
 def _find_header(path: AnyPath, rows: list[Row]) -> int:
     for index, row in enumerate(rows):
         keys = set(map(column_key, row.cells))
-        if {"fixed", "moving"} <= keys or "input" in keys:
+        if {"fixed", "moving"} <= keys or keys & {"input", "result"}:
             return index
-    raise InputError(f"{path} has no header row. It needs the columns 'fixed' and 'moving', or 'input' for sequences.")
+    raise InputError(f"{path} has no header row. It needs the columns 'fixed' and 'moving', or 'input', or 'result'.")
 
 
 def _columns(path: AnyPath, header: Row, known: set[str]) -> list[str | None]:

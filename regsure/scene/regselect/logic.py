@@ -1,5 +1,6 @@
 """RegSelect for scripts and for its panel."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,17 +11,20 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from regsure.errors import InputError
+from regsure.jobs.job import job_from_request
 from regsure.outputs import AnyPath
 from regsure.pairs.result import Registration
 from regsure.progress import Progress
+from regsure.report.record import Record, read_record
 from regsure.samples import SamplePair, make_pair
 from regsure.scene import transforms, volumes
-from regsure.scene.regselect import displays, ranking, registering
+from regsure.scene.regselect import displays, handing_on, ranking, registering
 from regsure.scene.regselect.ranking import StoredRanking
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
 from regsure.scene.task import Node, Steps, part, run
 from regsure.scene.views import show_volumes
+from regsure.scene.worker.client import worker
 from regsure.selection.candidates import Ranking
 
 
@@ -44,7 +48,9 @@ class SceneRanking(Ranking):
 
 
 def _with_nodes(stored: StoredRegistration) -> SceneRegistration:
-    return SceneRegistration(**vars(stored.result), transformNode=stored.corrections[0], volumeNode=stored.volume)
+    result = stored.result
+    values = {field.name: getattr(result, field.name) for field in fields(result)}
+    return SceneRegistration(**values, transformNode=stored.corrections[0], volumeNode=stored.volume)
 
 
 class RegSelectLogic(ScriptedLoadableModuleLogic):
@@ -154,6 +160,49 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
     def saveReport(self, folder: AnyPath, progress: Progress | None = None) -> None:
         """Write what `regsure register` writes, for the latest registration."""
         run(self._latest().save_report(Path(folder).absolute()), progress)
+
+    def carry(self, nodes: Sequence[Node]) -> None:
+        """Make these the nodes that move along with the latest registration. A new one moves at once."""
+        self._latest().carry(nodes)
+
+    def apply(
+        self, inputs: Any, output: AnyPath | None = None, *, progress: Progress | None = None, **options: Any
+    ) -> Any:
+        """Bring what lies on the moving volume onto the fixed one or, with `inverse=True`, the other way.
+
+        Nodes give new nodes. Files are written into the folder `output` as by `regsure apply`, with its options, and
+        give their paths. The registration is the latest one, unless `result` names a folder or a transform file.
+        """
+        is_list = isinstance(inputs, list | tuple)
+        sources = list(inputs) if is_list else [inputs]
+        if output is not None:
+            if not all(isinstance(source, str | os.PathLike) for source in sources):
+                raise InputError(_("Only files are written into a folder. For nodes, leave the folder out."))
+            moved = run(self._handOnSteps({"job": "apply", "input": sources, **options}, output), progress)["paths"]
+        elif unknown := sorted(options.keys() - {"inverse"}):
+            raise InputError(_("'{name}' is an option for files. Give an output folder.").format(name=unknown[0]))
+        else:
+            self.endPreviews()
+            inverse = bool(options.get("inverse"))
+            moved = [run(handing_on.moved_copy(self._latest(), node, inverse), progress) for node in sources]
+        return moved if is_list else moved[0]
+
+    def export(self, to: str, output: AnyPath, *, progress: Progress | None = None, **options: Any) -> list[Path]:
+        """Write the latest registration into the folder `output` as `regsure export` does, and return the paths."""
+        return list(run(self.exportSteps(to, output, **options), progress)["paths"])
+
+    def exportSteps(self, to: str, output: AnyPath, **options: Any) -> Steps[Record]:
+        return self._handOnSteps({"job": "export", "to": to, **options}, output)
+
+    def _handOnSteps(self, request: dict[str, Any], output: AnyPath) -> Steps[Record]:
+        """The job's report, with the `paths` of its outputs."""
+        folder = Path(output).absolute()
+        if request.get("result") is None:
+            yield from handing_on.run_on_files(self._latest(), request, folder)
+        else:
+            yield from worker.run_job(job_from_request(request), folder)
+        record = read_record(folder)
+        return record | {"paths": [folder / name for name in record["outputs"]]}
 
     def rank(
         self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node], progress: Progress | None = None

@@ -1,7 +1,7 @@
 """The steps of one registration, from nodes through the worker to nodes."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack
 from regsure.scene.masks import mask_on
 from regsure.scene.placement import Correction, vacate
-from regsure.scene.regselect.stored import StoredRegistration, load, resampled
+from regsure.scene.regselect.stored import StoredRegistration, load, require_carriable, resampled
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, part
 from regsure.scene.volumes import PlacedVolume
@@ -41,13 +41,10 @@ class PairNodes:
     def check(self) -> None:
         volumes.require_volume(self.fixed)
         volumes.require_volume(self.moving)
-        if not isinstance(self.carry, Collection) or not all(
-            isinstance(node, slicer.vtkMRMLTransformableNode) for node in self.carry
-        ):
-            raise InputError(_("'carry' must be a list of nodes that can go under a transform."))
+        require_carriable(self.carry, self.fixed)
         if self.outputTransform is not None:
             transforms.require_transform(self.outputTransform)
-        if {self.fixed, *transforms.parents(self.fixed)} & set(self.carry) or self.fixed is self.moving:
+        if self.fixed is self.moving:
             raise InputError(_("The fixed volume cannot move too. Choose another volume as the moving one."))
         if self.outputVolume is not None:
             if self.outputVolume in (self.fixed, self.moving, self.fixed_mask, self.moving_mask, *self.carry):
@@ -89,7 +86,8 @@ def _compute(
     fingerprints = [placed.fingerprint() for placed in images.values()]
     with scratch_folder() as folder:
         # The options are checked before anything is written.
-        job = job_from_request(options | {"job": "register", "fixed": folder, "moving": folder, "transform_only": True})
+        files_only = {"transform_only": True, "inverse_file": False}  # Slicer inverts a transform node itself.
+        job = job_from_request(options | {"job": "register", "fixed": folder, "moving": folder} | files_only)
         job.check()
         files = yield from part(_write_inputs(nodes, images, folder), 0, 0.05)
         yield from part(worker.run_job(replace(job, **files), folder / "result"), 0.05, 0.95)

@@ -31,6 +31,7 @@ class RegSelectSettings(Settings):
     movingEdgeForest = Value("")
     ranked = References()
     view = Value("overlay")
+    exportFormat = Value("field")
     comparison = Reference()  # The volume that the views other than the overlay show.
     result = Reference()  # The node of the latest StoredRegistration.
     ranking = Reference()  # The node of the latest StoredRanking.

@@ -1,5 +1,6 @@
 """A registration as the scene holds it: its result, its nodes, and what the user can do with them."""
 
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.archive import unpacked
 from regsure.scene.placement import Correction, set_parent
 from regsure.scene.settings import Reference, References, Settings, Value
-from regsure.scene.task import Steps, part
+from regsure.scene.task import Node, Steps, part
 from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 from regsure.selection.candidates import Candidate
@@ -31,6 +32,13 @@ def load(archive: str) -> Registration:
 
 def resampled(fixed: PlacedVolume, moving: PlacedVolume, transform: sitk.Transform) -> Steps[PlacedVolume]:
     return moving.then(transforms.inverse(transforms.to_vtk(transform))).resampled(fixed.lattice)
+
+
+def require_carriable(nodes: Collection[Node], fixed: Node) -> None:
+    if not isinstance(nodes, Collection) or not all(isinstance(one, slicer.vtkMRMLTransformableNode) for one in nodes):
+        raise InputError(_("'carry' must be a list of nodes that can go under a transform."))
+    if {fixed, *transforms.parents(fixed)} & set(nodes):
+        raise InputError(_("The fixed volume cannot move too. Choose another volume as the moving one."))
 
 
 class StoredRegistration(Settings):
@@ -151,8 +159,20 @@ class StoredRegistration(Settings):
             slicer.mrmlScene.RemoveNode(self.volume)
         slicer.mrmlScene.RemoveNode(self.node)
 
-    def save_report(self, output: Path) -> Steps[None]:
-        """Write what `regsure register` writes."""
+    def carry(self, nodes: Sequence[Node]) -> None:
+        """Make these the nodes that move along. A new one moves at once, and one that is left out goes back."""
+        if obstacle := self.obstacle():
+            raise InputError(obstacle)
+        require_carriable(nodes, self.fixed)
+        correction, applied = self.correction, self.correction.applied
+        self.carried = [node for node in dict.fromkeys(nodes) if node is not self.moving]
+        correction.regroup([self.moving, *self.carried])
+        self.corrections = correction.nodes
+        shown = self.result.transform if self.previewed is None else self.candidates[self.previewed].transform
+        self.show(shown, applied)
+
+    def images(self) -> list[PlacedVolume]:
+        """The fixed and the moving volume as they were registered, even if they have since been hardened or moved."""
         if self.fixed is None or self.moving is None:
             raise InputError(_("A node of this result has been deleted."))
         images = [
@@ -160,6 +180,11 @@ class StoredRegistration(Settings):
             for node, fingerprint in zip((self.fixed, self.moving), self.fingerprints, strict=True)
         ]
         self._require_unchanged(images)
+        return images
+
+    def save_report(self, output: Path) -> Steps[None]:
+        """Write what `regsure register` writes."""
+        images = self.images()
         with unpacked(self.archive) as folder:
             record = read_record(folder)
             for name, placed in zip(("fixed", "moving"), images, strict=True):

@@ -1,18 +1,25 @@
 """The RegSelect panel."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import ctk
+import qt
 import slicer
 from slicer.i18n import tr as _
 
+from regsure.errors import Cancelled
+from regsure.jobs.handover.options import Unconfirmed
+from regsure.report.record import Record
 from regsure.scene.panel import Panel, model_labels
 from regsure.scene.regselect.candidates import CandidateTable, StoredCandidates
 from regsure.scene.regselect.logic import RegSelectLogic
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
+from regsure.scene.scratch import unused_folder
 from regsure.scene.status import verdict_title
+from regsure.scene.task import Steps
 from regsure.selection.options import MODALITIES, MODELS, STRATEGIES
 
 
@@ -30,6 +37,13 @@ class RegSelectWidget(Panel):
             "fixedModality": modalities,
             "movingModality": modalities,
             "selector": {"": _("Default")} | selectors,
+            "exportFormat": {
+                "dicom": _("DICOM registration"),
+                "fsl": "FSL",
+                "freesurfer": "FreeSurfer",
+                "niftyreg": "NiftyReg",
+                "field": _("Displacement field and Jacobian"),
+            },
             "view": {
                 "overlay": _("Overlay"),
                 "checkerboard": _("Checkerboard"),
@@ -50,6 +64,7 @@ class RegSelectWidget(Panel):
         self.onClick(ui.undoButton, self._undo)
         self.onClick(ui.hardenButton, self._harden)
         self.onClick(ui.reportButton, lambda: self.saveReport(logic.stored.save_report))
+        self.onClick(ui.exportButton, self._export)
         self.onClick(ui.fixedEdgesButton, lambda: self._showEdges(self.settings.fixed, 0))
         self.onClick(ui.movingEdgesButton, lambda: self._showEdges(self.settings.moving, -1))
         self.onClick(ui.rankButton, self._rank)
@@ -80,6 +95,7 @@ class RegSelectWidget(Panel):
         self.enable(ui.undoButton, obstacle if stored and stored.hardened else no_result)
         self.enable(ui.hardenButton, obstacle or previewing or ("" if applied else _("Show the result first.")))
         self.enable(ui.reportButton, no_result or previewing)
+        self.enable(ui.exportButton, no_result or previewing)
         self._showVerdict(stored, applied)
         self.candidates.show(stored, _("After a registration, the strategies that were tried appear here."))
 
@@ -137,6 +153,40 @@ class RegSelectWidget(Panel):
     def _harden(self) -> None:
         with slicer.util.WaitCursor():
             self.logic.harden()
+
+    def _store(self, name: str, value: Any) -> None:
+        """A change under Carry along acts at once, while the latest result is still about the chosen volumes."""
+        if name != "carry":
+            super()._store(name, value)
+            return
+        with self.reporting():
+            settings, stored = self.settings, self.logic.stored
+            before, settings.carry = set(settings.carry), value
+            if stored and not stored.obstacle() and (settings.fixed, settings.moving) == (stored.fixed, stored.moving):
+                kept = [node for node in stored.carried if node in value or node not in before]
+                added = [node for node in value if node not in before and node is not stored.fixed]
+                self.logic.carry([*kept, *added])
+
+    def _export(self) -> None:
+        chosen = qt.QFileDialog.getExistingDirectory(self.parent, _("Export into a new folder inside"))
+        if chosen:
+            folder = unused_folder(Path(chosen), "RegSelect export")
+
+            def show(record: Record) -> None:
+                self.status.message.show("note", _("The export is in this folder"), [str(folder), *record["reasons"]])
+
+            self.start(self._exportSteps(self.settings.exportFormat, folder), show)
+
+    def _exportSteps(self, to: str, folder: Path) -> Steps[Record]:
+        confirmed: list[str] = []
+        while True:
+            try:
+                return (yield from self.logic.exportSteps(to, folder, confirm=confirmed))
+            except Unconfirmed as doubt:
+                question = _("{problem}\n\nExport all the same?").format(problem=doubt.problem)
+                if not slicer.util.confirmOkCancelDisplay(question, "RegSure"):
+                    raise Cancelled(_("Nothing was exported.")) from doubt
+                confirmed.append(doubt.doubt)
 
     def _showEdges(self, node: Any, which: int) -> None:
         self.start(self.logic.edgeMapSteps(node, (self.settings.forests() or ["auto"])[which]))

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import slicer
 from slicer.i18n import tr as _
@@ -16,14 +16,15 @@ from regsure.scene.worker import serve
 from regsure.scene.worker.process import WorkerError, WorkerProcess, package_folder
 
 _PACKAGES = "regsure.scene.worker.packages"
+Result = TypeVar("Result")
 
 
-def cleaning_up_after(steps: Steps[None], output: Path) -> Steps[None]:
+def cleaning_up_after(steps: Steps[Result], output: Path) -> Steps[Result]:
     """A killed worker cannot remove what it had half written for the folder `output`, so this does."""
     home = next(folder for folder in (output, *output.parents) if folder.exists())
     earlier = set(home.glob(STAGING_PREFIX + "*"))
     try:
-        yield from steps
+        return (yield from steps)
     except (GeneratorExit, WorkerError):
         for staging in set(home.glob(STAGING_PREFIX + "*")) - earlier:
             shutil.rmtree(staging, ignore_errors=True)

@@ -19,6 +19,7 @@ from regsure.transforms.transform import PointMapping
 _TOLERANCE_MM = 0.05
 _TOLERANCE_RANGE = (1e-3, 0.05)  # In cells. It takes over where the unit is far from a millimetre.
 _SOLVED_WITHIN = 0.1  # Of the tolerance.
+_ROUNDED_TO = 0.1  # Of the tolerance. Values with few binary digits make a small file.
 _MOST_FIRST_NODES = 1_500_000  # Below this, the first lattice has two nodes to a cell.
 _MOST_PATCH_NODES = 4_000_000  # About 100 MB. Only a mapping that folds needs more, and no patch would mend it.
 _MOST_PATCHES_A_LEVEL = 40
@@ -75,6 +76,8 @@ def _lattice(mapping: PointMapping, region: Region, order: int, *, fade: bool = 
             np.moveaxis(values, axis, -1)[...] *= ramp
         if order == CUBIC:
             values = ndimage.spline_filter1d(values, CUBIC, axis)
+    quantum = 2.0 ** np.floor(np.log2(_ROUNDED_TO * region.tolerance))
+    values = np.round(values / quantum) * quantum + 0.0  # Adding 0 turns -0 into 0.
     return Lattice(values, region.to_world, order, region.dimension)
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from regsure.threads import map_threads
+from regsure.transforms.chains.stages import POINTS_AT_ONCE
 from regsure.transforms.transform import PointMapping
 
-_POINTS_AT_ONCE = 2**13  # Their arrays stay in the processor's cache.
 _MOST_STEPS = 60
 _GOOD_PROGRESS = 0.3  # A step that leaves more of the miss than this calls for a new Jacobian.
 _DIFFERENCE_STEP = 0.1  # In tolerances: finer than any detail of the mapping, and far above rounding.
@@ -58,7 +58,7 @@ def solve(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolera
     """
 
     def solve_from(first: int) -> np.ndarray:
-        some = slice(first, first + _POINTS_AT_ONCE)
+        some = slice(first, first + POINTS_AT_ONCE)
         return _solve_some(mapping, targets[some], starts[some], tolerance)
 
-    return np.concatenate([starts[:0], *map_threads(solve_from, range(0, len(targets), _POINTS_AT_ONCE))])
+    return np.concatenate([starts[:0], *map_threads(solve_from, range(0, len(targets), POINTS_AT_ONCE))])

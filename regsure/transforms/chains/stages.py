@@ -15,6 +15,8 @@ from regsure.imaging.resampling import Grid
 from regsure.transforms.itk import map_points, to_matrix, to_transform
 
 TRILINEAR, CUBIC = 1, 3
+POINTS_AT_ONCE = 2**14  # Their positions stay in the processor's cache.
+_ROUNDING_MM = 1e-6
 _MOST_FITTED_NODES = 20_000  # Far more than an affine fit needs.
 
 
@@ -24,7 +26,7 @@ def has_kernels() -> bool:
     return find_spec("numba") is not None
 
 
-def index_to_world(grid: Grid) -> np.ndarray:
+def grid_to_world(grid: Grid) -> np.ndarray:
     """The 4x4 matrix from a grid's (x, y, z) indices to LPS millimetres."""
     dimension = len(grid.size)
     return homogeneous(np.reshape(grid.direction, (dimension, dimension)) * grid.spacing, np.array(grid.origin))
@@ -50,7 +52,7 @@ def image_on(grid: Grid, voxels: np.ndarray) -> sitk.Image:
 def corners_of(grid: Grid) -> np.ndarray:
     """The outer corners (8, 3) of a grid's voxels. In 2D they lie at z = 0."""
     ends = [(-0.5, side - 0.5) for side in grid.size] + [(0.0, 0.0)] * (3 - len(grid.size))
-    return apply_matrix(index_to_world(grid), np.array(list(product(*ends))))
+    return apply_matrix(grid_to_world(grid), np.array(list(product(*ends))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ class Lattice:
         dimension = len(grid.size)
         if dimension == 2:
             vectors = np.pad(vectors, [(0, 0), (0, 0), (0, 1)])[None]
-        return cls(np.ascontiguousarray(vectors, np.float64), index_to_world(grid), order, dimension)
+        return cls(np.ascontiguousarray(vectors, np.float64), grid_to_world(grid), order, dimension)
 
     @property
     def counts(self) -> np.ndarray:
@@ -104,6 +106,17 @@ class Lattice:
         limits = np.array([np.full(3, inset), self.counts - 1 - inset])
         limits[:, self.dimension :] = 0
         return limits
+
+    @cached_property
+    def _box(self) -> list[list[float]]:
+        """The least and the greatest world coordinate of the domain along each axis."""
+        corners = apply_matrix(self.to_world, np.array(list(product(*self.domain.T))))
+        return [[min(line), max(line)] for line in corners.T.tolist()]
+
+    def is_near(self, low: Sequence[float], high: Sequence[float], margin: float) -> bool:
+        """Whether the domain may come within a margin of a box."""
+        (x0, x1), (y0, y1), (z0, z1) = self._box
+        return max(x0 - high[0], low[0] - x1, y0 - high[1], low[1] - y1, z0 - high[2], low[2] - z1) <= margin
 
     def nodes(self) -> np.ndarray:
         """The world positions (n, 3) of the nodes, in the order of `values`."""
@@ -204,8 +217,28 @@ def assembled(stages: Iterable[Stage], dimension: int) -> sitk.Transform:
     return in_turn([one.to_itk() if isinstance(one, Lattice) else to_transform(one, dimension) for one in merged])
 
 
-def through(stages: Iterable[Stage], points: np.ndarray) -> np.ndarray:
+def move_in_place(stages: Sequence[Stage], points: np.ndarray) -> None:
+    """Send contiguous float64 points (n, 3) through the stages, by the kernels. Distant patches are passed over."""
+    from regsure.transforms.chains.kernels import bounding_box, displace
+
+    box, moved = None, _ROUNDING_MM
+    for number, stage in enumerate(stages):
+        if not isinstance(stage, Lattice):
+            points[:], box = apply_matrix(stage, points), None
+            continue
+        if box is None and number:
+            box, moved = bounding_box(points), _ROUNDING_MM
+        if box is None or stage.is_near(box[0], box[1], moved):
+            moved += displace(points, stage.values, stage.to_index, stage.domain, stage.order == CUBIC, False)
+
+
+def through(stages: Sequence[Stage], points: np.ndarray) -> np.ndarray:
     """Where the stages send (n, 3) points."""
-    for stage in stages:
-        points = stage.map(points) if isinstance(stage, Lattice) else apply_matrix(stage, points)
-    return points
+    if not has_kernels() or not any(isinstance(stage, Lattice) for stage in stages):
+        for stage in stages:
+            points = stage.map(points) if isinstance(stage, Lattice) else apply_matrix(stage, points)
+        return points
+    moved = np.array(points, np.float64, order="C")
+    for first in range(0, len(moved), POINTS_AT_ONCE):
+        move_in_place(stages, moved[first : first + POINTS_AT_ONCE])
+    return moved

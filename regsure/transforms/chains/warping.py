@@ -6,22 +6,19 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.imaging.files import ImageSource, read_image
-from regsure.imaging.geometry import apply_matrix
-from regsure.imaging.resampling import Grid, background_value, looks_like_labels, resample
+from regsure.imaging.resampling import Grid, fill_value, looks_like_labels, resample
 from regsure.threads import map_threads
 from regsure.transforms.chains.stages import (
-    CUBIC,
-    Lattice,
+    POINTS_AT_ONCE,
     Stage,
+    grid_to_world,
     has_kernels,
     image_on,
-    index_to_world,
     is_lattice,
+    move_in_place,
     parts_of,
     stages_of,
 )
-
-_POINTS_AT_ONCE = 2**15  # Their positions stay in the processor's cache.
 
 
 def _suits_kernels(image: sitk.Image, grid: Grid, transform: sitk.Transform) -> bool:
@@ -34,28 +31,24 @@ def _suits_kernels(image: sitk.Image, grid: Grid, transform: sitk.Transform) -> 
 def _warp_voxels(
     image: sitk.Image, grid: Grid, stages: Sequence[Stage], nearest: bool, background: float
 ) -> np.ndarray:
-    from regsure.transforms.chains.kernels import displace, place_rows, read_voxels
+    from regsure.transforms.chains.kernels import place_rows, read_voxels
 
     channels = image.GetNumberOfComponentsPerPixel()
     voxels = sitk.GetArrayViewFromImage(image).reshape(-1, image.GetHeight(), image.GetWidth(), channels)
-    to_world, to_index = index_to_world(grid), np.linalg.inv(index_to_world(Grid.of(image)))
+    to_world, to_index = grid_to_world(grid), np.linalg.inv(grid_to_world(Grid.of(image)))
     if isinstance(stages[-1], np.ndarray):
         stages, to_index = stages[:-1], to_index @ stages[-1]
     if isinstance(stages[0], np.ndarray):
         stages, to_world = stages[1:], stages[0] @ to_world
     width, height = grid.size[:2]
     rows = np.empty((int(np.prod(grid.size[1:])), width, channels), voxels.dtype)
-    step = max(_POINTS_AT_ONCE // width, 1)
+    step = max(POINTS_AT_ONCE // width, 1)
 
     def fill(first: int) -> None:
         block = rows[first : first + step]
         points: np.ndarray = np.empty((len(block) * width, 3))
         place_rows(first, height, to_world, points.reshape(-1, width, 3))
-        for stage in stages:
-            if isinstance(stage, Lattice):
-                displace(points, stage.values, stage.to_index, stage.domain, stage.order == CUBIC, False)
-            else:
-                points = apply_matrix(stage, points)
+        move_in_place(stages, points)
         read_voxels(voxels, to_index, points, nearest, background, block.reshape(-1, channels))
 
     map_threads(fill, range(0, len(rows), step))
@@ -63,10 +56,12 @@ def _warp_voxels(
     return rows.reshape(*grid.size[::-1], *([channels] if is_vector else []))
 
 
-def warp(source: ImageSource, grid: Grid, transform: sitk.Transform, *, labels: bool | None = None) -> sitk.Image:
+def warp(
+    source: ImageSource, grid: Grid, transform: sitk.Transform, *, labels: bool | None = None, fill: float | None = None
+) -> sitk.Image:
     """What `resample` gives: the image on `grid`, where `transform` maps the grid's points into the image."""
     image = read_image(source)
     if not _suits_kernels(image, grid, transform):
-        return resample(image, grid, transform, labels=labels)
+        return resample(image, grid, transform, labels=labels, fill=fill)
     nearest = looks_like_labels(image) if labels is None else labels
-    return image_on(grid, _warp_voxels(image, grid, stages_of(transform), nearest, background_value(image)))
+    return image_on(grid, _warp_voxels(image, grid, stages_of(transform), nearest, fill_value(image, fill)))

@@ -1,5 +1,6 @@
 """The stages of an ANTs registration. A warp holds only its own, and the names of the files say what comes before."""
 
+import filecmp
 import glob
 import re
 from collections.abc import Sequence
@@ -24,17 +25,23 @@ def _stage_file(path: Path, start: str) -> Path | None:
     return files[0] if files else None
 
 
+def _unlisted(files: list[Path], listed: Sequence[Path]) -> list[Path]:
+    return [file for file in files if not any(other.is_file() and filecmp.cmp(file, other) for other in listed)]
+
+
 def earlier_stages(path: Path, listed: Sequence[Path]) -> list[Path]:
-    """The files that a fixed point passes through after this warp; none if other files are `listed` with it."""
+    """The files that a fixed point passes through after this warp, but for those `listed` in its chain already."""
     match = _WARP.fullmatch(path.name)
-    if not match or listed:
+    if not match:
         return []
     prefix, number = match[1], match[2]
     if (affine := path.with_name(f"{prefix}{number}Affine.txt")).is_file():  # As the older program ANTS names it.
-        return [affine]
+        return _unlisted([affine], listed)
     stages = []
     for earlier in reversed(range(int(number or 0))):
         file = _stage_file(path, f"{prefix}{earlier}")
+        if file is None and any(other.suffix == ".mat" for other in listed):
+            continue
         if file is None:
             raise InputError(
                 f"{path} is a later stage of an ANTs registration, and stage {earlier} is missing, such as "
@@ -42,4 +49,4 @@ def earlier_stages(path: Path, listed: Sequence[Path]) -> list[Path]:
                 "name the convention 'itk'."
             )
         stages.append(file)
-    return stages
+    return _unlisted(stages, listed)

@@ -25,8 +25,10 @@ def _matrix(items: Any) -> np.ndarray:
     return reduce(lambda first, second: second @ first, map(affine_matrix, rows), np.eye(4))
 
 
-def _deformable(item: Any) -> list[Stage]:
-    """source = post(pre(x) + u(x)), where x lies in the registered frame."""
+def _stages(item: Any) -> list[Stage]:
+    """From the object's own frame to an item's. A deformable one is post(pre(x) + u(x))."""
+    if "MatrixRegistrationSequence" in item:
+        return [inverse_matrix(_matrix(item.MatrixRegistrationSequence[0].MatrixSequence))]
     before = _matrix(item.get("PreDeformationMatrixRegistrationSequence"))
     after = _matrix(item.get("PostDeformationMatrixRegistrationSequence"))
     if not item.get("DeformableRegistrationGridSequence"):
@@ -44,10 +46,9 @@ def _from_registered(dataset: Any) -> dict[str, list[Stage]]:
     """For each frame of reference, the stages that lead to it from the object's own frame."""
     routes: dict[str, list[Stage]] = {}
     for item in dataset.get("RegistrationSequence", ()):
-        matrix = _matrix(item.MatrixRegistrationSequence[0].MatrixSequence)
-        _add_route(routes, item.get("FrameOfReferenceUID", ""), [inverse_matrix(matrix)])
+        _add_route(routes, item.get("FrameOfReferenceUID", ""), _stages(item))
     for item in dataset.get("DeformableRegistrationSequence", ()):
-        _add_route(routes, item.SourceFrameOfReferenceUID, _deformable(item))
+        _add_route(routes, item.SourceFrameOfReferenceUID, _stages(item))
     return routes
 
 
@@ -63,6 +64,16 @@ def _add_route(routes: dict[str, list[Stage]], frame: str, stages: list[Stage]) 
         routes[frame] = stages
 
 
+def _moves_the_fixed(dataset: Any, sides: Sides) -> bool:
+    """Within one frame of reference, only the images that an item lists tell which series it moves."""
+    for item in (*dataset.get("RegistrationSequence", ()), *dataset.get("DeformableRegistrationSequence", ())):
+        listed = {image.ReferencedSOPInstanceUID for image in item.get("ReferencedImageSequence", ())}
+        is_fixed, is_moving = (bool(side and side.instances & listed) for side in (sides.fixed, sides.moving))
+        if is_fixed and not is_moving and _moves(_stages(item)):
+            return True
+    return False
+
+
 def read_registration(path: Path, sides: Sides) -> sitk.Transform:
     """DICOM images choose their frames by UID. Otherwise the fixed image is taken to lie in the object's own frame."""
     import pydicom
@@ -73,7 +84,7 @@ def read_registration(path: Path, sides: Sides) -> sitk.Transform:
         raise InputError(f"{path} is not a DICOM registration. Give the file whose modality is REG.")
     fixed, moving = (frame and frame.frame_of_reference for frame in (sides.fixed, sides.moving))
     if len(routes.keys() | {own}) == 1 and {fixed, moving} <= {own, None}:
-        return assembled(routes[own], 3)
+        return assembled(inverted_stages(routes[own]) if _moves_the_fixed(dataset, sides) else routes[own], 3)
     routes.setdefault(own, [])
     if {fixed, moving} - {None, *routes} or (fixed and fixed == moving):
         raise InputError(f"{path} registers other frames of reference than those of the two images. Choose another.")

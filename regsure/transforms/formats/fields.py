@@ -18,7 +18,7 @@ from regsure.transforms.formats.frames import FLIP, ImageFrame, Sides, unstated_
 
 FIELD_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 # NIfTI's intent codes.
-_RAS_DISPLACEMENTS, _VECTORS, FNIRT_FIELD, _FNIRT_CUBIC = 1006, 1007, 2006, 2007
+_RAS_DISPLACEMENTS, VECTORS, FNIRT_FIELD, _FNIRT_CUBIC = 1006, 1007, 2006, 2007
 _OTHER_FSL_INTENTS = (2008, 2009, 2016, 2017, 2018)
 _FREESURFER_EXTENSION = 14
 # NiftyReg's intent name, and the kinds that its first intent parameter names.
@@ -115,7 +115,7 @@ def _read_nifti(path: Path, sides: Sides) -> sitk.Transform:
             raise _unsupported_fsl(path)
         if _FREESURFER_EXTENSION in header.extensions.get_codes():
             raise InputError(f"{path} is FreeSurfer's warp, which is not supported. Use 'mri_warp_convert --outitk'.")
-        if len(shape) == 5 and intent in (_VECTORS, _RAS_DISPLACEMENTS) and not is_niftyreg:
+        if len(shape) == 5 and intent in (VECTORS, _RAS_DISPLACEMENTS) and not is_niftyreg:
             return _read_itk_image(path, sides)
         if len(shape) < 4 or shape[-1] not in (2, 3) or np.prod(shape[3:-1]) != 1:
             raise _not_a_field(path)

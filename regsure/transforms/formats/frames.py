@@ -11,9 +11,10 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.files import ImageSource, read_image
+from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.geometry import translations
 from regsure.imaging.resampling import Grid
-from regsure.transforms.chains.stages import corners_of, grid_at, index_to_world
+from regsure.transforms.chains.stages import corners_of, grid_at, grid_to_world
 from regsure.transforms.conventions import CONVENTIONS
 from regsure.transforms.itk import to_transform
 
@@ -40,7 +41,7 @@ class ImageFrame:
     grid: Grid
     header: Any = None  # Of its NIfTI file. Other tools follow the sform even where ITK does not.
     frame_of_reference: str | None = None  # DICOM's UID.
-    is_dicom: bool = False
+    instances: frozenset[str] = frozenset()  # The UIDs of its DICOM files.
 
     @classmethod
     def of(cls, source: "FrameSource", path: Path | None = None) -> "ImageFrame":
@@ -51,10 +52,14 @@ class ImageFrame:
         file = path if isinstance(source, sitk.Image) else source
         header = None
         if file is not None and is_nifti(file):
-            import nibabel
+            from regsure.imaging.formats.nifti import read_header
 
-            header = nibabel.load(file).header
-        return cls(spatial_grid(image), header if hasattr(header, "get_sform") else None)
+            stated = read_header(Path(file))
+            header = stated if bytes(stated["magic"]).startswith(b"n") else None  # Analyze has no such matrices.
+        if (series := dicom_source(image)) is None:
+            return cls(spatial_grid(image), header)
+        instances = frozenset(one.sop_instance_uid for one in series.slices)
+        return cls(spatial_grid(image), None, series.frame_of_reference or None, instances)
 
     @classmethod
     def placed(cls, size: Any, index_to_ras: np.ndarray) -> "ImageFrame":
@@ -70,7 +75,7 @@ class ImageFrame:
 
     @cached_property
     def to_index(self) -> np.ndarray:
-        return np.linalg.inv(index_to_world(self.grid))
+        return np.linalg.inv(grid_to_world(self.grid))
 
     @property
     def _has_orientation(self) -> bool:
@@ -130,7 +135,7 @@ class Sides:
             raise InputError(
                 f"{path} is in {tool}'s coordinates, which depend on the two images. Give the fixed and the moving one."
             )
-        if self.fixed.is_dicom or self.moving.is_dicom:
+        if self.fixed.instances or self.moving.instances:
             raise InputError(
                 f"{path} is in {tool}'s coordinates, which follow the voxel order of the files that {tool} read. "
                 "Converters from DICOM change that order. Give those files in place of the DICOM series."

@@ -3,6 +3,7 @@
 Given too few numbers, ITK's text and binary readers invent the rest or crash, so these files are taken apart here.
 """
 
+import io
 import math
 import re
 import struct
@@ -23,6 +24,7 @@ from regsure.transforms.formats.thin_plate import thin_plate_stages, thin_plate_
 from regsure.transforms.itk import to_matrix
 
 HDF5_SIGNATURE = b"\x89HDF"
+_CHUNK_VALUES = 2**17  # HDF5 caches chunks of up to 1 MB.
 _CLASS = re.compile(r"([A-Za-z0-9]+)_(?:double|float)_([23])(?:_\2)?")
 _TEXT_ENTRY = re.compile(r"Transform:\s*(\S+)\s*(?:Parameters:(.*)\nFixedParameters:(.*))?")
 _MATLAB_HEADER = struct.Struct("<5i")  # Type, rows, columns, whether complex, length of the name.
@@ -122,6 +124,26 @@ def _hdf5_entries(path: Path) -> Iterator[_Entry]:
         for _, group in sorted(file["TransformGroup"].items(), key=lambda item: int(item[0])):
             numbers = (np.array(group.get(f"Transform{name}", ()), float) for name in ("Parameters", "FixedParameters"))
             yield _Entry(group["TransformType"][0].decode(), *numbers)
+
+
+def compressed_hdf5(path: Path) -> bytes:
+    """The file with its parameters deflated, which loses nothing. ITK reads that, but SimpleITK cannot write it."""
+    import h5py
+
+    content = io.BytesIO()
+    with h5py.File(path) as plain, h5py.File(content, "w", libver="earliest") as packed:
+
+        def copy(name: str, entry: h5py.HLObject) -> None:
+            if isinstance(entry, h5py.Group):
+                packed.create_group(name)
+            elif name.endswith("/TransformParameters") and entry.size:
+                chunks = (min(entry.size, _CHUNK_VALUES),)
+                packed.create_dataset(name, data=entry[:], chunks=chunks, shuffle=True, compression="gzip")
+            else:
+                plain.copy(entry, packed, name)
+
+        plain.visititems(copy)
+    return content.getvalue()
 
 
 def _read_copy(content: bytes, ending: str) -> sitk.Transform:

@@ -1,0 +1,291 @@
+"""The way from one image to another: a result or any tool's transform, or a chain of them, in either direction."""
+
+import logging
+import os
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.errors import InputError, require_choice
+from regsure.imaging.files import ImageSource, files_of, read_image
+from regsure.imaging.formats.dicom.source import DicomSource, dicom_source
+from regsure.imaging.resampling import Grid
+from regsure.jobs.handover.options import CHANGED, DOUBTS, FAILED, Unconfirmed
+from regsure.pairs.result import Registration
+from regsure.report.pair_record import grid_from
+from regsure.report.record import read_record
+from regsure.transforms.chains.inversion import inverted, map_points_back
+from regsure.transforms.chains.stages import corners_of, in_turn, stages_of, through
+from regsure.transforms.files import INVERSE, TRANSFORM, TransformSource, conventions_for, read_link, read_transform
+from regsure.transforms.formats.frames import ImageFrame, Sides, spatial_grid
+from regsure.verdict import Reason, Verdict
+
+ResultSource: TypeAlias = Registration | TransformSource
+
+_SAME_PLACE = 0.01  # Of a voxel.
+_CLOCK_SECONDS = 2  # A report's time is rounded, and so are those of some file systems.
+
+
+def checksum(image: sitk.Image) -> int:
+    """Of the voxels and the DICOM frame of reference, to tell later whether a file still holds this image."""
+    source = dicom_source(image)
+    return zlib.crc32(
+        sitk.GetArrayViewFromImage(image), zlib.crc32(source.frame_of_reference.encode() if source else b"")
+    )
+
+
+def same_grid(first: Grid, second: Grid) -> bool:
+    tolerance = _SAME_PLACE * min(first.spacing)
+    return first.size == second.size and np.allclose(corners_of(first), corners_of(second), atol=tolerance, rtol=0)
+
+
+@dataclass
+class End:
+    """The image at one end of a transform, as far as it is known. It is read only if its grid is not enough."""
+
+    side: str  # "fixed" or "moving"
+    source: ImageSource | None = None
+    series: str | None = None
+    spacing: Sequence[float] | None = None  # The user's, in place of the file's.
+    registered_grid: Grid | None = None
+    registered_checksum: int | None = None
+    registered_at: float | None = None  # For results of releases that stored no checksum.
+    loaded: sitk.Image | None = None  # The source, if it has been read already.
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.source) if isinstance(self.source, str | os.PathLike) else None
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the file that was registered is no longer where it was."""
+        return self.registered_at is not None and self.path is not None and not self.path.exists()
+
+    @cached_property
+    def image(self) -> sitk.Image | None:
+        if self.loaded is not None:
+            return self.loaded
+        return (
+            None
+            if self.source is None or self.is_lost
+            else read_image(self.source, series=self.series, spacing=self.spacing)
+        )
+
+    @property
+    def known_grid(self) -> Grid | None:
+        return self.registered_grid or (None if self.image is None else spatial_grid(self.image))
+
+    @property
+    def grid(self) -> Grid:
+        if (grid := self.known_grid) is None:
+            raise InputError(f"The grid of the {self.side} image is not known. Give that image (--{self.side}).")
+        return grid
+
+    @cached_property
+    def frame(self) -> ImageFrame:
+        if self.image is None or not same_grid(spatial_grid(self.image), self.grid):
+            return ImageFrame(self.grid)
+        return ImageFrame.of(self.image, self.path)
+
+    @property
+    def dicom(self) -> DicomSource | None:
+        return None if self.image is None else dicom_source(self.image)
+
+    def change(self) -> str:
+        """How the image differs from the one that was registered, if it does."""
+        if self.is_lost:
+            return f"The {self.side} image is no longer at {self.path}. Give it with --{self.side}."
+        if self.image is None:
+            return ""
+        changed = not same_grid(spatial_grid(self.image), self.grid)
+        if self.registered_checksum is not None:
+            changed |= checksum(self.image) != self.registered_checksum
+        elif self.registered_at is not None and self.path is not None:
+            files = self.dicom.files if self.dicom else files_of(self.path)
+            changed |= max(file.stat().st_mtime for file in files) > self.registered_at + _CLOCK_SECONDS
+        return f"The {self.side} image has changed since it was registered. Register again." if changed else ""
+
+    def given(self, source: ImageSource | None, series: str | None) -> "End":
+        """With the image that the user names in place of the recorded one."""
+        if source is None:
+            return self
+        return replace(self, source=source, series=series or self.series, registered_at=None)
+
+
+@dataclass
+class Link:
+    """One transform of a route, from its fixed points to its moving points."""
+
+    transform: sitk.Transform
+    verdict: Verdict | None = None
+    registration: Registration | None = None
+    inverse_file: Path | None = None
+
+    def inverse(self) -> sitk.Transform:
+        if self.registration is not None:
+            return self.registration.inverse
+        if self.inverse_file is not None and self.inverse_file.is_file():
+            return read_transform(self.inverse_file)
+        return inverted(self.transform)
+
+
+@dataclass
+class Route:
+    """Things travel from `source` to `destination`: from the moving image to the fixed one, unless it is `inverse`."""
+
+    links: list[Link]  # A fixed point passes through the first one first.
+    fixed: End
+    moving: End
+    inverse: bool = False
+    confirmed: Collection[str] = ()
+    reasons: list[Reason] = field(default_factory=list)  # What the user should know about the outputs.
+
+    @property
+    def source(self) -> End:
+        return self.fixed if self.inverse else self.moving
+
+    @property
+    def destination(self) -> End:
+        return self.moving if self.inverse else self.fixed
+
+    @cached_property
+    def _fixed_to_moving(self) -> sitk.Transform:
+        return in_turn([link.transform for link in self.links])
+
+    @property
+    def dimension(self) -> int:
+        return int(self._fixed_to_moving.GetDimension())
+
+    @property
+    def is_linear(self) -> bool:
+        return bool(self._fixed_to_moving.IsLinear())
+
+    @cached_property
+    def pull(self) -> sitk.Transform:
+        """From the destination's points to the source's, as resampling needs it."""
+        return in_turn([link.inverse() for link in reversed(self.links)]) if self.inverse else self._fixed_to_moving
+
+    def push(self, points: np.ndarray) -> np.ndarray:
+        """Where (n, 3) points of the source arrive."""
+        if self.inverse:
+            return through(stages_of(self._fixed_to_moving), points)
+        moved = map_points_back(self._fixed_to_moving, points)
+        if lost := np.count_nonzero(np.isnan(moved[:, 0]) & ~np.isnan(points[:, 0])):
+            raise InputError(f"The transform folds where {lost} of the points lie, so they have no one place to go.")
+        return moved
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The worst of the results on the way. One from another tool has none, so the whole is then not reliable."""
+        verdicts = {link.verdict for link in self.links}
+        worst = next((one for one in (Verdict.FAILED, Verdict.CHECK) if one in verdicts), None)
+        return Verdict.RELIABLE if verdicts == {Verdict.RELIABLE} and len(self.links) == 1 else worst
+
+    def note(self, code: str, text: str) -> None:
+        if text not in self.reasons:
+            self.reasons.append(Reason(code, text))
+
+    def warn(self) -> None:
+        """For a Python caller, who gets no report."""
+        if self.verdict == Verdict.FAILED:
+            logging.getLogger("regsure").warning("The registration's verdict is 'failed'.")
+        for reason in self.reasons:
+            logging.getLogger("regsure").warning(reason)
+
+    def require_confirmed(self, doubt: str, problem: str) -> None:
+        if doubt not in self.confirmed:
+            raise Unconfirmed(doubt, problem)
+        self.note(f"confirmed_{doubt}", f"The user confirmed this: {problem.partition('. ')[0].rstrip('.')}.")
+
+    def require_sound(self) -> None:
+        """Before anything is written for a program that will trust it."""
+        if self.verdict == Verdict.FAILED:
+            self.require_confirmed(FAILED, "The registration's verdict is 'failed'.")
+        for end in self.fixed, self.moving:
+            if change := end.change():
+                self.require_confirmed(CHANGED, change)
+
+
+def _recorded_end(record: Mapping[str, Any], side: str) -> End:
+    settings = record["settings"]
+    return End(
+        side,
+        settings.get(side) or settings.get(f"{side}_image"),
+        settings.get(f"{side}_series"),
+        settings.get(f"{side}_spacing"),
+        grid_from(record.get(f"{side}_grid")),
+        record.get("checksums", {}).get(side),
+        datetime.fromisoformat(record["created"]).timestamp(),
+    )
+
+
+def _as_result(source: object) -> tuple[Link | None, End, End]:
+    """The link of one of our results, and its fixed and moving end. Another transform has still to be read."""
+    if isinstance(source, Registration):
+        ends = End("fixed", registered_grid=source.fixed_grid), End("moving", registered_grid=source.moving_grid)
+        return Link(source.transform, source.verdict, source), *ends
+    if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):  # noqa: PTH112 (Path's may raise)
+        return None, End("fixed"), End("moving")
+    record = read_record(source)
+    if not Path(source, TRANSFORM).is_file():
+        raise InputError(f"{source} holds a result of '{record['job']}', with no transform.h5. Choose a registration.")
+    verdict = Verdict(record["verdict"]) if record.get("verdict") else None
+    link = Link(read_transform(source), verdict, inverse_file=Path(source, INVERSE))
+    return link, _recorded_end(record, "fixed"), _recorded_end(record, "moving")
+
+
+def _as_list(source: object) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def _frame_of(*ends: End) -> ImageFrame | None:
+    return next((end.frame for end in ends if end.known_grid), None)
+
+
+def find_route(
+    result: ResultSource,
+    *,
+    then: Sequence[ResultSource] | ResultSource = (),
+    inverse: bool = False,
+    fixed: ImageSource | None = None,
+    moving: ImageSource | None = None,
+    fixed_series: str | None = None,
+    moving_series: str | None = None,
+    convention: str | Sequence[str] | None = None,
+    confirm: Collection[str] | str = (),
+) -> Route:
+    """The options are those of `regsure.apply`."""
+    confirmed = [confirm] if isinstance(confirm, str) else list(confirm or ())
+    for doubt in confirmed:
+        require_choice("confirmation", doubt, DOUBTS)
+    steps = [_as_list(step) for step in (result, *_as_list(then or ()))]
+    if not all(steps):
+        raise InputError("The list of transforms is empty. Give at least one.")
+    conventions = iter(conventions_for(convention, sum(map(len, steps))))
+    named_steps = [[(source, next(conventions)) for source in step] for step in steps]
+    chain = [entry for step in reversed(named_steps) for entry in step]
+    sources = [source for source, _ in chain]
+
+    known, fixed_ends, moving_ends = map(list, zip(*map(_as_result, sources), strict=True))
+    fixed_ends[0] = fixed_ends[0].given(fixed, fixed_series)
+    moving_ends[-1] = moving_ends[-1].given(moving, moving_series)
+    links = []
+    for index, (link, (source, named)) in enumerate(zip(known, chain, strict=True)):
+        if link is None:  # Its images are its own, or those of the results on either side of it.
+            before = _frame_of(fixed_ends[index], *moving_ends[:index][-1:])
+            after = _frame_of(moving_ends[index], *fixed_ends[index + 1 :][:1])
+            link = Link(read_link(source, Sides(before, after, named), sources))
+        links.append(link)
+    route = Route(links, fixed_ends[0], moving_ends[-1], inverse, confirmed)
+    for near, far in zip(moving_ends, fixed_ends[1:], strict=False):
+        if near.registered_grid and far.registered_grid and not same_grid(near.registered_grid, far.registered_grid):
+            text = "One result's fixed image is not on the grid of the next one's moving image. Check their order."
+            route.note("chain_gap", text)
+    return route

@@ -1,12 +1,13 @@
 """What a path names: a format, and perhaps structures inside the file. Needs only the standard library."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 NAME_MARK = "#"
 # ITK reads more formats, but fills up a truncated file of those without a word. DICOM files have any name.
-ENDINGS = {
+_ENDINGS = {
     "nrrd": (".nrrd", ".nhdr"),
     "nifti": (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz", ".mgh", ".mgz"),
     "metaimage": (".mha", ".mhd"),
@@ -14,17 +15,18 @@ ENDINGS = {
     "picture": (".png", ".jpg", ".jpeg", ".bmp"),
     "npy": (".npy",),
 }
+_FORMATS = {ending: name for name, endings in _ENDINGS.items() for ending in endings}
 _DICOM_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # With which a file without the preamble starts.
 
 
 def ending_of(path: Path) -> str:
     """In lower case, if it is a format's."""
-    return next((one for endings in ENDINGS.values() for one in endings if path.name.lower().endswith(one)), "")
+    found = re.search(r"\.\w+(\.gz)?$", path.name.lower())
+    return found[0] if found and found[0] in _FORMATS else ""
 
 
 def format_of(path: Path) -> str:
-    ending = ending_of(path)
-    return next((name for name, endings in ENDINGS.items() if ending in endings), "dicom")
+    return _FORMATS.get(ending_of(path), "dicom")
 
 
 def is_dicom(path: Path) -> bool:

@@ -30,6 +30,10 @@ class _Pixels:
         self.__array_interface__ = sitk.GetArrayViewFromImage(image).__array_interface__
 
 
+def pixels_of(image: sitk.Image) -> np.ndarray:
+    return np.asarray(_Pixels(image))
+
+
 def _storable(text: str) -> str:
     """SimpleITK hands out text that was not UTF-8, but does not take it back."""
     return text.encode(errors="replace").decode()
@@ -53,7 +57,7 @@ def header_movie(header: Any, array: np.ndarray, reading: Reading, suffix: str) 
 
 
 def image_movie(image: sitk.Image, reading: Reading) -> Movie:
-    movie = header_movie(image, np.asarray(_Pixels(image)), reading, ".nrrd")
+    movie = header_movie(image, pixels_of(image), reading, ".nrrd")
     movie.caveats = caveats(image)
     if movie.axes.endswith("T"):
         movie.times = listed_times(movie.metadata, len(movie))
@@ -64,7 +68,7 @@ def image_movie(image: sitk.Image, reading: Reading) -> Movie:
 def images_movie(images: Sequence[sitk.Image]) -> Movie:
     """One frame from each image."""
     first = image_movie(images[0], Reading("frame"))
-    frames = [np.asarray(_Pixels(image)) for image in images]
+    frames = [pixels_of(image) for image in images]
     if len({frame.shape for frame in frames}) > 1 or "T" in first.axes:
         raise InputError("The frames differ in shape, or are sequences themselves. Give frames of one size.")
     axes, kind = "T" + first.axes, np.result_type(*{frame.dtype for frame in frames})
@@ -89,7 +93,10 @@ def movie_image(movie: Movie, frame: int | None = None) -> sitk.Image:
         voxels = voxels[0] if "Z" in movie.axes else voxels[0, 0]
     voxels = np.ascontiguousarray(voxels, _ITK_TYPES.get(movie.dtype.name, movie.dtype))
     several = movie.shape[1] > 1
-    image = place(sitk.GetImageFromArray(voxels if several else voxels[..., 0], several), movie.index_to_world)
+    image = movie.loaded if len(movie) == 1 else None
+    if image is None:
+        image = sitk.GetImageFromArray(voxels if several else voxels[..., 0], several)
+    place(image, movie.index_to_world)
     if stop - start > 1 and movie.times is not None and movie.times[-1] > movie.times[0]:
         image.SetOrigin([*image.GetOrigin()[:3], movie.times[0]])
         image.SetSpacing([*image.GetSpacing()[:3], np.diff(movie.times).mean()])

@@ -10,7 +10,7 @@ from isal import isal_zlib
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import NO_SLICE_SPACING
-from regsure.imaging.formats.itk import header_movie
+from regsure.imaging.formats.itk import header_movie, pixels_of
 from regsure.imaging.formats.reading import PIXEL, Reading
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import cut_short, refusing_damage, require_size
@@ -49,34 +49,41 @@ def stated_shape(path: Path) -> tuple[int, ...]:
     return (*reader.GetSize(), reader.GetNumberOfComponents())
 
 
-def _voxels(path: Path, reader: sitk.ImageFileReader, fields: dict[str, str], header_end: int) -> np.ndarray:
+def _unpacked(path: Path, reader: sitk.ImageFileReader, fields: dict[str, str], header_end: int) -> np.ndarray | None:
+    """The voxels if they are compressed. Otherwise None, once their file is seen to be of the right length."""
     size, channels = reader.GetSize(), reader.GetNumberOfComponents()
     require_size(path, size, channels)
     local = fields["ElementDataFile"].casefold() == "local"
     file, start = (path, header_end) if local else (path.parent / fields["ElementDataFile"], 0)
-    packed = fields.get("CompressedData", "").startswith(_TRUE)
     if not file.is_file() or not fields.get("BinaryData", "T").startswith(_TRUE):  # A list of files, or text.
-        with itk_errors(f"Cannot read {path} as an image", _REMEDY):
-            return np.asarray(sitk.GetArrayFromImage(reader.Execute()))
+        return None
     swapped = (fields.get("BinaryDataByteOrderMSB") or fields.get("ElementByteOrderMSB", "")).startswith(_TRUE)
     kind = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype.newbyteorder(">" if swapped else "<")
-    length, skipped = math.prod(size) * channels * kind.itemsize, int(fields.get("HeaderSize", 0))
-    content: np.ndarray = np.memmap(file, np.uint8, "r")[max(skipped, 0) or start :]
-    if packed:
+    length = math.prod(size) * channels * kind.itemsize
+    if fields.get("CompressedData", "").startswith(_TRUE):
         stream = isal_zlib.decompressobj(_ZLIB_OR_GZIP)
-        content = np.frombuffer(stream.decompress(content.data, length + 1), np.uint8)
-    if len(content) < length or (packed and not (stream.eof and len(content) == length)):
+        content = stream.decompress(np.fromfile(file, np.uint8, offset=start).data, length + 1)
+        if not stream.eof or len(content) != length:
+            raise cut_short(path)
+        return np.frombuffer(content, kind).reshape((*size[::-1], channels) if channels > 1 else size[::-1])
+    spare = file.stat().st_size - start - length
+    if spare < 0:
         raise cut_short(path)
-    if len(content) >= 2 * length and not skipped:
+    if spare >= length and "HeaderSize" not in fields:
         raise InputError(f"{file} holds far more than its header describes. Check DimSize and ElementType.")
-    values = (content[-length:] if skipped < 0 else content[:length]).view(kind)
-    return np.asarray(values).reshape((*size[::-1], channels) if channels > 1 else size[::-1])
+    return None
 
 
 def open_image(path: Path, reading: Reading) -> Movie:
     with refusing_damage(path, "MetaImage"):
         reader, fields, header_end = _header(path)
-        movie = header_movie(reader, _voxels(path, reader, fields, header_end), reading, ".mha")
+        voxels, image = _unpacked(path, reader, fields, header_end), None
+        if voxels is None:
+            with itk_errors(f"Cannot read {path} as an image", _REMEDY):
+                image = reader.Execute()
+            voxels = pixels_of(image)
+        movie = header_movie(reader, voxels, reading, ".mha")
+    movie.loaded = image if reading.role == "still" and reader.GetDimension() < 4 else None
     if not fields.keys() & {"ElementSpacing", "ElementSize"}:
         movie.unit = PIXEL
         movie.caveats = [NO_SLICE_SPACING] if movie.dimension == 3 else []

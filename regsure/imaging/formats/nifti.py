@@ -17,7 +17,7 @@ from nibabel.freesurfer.mghformat import MGHHeader
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import NO_SLICE_SPACING
-from regsure.imaging.formats.raw import raw_movie, recorded_shape
+from regsure.imaging.formats.raw import raw_movie, unpacked_bytes
 from regsure.imaging.formats.reading import Reading
 from regsure.imaging.geometry import index_to_world, translations
 from regsure.imaging.itk_errors import itk_errors
@@ -153,21 +153,18 @@ def _open(path: Path, reading: Reading) -> Movie:
     if dtype.names:  # RGB or RGBA.
         own, shape, dtype = own + "C", (*shape, len(dtype.names)), np.dtype(np.uint8)
     axes, notes = reading.named_axes(own, shape, path)
-    content = igzip.decompress(data_file.read_bytes()) if _is_packed(data_file) else None
-    to_world, caveats = _placement(path, header, "Z" in axes and size[2] > 1)
-    facts = {"index_to_world": to_world, "unit": "mm", "placed": True, "notes": notes, "caveats": caveats}
     if not isinstance(header, MGHHeader) and header_file == data_file:
         offset = max(offset, header.sizeof_hdr)
-    if content is not None:
-        if isinstance(header, MGHHeader):  # Its repetition time follows the voxels.
-            header = MGHHeader.from_fileobj(io.BytesIO(content))
-        shape = recorded_shape(path, shape, axes, dtype, len(content) - offset, notes)
-        movie = array_movie(np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape), axes, **facts)
-    else:
-        movie = raw_movie(data_file, offset, shape, axes, dtype, **facts)
+    length = offset + math.prod(shape) * dtype.itemsize
+    content = unpacked_bytes(data_file, 0, length) if _is_packed(data_file) else None
+    to_world, caveats = _placement(path, header, "Z" in axes and size[2] > 1)
+    facts = {"index_to_world": to_world, "unit": "mm", "placed": True, "notes": notes, "caveats": caveats}
+    movie = raw_movie(data_file, offset, shape, axes, dtype, content, **facts)
     if (scaled := _scaled(movie, header)) is not None:
-        movie = array_movie(scaled, axes, **facts)
-    if isinstance(header, MGHHeader):
+        movie = array_movie(scaled, axes, **facts | {"notes": movie.notes})
+    if isinstance(header, MGHHeader):  # Its repetition time follows the voxels.
+        with path.open("rb") if content is None else io.BytesIO(content.data) as stream:
+            header = MGHHeader.from_fileobj(stream)
         start, step = 0.0, float(header["tr"]) / 1000
     else:
         seconds = _SECONDS.get(int(header["xyzt_units"]) & 56, 1.0)

@@ -10,11 +10,10 @@ from typing import Any
 import nrrd
 import numpy as np
 import SimpleITK as sitk
-from isal import igzip
 
 from regsure.imaging.caveats import NO_SLICE_SPACING
 from regsure.imaging.formats.nrrd_writing import INDEX_KEY, as_slicer_sequence, listed_times, write_as_source
-from regsure.imaging.formats.raw import raw_movie, recorded_shape
+from regsure.imaging.formats.raw import raw_movie, unpacked_bytes
 from regsure.imaging.formats.reading import PIXEL, Reading, is_carried
 from regsure.imaging.geometry import homogeneous
 from regsure.imaging.limits import refusing_damage, require_size
@@ -95,9 +94,8 @@ def _voxels(path: Path, fields: Any, start: int, axes: str, **facts: Any) -> Mov
         return raw_movie(file, start, shape, axes, dtype, **facts)
     require_size(path, shape)
     if fields["encoding"] in ("gzip", "gz") and file.is_file() and not skips:  # pynrrd takes twice as long.
-        content = igzip.decompress(np.fromfile(file, np.uint8, offset=start).data)
-        shape = recorded_shape(path, shape, axes, dtype, len(content), facts["notes"])
-        return array_movie(np.frombuffer(content, dtype, math.prod(shape)).reshape(shape), axes, **facts)
+        content = unpacked_bytes(file, start, math.prod(shape) * dtype.itemsize)
+        return raw_movie(file, 0, shape, axes, dtype, content, **facts)
     if fields["encoding"] == "hex" or re.search("^LIST|%", file.name):  # pynrrd reads neither.
         return array_movie(sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="NrrdImageIO")), axes, **facts)
     with path.open("rb") as stream:

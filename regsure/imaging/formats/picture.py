@@ -39,7 +39,8 @@ def stated_shape(path: Path) -> tuple[int, ...]:
 def _pixels(path: Path, picture: Any) -> np.ndarray:
     require_size(path, picture.size, len(picture.getbands()))
     if picture.format == "PNG":  # Pillow would cut 16-bit colours down to 8.
-        pixels = np.asarray(imagecodecs.png_decode(path.read_bytes()))
+        decode = imagecodecs.spng_decode if picture.mode in ("RGB", "RGBA") else imagecodecs.png_decode  # Faster.
+        pixels = np.asarray(decode(path.read_bytes()))
         return pixels[..., 0] if pixels.shape[2:] == (2,) else pixels  # Grey, without its alpha.
     if math.prod(picture.size) > _MOST_PIXELS_PER_BYTE * path.stat().st_size:
         raise cut_short(path)

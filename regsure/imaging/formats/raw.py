@@ -1,4 +1,4 @@
-"""Uncompressed arrays inside files, read and written a few frames at a time; and NumPy's own .npy."""
+"""Arrays inside files, which stream unless they are packed; and NumPy's own .npy."""
 
 import math
 from collections.abc import Sequence
@@ -6,37 +6,59 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal import igzip
 from numpy.lib import format as npy
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import NO_SLICE_SPACING
 from regsure.imaging.formats.reading import Reading
 from regsure.imaging.limits import cut_short, refusing_damage, require_size
-from regsure.imaging.movie import Movie, in_reading_order, new_movie
+from regsure.imaging.movie import Movie, array_movie, in_reading_order, new_movie
 from regsure.progress import Progress
 
-
-def recorded_shape(
-    path: Path, shape: Sequence[int], axes: str, dtype: np.dtype, stored_bytes: int, notes: list[str]
-) -> tuple[int, ...]:
-    """The shape of what is stored. Data that ends with a whole frame is a recording that was stopped, and is noted."""
-    require_size(path, [max(side, 0) for side, axis in zip(shape, axes, strict=True) if axis != "T"])
-    frame_bytes = math.prod(shape[1:]) * dtype.itemsize
-    if min(shape) < 1 or stored_bytes >= shape[0] * frame_bytes:
-        return tuple(shape)
-    if axes[0] != "T" or stored_bytes <= 0 or stored_bytes % frame_bytes:
-        raise cut_short(path)
-    notes.append(stopped_early(stored_bytes // frame_bytes, shape[0]))
-    return (stored_bytes // frame_bytes, *shape[1:])
+_BEST_RATIO = 1032  # The most that gzip can achieve.
+_PIECE_BYTES, _SPARE_BYTES = 2**20, 2**16
 
 
 def stopped_early(count: int, planned: int) -> str:
     return f"The recording was stopped early: it holds {count} whole frames of the {planned} that its header names."
 
 
-def raw_movie(path: Path, offset: int, shape: Sequence[int], axes: str, dtype: np.dtype, **facts: Any) -> Movie:
-    """The movie whose values lie in order in a file, from `offset` on."""
-    shape = recorded_shape(path, shape, axes, dtype, path.stat().st_size - offset, facts.setdefault("notes", []))
+def unpacked_bytes(path: Path, start: int, length: int) -> np.ndarray:
+    """What gzip packed from `start` on: about `length` bytes. Asking for more makes it compare its checksum."""
+    content = np.empty(min(length, _BEST_RATIO * path.stat().st_size) + _SPARE_BYTES, np.uint8)
+    filled = 0
+    with path.open("rb") as file:
+        file.seek(start)
+        with igzip.open(file) as stream:
+            while count := stream.readinto(content[filled : filled + _PIECE_BYTES].data):
+                filled += count
+    return content[:filled]
+
+
+def raw_movie(
+    path: Path,
+    offset: int,
+    shape: Sequence[int],
+    axes: str,
+    dtype: np.dtype,
+    content: np.ndarray | None = None,
+    **facts: Any,
+) -> Movie:
+    """The movie whose values lie in order in a file, or in its unpacked `content`, from `offset` on.
+
+    Data that ends too soon, but with a whole frame, is a recording that was stopped.
+    """
+    require_size(path, [max(side, 0) for side, axis in zip(shape, axes, strict=True) if axis != "T"])
+    stored = (path.stat().st_size if content is None else len(content)) - offset
+    count, rest = divmod(stored, math.prod(shape[1:]) * dtype.itemsize or 1)
+    if count < shape[0]:
+        if axes[0] != "T" or count < 1 or rest:
+            raise cut_short(path)
+        facts["notes"] = [*facts.get("notes", ()), stopped_early(count, shape[0])]
+        shape = (count, *shape[1:])
+    if content is not None:
+        return array_movie(np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape), axes, **facts)
 
     def read_whole_frames(indices: np.ndarray) -> np.ndarray:
         frames = np.empty((len(indices), *shape[1:]), dtype)
@@ -51,7 +73,11 @@ def raw_movie(path: Path, offset: int, shape: Sequence[int], axes: str, dtype: n
         # Mapped anew each time, as the pages of a lasting map would pile up in this process's memory.
         return in_reading_order(np.asarray(np.memmap(path, dtype, "r", offset, tuple(shape))), axes)
 
-    read = read_whole_frames if axes[0] == "T" else lambda indices: view()[indices]
+    def read(indices: np.ndarray) -> np.ndarray:
+        if "T" not in axes:
+            return in_reading_order(np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(shape), axes)
+        return read_whole_frames(indices) if axes[0] == "T" else view()[indices]
+
     return new_movie(shape, axes, dtype, read, view=view, **facts)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -58,6 +59,15 @@ def _past_midnight(stack: Stack) -> Stack:
     return [replace(one, times=one.times | {"clock": clock}) for one, clock in zip(stack, clocks, strict=True)]
 
 
+def _in_cycles(repeats: Stack, outer_tags: list[str]) -> Stack:
+    """Sorted repeats, where a trigger delay that recurs starts another cycle, as after a control and a label pulse."""
+    ordered = []
+    for together in grouped(repeats, lambda one: tuple(one.times[tag] for tag in outer_tags)):
+        cycles = zip_longest(*grouped(together, lambda one: one.times["trigger"]))
+        ordered += [one for cycle in cycles for one in cycle if one]
+    return ordered
+
+
 def _in_time_order(places: list[Stack]) -> list[Stack] | None:
     """The repeats at each place in the order that most tags agree on, or None if no tag tells them apart."""
 
@@ -73,7 +83,9 @@ def _in_time_order(places: list[Stack]) -> list[Stack] | None:
         tags.append(tags.pop(tags.index("trigger")))
     voters = [tag for tag in tags[: tags.index("frame")] if tells(tag)]
     if not voters or voters[0] in ("phase", "instance"):
-        return order(*tags) if tells(*tags) else None
+        if not tells(*tags):
+            return None
+        return [_in_cycles(place, tags[: tags.index("trigger")]) for place in order(*tags)]
     orders = [order(tag) for tag in voters]
     return max(orders, key=orders.count)
 

@@ -92,7 +92,7 @@ def _scan(source: Path) -> tuple[Stack, list[_OtherFile]]:
 def _labelled(slices: Stack, split: Callable[[Stack], list[Stack]]) -> dict[str, Stack]:
     """Each stack under its series number, with a suffix where that is not enough."""
     numbered: dict[float, list[Stack]] = defaultdict(list)
-    for series in grouped(slices, lambda one: one.series["SeriesInstanceUID"]):
+    for series in grouped(slices, lambda one: (one.series["SeriesInstanceUID"], one.series["SeriesNumber"])):
         number = parse_number(series[0].series["SeriesNumber"]) or 0
         numbered[number] += [part for stack in stacks_of(series) for part in split(stack)]
     return {

@@ -10,9 +10,7 @@ KEY_PREFIX = "RegSure_"
 _KEY = f"{KEY_PREFIX}doubts"
 PRINT_SPACING_KEY = f"{KEY_PREFIX}print_spacing"  # What ITK and Slicer make of a picture's dots per inch.
 # A caveat continues the sentence "The fixed image ...". Those with the code "file_caveat" only inform.
-NO_SLICE_SPACING = Reason(
-    "no_slice_spacing", "states no slice spacing, so a slice counts as thick as a pixel is wide. Give its 'spacing'."
-)
+NO_SLICE_SPACING = Reason("no_slice_spacing", "states no slice spacing, so one had to be assumed. Give its 'spacing'.")
 NO_CALIBRATION = Reason("no_calibration", "states no pixel size, so one pixel counts as 1 mm. Give its 'spacing'.")
 SPACING_CODES = ("no_slice_spacing", "no_calibration", "loaded_otherwise")
 BOUNDLESS_CODES = ("sides_unknown", "spacing_unknown")  # With these, no error bound holds.

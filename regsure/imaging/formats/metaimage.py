@@ -11,6 +11,7 @@ from isal import isal_zlib
 from regsure.errors import InputError
 from regsure.imaging.caveats import NO_SLICE_SPACING
 from regsure.imaging.formats.itk import header_movie, pixels_of
+from regsure.imaging.formats.raw import stopped_early
 from regsure.imaging.formats.reading import PIXEL, Reading
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import cut_short, refusing_damage, require_size
@@ -50,7 +51,7 @@ def stated_shape(path: Path) -> tuple[int, ...]:
 
 
 def _unpacked(path: Path, reader: sitk.ImageFileReader, fields: dict[str, str], header_end: int) -> np.ndarray | None:
-    """The voxels if they are compressed. Otherwise None, once their file is seen to be of the right length."""
+    """The voxels if they are compressed or stop early. Otherwise None, once their file has the right length."""
     size, channels = reader.GetSize(), reader.GetNumberOfComponents()
     require_size(path, size, channels)
     local = fields["ElementDataFile"].casefold() == "local"
@@ -60,15 +61,18 @@ def _unpacked(path: Path, reader: sitk.ImageFileReader, fields: dict[str, str], 
     swapped = (fields.get("BinaryDataByteOrderMSB") or fields.get("ElementByteOrderMSB", "")).startswith(_TRUE)
     kind = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype.newbyteorder(">" if swapped else "<")
     length = math.prod(size) * channels * kind.itemsize
+    shape = (*size[::-1], channels) if channels > 1 else size[::-1]
     if fields.get("CompressedData", "").startswith(_TRUE):
         stream = isal_zlib.decompressobj(_ZLIB_OR_GZIP)
         content = stream.decompress(np.fromfile(file, np.uint8, offset=start).data, length + 1)
         if not stream.eof or len(content) != length:
             raise cut_short(path)
-        return np.frombuffer(content, kind).reshape((*size[::-1], channels) if channels > 1 else size[::-1])
+        return np.frombuffer(content, kind).reshape(shape)
     spare = file.stat().st_size - start - length
     if spare < 0:
-        raise cut_short(path)
+        if len(size) != 4 or spare % (length // size[3]) or spare <= -length or "HeaderSize" in fields:
+            raise cut_short(path)
+        return np.fromfile(file, kind, offset=start).reshape(-1, *shape[1:])
     if spare >= length and "HeaderSize" not in fields:
         raise InputError(f"{file} holds far more than its header describes. Check DimSize and ElementType.")
     return None
@@ -83,6 +87,8 @@ def open_image(path: Path, reading: Reading) -> Movie:
                 image = reader.Execute()
             voxels = pixels_of(image)
         movie = header_movie(reader, voxels, reading, ".mha")
+    if len(voxels) < reader.GetSize()[-1]:
+        movie.notes.append(stopped_early(len(voxels), reader.GetSize()[-1]))
     movie.loaded = image if reading.role == "still" and reader.GetDimension() < 4 else None
     if not fields.keys() & {"ElementSpacing", "ElementSize"}:
         movie.unit = PIXEL

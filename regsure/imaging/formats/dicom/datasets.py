@@ -15,8 +15,9 @@ from pydicom import pixels, uid
 from regsure.errors import InputError
 from regsure.imaging.limits import refusing_damage
 
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
 DECODER_DEPENDENCIES = dict.fromkeys(
-    (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.RLELossless), ("imagecodecs",)
+    (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.RLELossless, *_JPEG_2000), ("imagecodecs",)
 )
 _SYNTAXES = {  # By whether a dataset is implicit and little endian.
     (True, True): uid.ImplicitVRLittleEndian,
@@ -72,8 +73,11 @@ def decode_frame(content: bytes, runner: Any) -> bytes:
         runner.set_option("planar_configuration", 1)
         return bytes(imagecodecs.dicomrle_decode(content, f"<u{runner.bits_allocated // 8}"))
     runner.set_option("planar_configuration", 0)
-    as_stored = "RGB" if runner.samples_per_pixel == 3 else None  # pydicom converts the colours.
-    frame = imagecodecs.jpeg8_decode(content, colorspace=as_stored, outcolorspace=as_stored)
+    if runner.transfer_syntax in _JPEG_2000:
+        frame = imagecodecs.jpeg2k_decode(content)
+    else:
+        as_stored = "RGB" if runner.samples_per_pixel == 3 else None  # pydicom converts the colours.
+        frame = imagecodecs.jpeg8_decode(content, colorspace=as_stored, outcolorspace=as_stored)
     return bytes(frame.astype(f"<u{runner.bits_allocated // 8}", copy=False))
 
 

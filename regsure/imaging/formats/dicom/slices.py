@@ -152,7 +152,7 @@ def _unplaced_frames(first: Slice, fields: _Fields, count: int) -> list[Slice]:
     elif times.any():
         depths = np.zeros(count)
     else:
-        depths, caveat = np.arange(count), "unplaced"
+        depths, caveat = np.arange(count) * (first.thickness or (first.spacing or (1,))[0]), "unplaced"
     return [
         replace(
             first,

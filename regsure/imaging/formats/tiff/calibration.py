@@ -22,6 +22,7 @@ _SPELLINGS = {
     "m": "m|met(er|re)",
     "in": "in|inch|inche",
 }
+_FINEST_PRINT_MM = 0.01  # 2540 dots per inch. No picture is saved for printing with finer ones.
 
 
 def _unit(text: object) -> str:
@@ -60,8 +61,8 @@ def calibration(tiff: Any, series: Any) -> tuple[np.ndarray, str]:
             for step, name in ((y, "yunit"), (abs(float(facts.get("spacing", 0))), "zunit"))
         )
         steps = [x, y, z]
-    elif printed := printed_spacing(page):  # These two programs keep the true pixel size there.
-        if page.is_scanimage and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
+    elif printed := printed_spacing(page):  # Microscopes and ITK keep the true pixel size there.
+        if page.resolutionunit == tifffile.RESUNIT.CENTIMETER and (page.is_scanimage or printed[0] < _FINEST_PRINT_MM):
             steps, unit = [1000 * printed[0], 1000 * printed[1], slice_step(page)], MICRON
         elif page.software == "InsightToolkit" and not np.allclose(printed, 1):
             steps, unit = [*printed, 0], "mm"

@@ -1,6 +1,7 @@
 """The series of a TIFF file. ITK would drop the pages of a truncated file, and take channels for slices."""
 
 import logging
+import math
 import re
 import threading
 from collections.abc import Iterator
@@ -70,6 +71,19 @@ def _chosen_series(tiff: Any, reading: Reading, path: Path) -> list[Any]:
     raise InputError(f"{path} holds {len(found)} series. Choose one with 'series': {'; '.join(names)}.")
 
 
+def _shorten_if_stopped(tiff: Any) -> list[str]:
+    """Let an ImageJ description name only the time points that a whole chain of pages holds. Returns a note if so."""
+    facts = tiff.imagej_metadata or {}
+    planned, pages = facts.get("frames", 1), facts.get("images", 0)
+    if not (1 < planned <= pages and facts.get("order", "czt")[-1] == "t" and tiff.pages.is_multipage):
+        return []
+    count = len(tiff.pages) * planned // pages
+    if not 0 < count < planned:
+        return []
+    facts.update(frames=count, images=count * pages // planned)
+    return [stopped_early(count, planned)]
+
+
 def _recorded(numbers: np.ndarray, pages: list[Any], axes: str, notes: list[str]) -> np.ndarray:
     """The page numbers of the whole frames. Only the end of a recording may be absent."""
     present = np.array([page is not None for page in pages])[numbers]
@@ -117,11 +131,22 @@ def _paged_movie(path: Path, pages: list[Any], numbers: np.ndarray, axes: str, *
 
 
 def _as_shown(movie: Movie, page: Any) -> Movie:
-    """A still image with white as its largest value, and grey without its alpha. A movie is written back as stored."""
+    """A still image in its palette's colours, or grey without alpha and with white largest. Movies stay as stored."""
     inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and movie.dtype.kind == "u"
     if page.samplesperpixel == movie.shape[1] == 2 and page.extrasamples[:1] in ((1,), (2,)):
         stored, shape = movie.read, (len(movie), 1, *movie.frame_shape)
         movie = replace(movie, shape=shape, view=None, read=lambda indices: stored(indices)[:, :1])
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and movie.shape[1] == 1 and not page.is_imagej:
+        # In ImageJ a palette only tints the measured values.
+        entries, colours = movie.read, (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).T
+        shape, colours = (len(movie), 3, *movie.frame_shape), colours.astype(np.uint8)
+        return replace(
+            movie,
+            shape=shape,
+            dtype=colours.dtype,
+            view=None,
+            read=lambda indices: np.moveaxis(colours[entries(indices)[:, 0]], -1, 1),
+        )
     if inverted:
         grey = movie.read
         return replace(movie, view=None, read=lambda indices: 2**page.bitspersample - 1 - grey(indices))
@@ -129,6 +154,7 @@ def _as_shown(movie: Movie, page: Any) -> Movie:
 
 
 def _open(tiff: Any, path: Path, reading: Reading) -> Movie:
+    stopped = _shorten_if_stopped(tiff)
     parts = _chosen_series(tiff, reading, path)
     series, page = parts[0], parts[0].keyframe
     own, shape = series.axes, series.shape
@@ -143,6 +169,7 @@ def _open(tiff: Any, path: Path, reading: Reading) -> Movie:
         shape = (*numbers.shape, *page.shape)
     letters = "".join(axis if axis in "TZYX" else "?" if axis in "IQ" else "C" for axis in own)
     axes, notes = reading.named_axes(letters, shape, path)
+    notes += stopped
     if numbers is not None and "Z" in own:
         notes.append(f"As its ScanImage header says, the pages are {shape[own.index('Z')]} planes in turn.")
     if numbers is not None and left_out:
@@ -162,7 +189,10 @@ def _open(tiff: Any, path: Path, reading: Reading) -> Movie:
     else:
         pages = list(tiff.pages) if series.kind == "scanimage" else [entry for part in parts for entry in part]
         if numbers is None:
-            numbers = _recorded(np.arange(len(pages)).reshape(shape[: len(shape) - page.ndim]), pages, axes, notes)
+            sizes = shape[: len(shape) - page.ndim]
+            numbers = _recorded(
+                np.arange(math.prod(sizes) if stopped else len(pages)).reshape(sizes), pages, axes, notes
+            )
         movie = _paged_movie(path, pages, numbers, axes, **facts)
     keep_metadata(tiff, series, movie, own)
     return _as_shown(movie, page) if reading.role == "still" else movie

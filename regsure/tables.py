@@ -15,6 +15,7 @@ from regsure.outputs import AnyPath, write_text
 MAX_TEXT_BYTES = 64 * 2**20
 _SAMPLE_CHARACTERS = 16384  # Enough rows to tell the separator by.
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # A comma may be a decimal mark, so tabs and semicolons go first.
+GROUPED_NUMBER = re.compile("[+\N{MINUS SIGN}-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: a fraction, or over a thousand.
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 
 

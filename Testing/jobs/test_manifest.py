@@ -93,6 +93,17 @@ def test_list_of_numbers_with_a_decimal_comma():
         setting.convert("1,5")
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "choice"),
+    [("fill", "-1,024", "-1024 or -1.024"), ("anchor", "1,000", "1000 or 1"), ("anchor", "2.000", "2000 or 2")],
+)
+def test_a_number_that_may_have_a_thousands_separator_is_refused(name, text, choice):
+    settings = settings_of(job_class("sequence"))
+    with pytest.raises(InputError, match=rf"Write {choice}\.$"):
+        settings[name].convert(text)
+    assert [settings["fill"].convert(clear) for clear in ("0,125", "1,25", "1.125")] == [0.125, 1.25, 1.125]
+
+
 NAMES = st.text("aAé\u0301./\\ :~-\0=", min_size=1, max_size=4) | st.sampled_from(["CON", "Index.html", "字" * 300])
 
 

@@ -13,7 +13,7 @@ from types import NoneType, UnionType
 from typing import Any
 
 from regsure.errors import InputError
-from regsure.tables import parse_number
+from regsure.tables import GROUPED_NUMBER, parse_number
 from regsure.transforms.conventions import CONVENTION_CHOICES
 
 _TRUTH = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(("false", "no", "n", "off", "0"), False)
@@ -71,6 +71,8 @@ class Setting:
                 raise InputError(f"'{self.name}' is missing. Give it: {self.help}")
             return self.default
         if self.count == 1:
+            if self.kind in (int, float) and isinstance(value, str):
+                self._require_no_thousands(value.strip())
             return self._convert_one(value, folder)
         if isinstance(value, str):
             value = self._split(value)
@@ -82,6 +84,15 @@ class Setting:
         if self.count and len(values) != self.count:
             raise InputError(f"'{self.name}' takes {self.count} values, not {len(values)}.")
         return values
+
+    def _require_no_thousands(self, text: str) -> None:
+        """A fill of -1,024 is no fraction, and frame 1.000 may not be frame 1."""
+        if GROUPED_NUMBER.fullmatch(text) and ("," in text or self.kind is int):
+            whole, rest = re.split("[.,]", text)
+            fraction = f"{whole}.{rest}".rstrip("0").rstrip(".")
+            raise InputError(
+                f"'{self.name}' is {text!r}, which may have a thousands separator. Write {whole}{rest} or {fraction}."
+            )
 
     def _split(self, text: str) -> list[str]:
         if ";" in text or self.kind is Path:

@@ -5,11 +5,10 @@ import re
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.tables import Row, parse_number
+from regsure.tables import GROUPED_NUMBER, Row, parse_number
 
 UNPLACED_MARKS = {"-", "na", "n/a", "#n/a", "nan", "null", "none", "infinity", "-infinity", "inf"}
 _SIGN = "[+\N{MINUS SIGN}-]?"
-_GROUPED = re.compile(rf"{_SIGN}[1-9]\d{{0,2}}[.,]\d{{3}}")  # Such as 1,234: a fraction, or a thousand and more.
 _HUNDREDS = re.compile(rf"{_SIGN}\d{{3}}")
 # By decimal mark.
 _GROUP_MARKS = {"point": ",", "comma": "."}
@@ -81,7 +80,7 @@ def _require_clear_decimals(points: list[Row], separator: str) -> None:
     for mark in ",.":
         marked = [(row.line, cell) for row in points for cell in row.cells if mark in cell]
         # One number such as 1,5 or 0,125 proves the mark to be decimal.
-        if marked and all(_GROUPED.fullmatch(cell) for _, cell in marked) and _may_group(mark, points, separator):
+        if marked and all(GROUPED_NUMBER.fullmatch(cell) for _, cell in marked) and _may_group(mark, points, separator):
             line, cell = marked[0]
             raise InputError(f"In line {line}, {cell!r} may have a thousands separator. {_CHOOSE_MARK}")
 

@@ -176,7 +176,7 @@ def _open(tiff: Any, path: Path, reading: Reading) -> Movie:
         notes.append(f"{left_out} pages belong to the flyback or to no whole volume, and were left out.")
 
     (x, y, z), unit = calibration(tiff, series)
-    facts = {"index_to_world": np.diag([x, y, z or x, 1]), "unit": unit, "notes": notes}
+    facts: dict[str, Any] = {"index_to_world": np.diag([x, y, z or x, 1]), "unit": unit, "notes": notes}
     facts |= {"caveats": [] if z else [NO_SLICE_SPACING], "itk_spacing": (*(printed_spacing(page) or (1, 1)), 1)}
     # OME may keep a series in other files, and tifffile's offset does not say in which.
     pages = list(series) if series.kind == "ome" else []

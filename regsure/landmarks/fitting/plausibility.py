@@ -34,7 +34,7 @@ _TURN_AFTER_TWO_MISTAKES = {2: 10, 3: 12}  # Both at once.
 _LEAST_TURN_SAVED = 30  # Degrees. Flat landmarks fit as well with one axis flipped, which then saves no turn.
 
 _ROW_SHIFTS = range(-3, 4)
-_MOST_NEIGHBOUR_PAIRS = 200  # The search for nearest neighbours is quadratic.
+_MOST_REORDERED = 200  # Pairs. The search for nearest neighbours is quadratic.
 _LEAST_AFFINE_DOF = 2  # With fewer, an affine map fits nearly any order.
 _MUCH_BETTER = 4  # Another order is the right one only if it divides the sum of squares by at least this.
 # Distances between two lists that are centred and scaled to a norm of 1. A turn of 15 degrees in 2D gives 0.26.
@@ -97,6 +97,8 @@ def axis_warnings(fixed: np.ndarray, moving: np.ndarray, matrix: np.ndarray) -> 
         text = "The fit mirrors the landmarks. Look for a flipped axis or image, or for exchanged columns."
         return [Reason("fit_mirrors", text)]
     x, y = _centred(fixed), _centred(moving)
+    if _degrees(nearest_rotation(y.T @ x)) < _LEAST_TURN_SAVED:
+        return []
     repairs, allowed_turns = _axis_repairs(x.shape[1])
     products = repairs @ (y.T @ x)
     squares = _squares_left(x, y, products, "similarity")
@@ -148,7 +150,7 @@ def _axis_names(repair: np.ndarray) -> str:
 
 
 def _degrees(rotations: np.ndarray) -> np.ndarray:
-    """The angles of a stack of 2D or 3D rotations."""
+    """The angle of a 2D or 3D rotation, or of each of a stack."""
     dimensions = rotations.shape[-1]
     cosines = (np.trace(rotations, axis1=-2, axis2=-1) - (dimensions - 2)) / 2
     return np.degrees(np.arccos(np.clip(cosines, -1, 1)))
@@ -156,6 +158,8 @@ def _degrees(rotations: np.ndarray) -> np.ndarray:
 
 def order_warnings(fixed: np.ndarray, moving: np.ndarray, model: str) -> list[Reason]:
     """Whether another order of the (n, d) moving points fits much better, or as well and with less motion."""
+    if len(fixed) > _MOST_REORDERED:
+        return []
     x, y = _centred(fixed), _centred(moving)
     x, y = x / np.linalg.norm(x), y / np.linalg.norm(y)
     model = _testable("similarity" if model in ("rigid", "similarity") else "affine", x)
@@ -193,10 +197,9 @@ def _orders(x: np.ndarray, y: np.ndarray) -> list[tuple[str, np.ndarray]]:
             distance = "one row" if abs(shift) == 1 else f"{abs(shift)} rows"
             orders.append((f"moved {'down' if shift > 0 else 'up'} by {distance}", np.roll(rows, shift)))
         orders.append(("in reverse order", np.roll(rows[::-1], shift)))
-    if len(x) <= _MOST_NEIGHBOUR_PAIRS:
-        nearest = np.sum((x[:, None] - y) ** 2, axis=2).argmin(axis=1)
-        if len(set(nearest.tolist())) == len(x):
-            orders.append(("in another order", nearest))
+    nearest = np.sum((x[:, None] - y) ** 2, axis=2).argmin(axis=1)
+    if len(set(nearest.tolist())) == len(x):
+        orders.append(("in another order", nearest))
     return orders
 
 

@@ -10,6 +10,7 @@ import argparse
 import tempfile
 import time
 from collections import defaultdict
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +18,9 @@ import numpy as np
 
 import regsure
 from regsure.selection.selector import shipped_selector
-from regsure.selection.training.shipped import build, examples, subject_of
+from regsure.selection.training.open_data import open_pairs, subject_of
+from regsure.selection.training.recipe_choice import fit_recipe_selector
+from regsure.selection.training.shipped import build, deformable_examples, linear_examples
 from Testing.Benchmarks import pair_peers
 from Testing.Benchmarks.pair_cases import TRACKED, cases
 
@@ -25,12 +28,14 @@ FAMILIES = ["mr-mr", "ct-mr", "ct-pet", "us-mr", "breathing"]
 
 
 def selectors_without(data, work, folder):
-    labels, trials = examples(data, work, map)
+    known = open_pairs(data.absolute(), work.absolute())
+    groups = *linear_examples(known, work, map), deformable_examples(known, work, map)
 
     @cache
     def without(subject):
-        others = ([one for one in group if one.subject != subject] for group in (labels, trials))
-        build(*others, shipped_selector().kind).save(folder / f"{subject}.npz")
+        labels, trials, deformations = ([one for one in group if one.subject != subject] for group in groups)
+        selector = build(labels, trials, shipped_selector().kind)
+        replace(selector, deformable=fit_recipe_selector(deformations)).save(folder / f"{subject}.npz")
         return folder / f"{subject}.npz"
 
     return without

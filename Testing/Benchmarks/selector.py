@@ -7,6 +7,8 @@ The work folder is that of `python -m regsure.jobs.shipped_selector`.
 
 import sys
 from collections import defaultdict
+from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +16,32 @@ import numpy as np
 from regsure.pairs.judging import judge
 from regsure.selection.training.calibration import fit_calibration
 from regsure.selection.training.networks import held_out_selectors, subject_folds
-from regsure.selection.training.shipped import examples
+from regsure.selection.training.open_data import open_pairs
+from regsure.selection.training.recipe_choice import recipe_gap_table
+from regsure.selection.training.shipped import deformable_examples, linear_examples
 from regsure.selection.training.validation import gap_table
 
 
 def print_gaps(labels, trials):
     standard = [trial for trial in trials if trial.effort == "standard" and not trial.flaw]
     outcome = np.array([(trial.error_mm / trial.tolerance_mm, trial.seconds) for trial in standard]).T
-    print("| Choice | Success | Median error, tolerances | Median time, s | Cost, s | Gap closed |")
-    for row in gap_table(labels, list(held_out_selectors(labels)), tuple(outcome)):
-        figures = " | ".join(f"{row[name]:.2f}" for name in ("median_error", "seconds", "cost"))
-        print(f"| {row['choice']} | {row['success']:.1%} | {figures} | {row['gap_closed']:.0%} |")
+    by_family = [replace(label, subject=label.family) for label in labels]
+    for title, held_out in ("Subjects", labels), ("Families", by_family):
+        print(f"| {title} left out | Success | Median error, tolerances | Median time, s | Cost, s | Gap closed |")
+        for row in gap_table(
+            labels, list(held_out_selectors(held_out)), tuple(outcome) if held_out is labels else None
+        ):
+            figures = " | ".join(f"{row[name]:.2f}" for name in ("median_error", "seconds", "cost"))
+            print(f"| {row['choice']} | {row['success']:.1%} | {figures} | {row['gap_closed']:.0%} |")
     print(f"Features take {1000 * np.median([label.feature_seconds for label in labels]):.1f} ms")
+
+
+def print_recipe_gaps(labels):
+    print(
+        "| Choice | Subjects left out: relative error | Gap closed | Families left out: relative error | Gap closed |"
+    )
+    for rows in zip(*(recipe_gap_table(labels, attrgetter(group)) for group in ("subject", "family")), strict=True):
+        print(f"| {rows[0]['choice']} |", *(f"{row['relative_error']:.2f} | {row['gap_closed']:.0%} |" for row in rows))
 
 
 def print_verdicts(trials):
@@ -54,6 +70,9 @@ def print_verdicts(trials):
 
 
 if __name__ == "__main__":
-    labels, trials = examples(*map(Path, sys.argv[1:]), map)
+    data, work = (Path(folder).absolute() for folder in sys.argv[1:])
+    known = open_pairs(data, work)
+    labels, trials = linear_examples(known, work, map)
     print_gaps(labels, trials)
+    print_recipe_gaps(deformable_examples(known, work, map))
     print_verdicts(trials)

@@ -21,7 +21,7 @@ from regsure.pairs.race import weighted_mean
 from regsure.pairs.refinement import StrategyRun
 from regsure.selection.profiles import ULTRASOUND_WITH_ANOTHER
 from regsure.selection.strategies import Strategy
-from regsure.selection.training.shipped import subject_of
+from regsure.selection.training.open_data import subject_of
 from Testing.Benchmarks.pair_cases import cases
 
 STRATEGIES = ["ssc+descent", "ngf+descent", "lc2+descent", "lncc+descent", "gradient+blocks"]

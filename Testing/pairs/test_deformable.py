@@ -9,7 +9,10 @@ import SimpleITK as sitk
 import regsure
 from regsure.samples import make_pair, make_scan
 from regsure.samples.motion import move
+from regsure.selection.recipes import RECIPES
+from regsure.transforms.folding import LEAST_JACOBIAN
 from Testing.support.command import regsure as command
+from Testing.support.volumes import texture
 
 
 @cache
@@ -60,7 +63,7 @@ def test_any_strategy_can_be_named(strategy):
 def test_exhaustive_effort_tries_several_deformations():
     pair = slices()
     result = bend(pair.fixed, pair.moving, effort="exhaustive")
-    assert sum(candidate.name.endswith("/bspline") for candidate in result.candidates) >= 5
+    assert set(RECIPES) <= {candidate.name for candidate in result.candidates}
     assert pair.error(result.transform) < 1.5
 
 
@@ -93,3 +96,49 @@ def test_an_initial_transform_is_part_of_the_result():
 def test_unrelated_images_are_never_reliable():
     head, heart = (make_scan(organ, "T2", dimension=2, spacing=1.5).image for organ in ("head", "heart"))
     assert bend(head, heart, tolerance_mm=5).verdict != "reliable"
+
+
+@pytest.mark.parametrize("name", ["lncc+momentum/field", "NMI + newton/bspline"])
+def test_a_whole_recipe_can_be_named(name):
+    pair = slices()
+    result = bend(pair.fixed, pair.moving, strategy=name)
+    assert result.strategy == name.casefold().replace(" ", "")
+    assert pair.error(result.transform) < 3
+
+
+def test_thick_slices_of_another_contrast_are_bent_within_the_bound():
+    pair = make_pair("head", ("T1", "T2"), "deformable", spacing=(2, 2, 5), degrees=0, shift_mm=0, bend_mm=5)
+    result = bend(pair.fixed, pair.moving)
+    assert pair.error(result.transform) < min(2.0, result.error_mm)
+    assert LEAST_JACOBIAN < result.deformation.jacobian_range[0] < 1 < result.deformation.jacobian_range[1] < 3
+
+
+@pytest.mark.parametrize(("shape", "spacing"), [((150, 150), (1, 1)), ((30, 30, 30), (3, 3, 3))])
+def test_unrelated_images_get_no_bound_and_are_barely_bent(shape, spacing):
+    fixed, moving = texture(shape, spacing, 1), texture(shape, spacing, 2)
+    result = bend(fixed.to_image(), moving.to_image())
+    points = fixed.random_points(200, np.random.default_rng(0))[:, : len(shape)].astype(float)
+    linear = result.transform.GetNthTransform(0)
+    assert result.error_mm is None
+    assert np.linalg.norm(move(result.transform, points) - move(linear, points), axis=1).mean() < 3
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 40), (3, 9, 9), (8, 8), (8, 300)])
+def test_thin_and_tiny_images_stay_where_they_are(shape):
+    volume = texture(shape, (1.0,) * len(shape), blur_mm=1)
+    corners = volume.corners[:, : len(shape)]
+    result = bend(volume.to_image(), volume.to_image())
+    assert np.linalg.norm(move(result.transform, corners) - corners, axis=1).mean() < 0.2
+
+
+def test_progress_rises_and_can_cancel():
+    fractions = []
+
+    def progress(fraction, message):
+        fractions.append(fraction)
+        if fraction > 0.5:
+            raise regsure.Cancelled
+
+    with pytest.raises(regsure.Cancelled):
+        bend(slices().fixed, slices().moving, progress=progress)
+    assert fractions == sorted(fractions)

@@ -10,7 +10,7 @@ from regsure.transforms.files import write_transform
 from regsure.transforms.itk import map_points
 from Testing.support.handover import FIELD
 from Testing.support.scene import FLIP
-from Testing.support.splines import GRIDS, random_points, random_spline, through
+from Testing.support.splines import GRIDS, random_field, random_points, random_spline, through
 from Testing.support.transforms import grid, points_in
 
 
@@ -38,10 +38,21 @@ def test_slicer_and_itk_read_a_compressed_field_and_its_inverse(host, tmp_path):
 
 
 @pytest.mark.parametrize("kind", GRIDS)
-def test_slicer_loads_and_inverts_a_saved_spline_inside_and_outside_the_image(host, kind, tmp_path):
-    transform = random_spline(kind, amplitude=3, shift=12).sealed().to_itk()
+@pytest.mark.parametrize("make", [random_spline, random_field])
+def test_slicer_loads_inverts_and_hardens_a_saved_deformation_inside_and_outside_the_image(host, make, kind, tmp_path):
+    transform = make(kind, amplitude=3, shift=12).sealed().to_itk()
     node = loaded(transform, tmp_path / "transform.h5")
     fixed = np.vstack([random_points(kind), random_points(kind, margin=1)])
-    moving = through(transform, fixed)
-    np.testing.assert_allclose(in_slicer(node.GetTransformFromParent(), fixed), moving, atol=1e-4)
+    moving, by_itk = in_slicer(node.GetTransformFromParent(), fixed), through(transform, fixed)
+    if make is random_field:  # Slicer's reader interpolates a field by cubics, and ITK linearly.
+        gaps = np.linalg.norm(moving - by_itk, axis=1)
+        assert np.median(gaps[:200]) < 0.1
+        assert gaps.max() < 1  # A sixth of the widest node spacing, where the field fades out.
+    else:
+        np.testing.assert_allclose(moving, by_itk, atol=1e-4)
     np.testing.assert_allclose(in_slicer(node.GetTransformToParent(), moving), fixed, atol=0.05)
+    points = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
+    slicer.util.updateMarkupsControlPointsFromArray(points, moving[:10] * FLIP)
+    points.SetAndObserveTransformNodeID(node.GetID())
+    assert points.HardenTransform()
+    np.testing.assert_allclose(slicer.util.arrayFromMarkupsControlPoints(points) * FLIP, fixed[:10], atol=0.05)

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ import regsure
 from regsure.edges.model_file import write_model
 from regsure.samples import make_pair
 from regsure.selection.options import SELECTORS, STRATEGIES
+from regsure.selection.recipes import RECIPES
 from regsure.selection.selector import load_selector, shipped_selector, spin_roulette
+from regsure.selection.training.deformable_labelling import RecipeLabel
 from regsure.selection.training.labelling import PairLabel
 from regsure.selection.training.manifest import read_known_pairs
-from regsure.selection.training.site import train_on_labels
+from regsure.selection.training.site import train_on_deformations, train_on_labels
 from Testing.support.command import regsure as command
 from Testing.support.services import PROJECT
 
@@ -30,7 +33,9 @@ def test_both_networks_learn_a_rule_and_survive_saving(tmp_path):
         errors = np.full(len(STRATEGIES), 3.0)
         errors[5 * (index % 2)] = 0.1
         features = {"kind": index % 2 + rng.normal(0, 0.1), "idle": rng.normal(), "constant": 1.0}
-        labels.append(PairLabel(f"subject {index // 4}", features, errors, np.full(len(errors), 0.1), 0.1, 0.001))
+        labels.append(
+            PairLabel(f"subject {index // 4}", features, errors, np.full(len(errors), 0.1), 0.1, 0.001, index)
+        )
     selector, table = train_on_labels(labels)
     closed = {row["choice"]: row["gap_closed"] for row in table}
     assert min(closed[kind] for kind in SELECTORS) > 0.95
@@ -38,6 +43,34 @@ def test_both_networks_learn_a_rule_and_survive_saving(tmp_path):
     selector.save(tmp_path / "model.npz")
     loaded = load_selector(tmp_path / "model.npz")
     assert [next(iter(loaded.fitness({"kind": kind}))) for kind in (0, 1)] == [STRATEGIES[0], STRATEGIES[5]]
+
+
+def recipe_labels(count):
+    """A feature names the better of two families of recipes. Which of its two is best shows only in the race."""
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        errors = np.full(len(RECIPES), 3.0)
+        errors[[0, 1] if index % 2 else [2, 3]] = rng.permutation([1.0, 1.2])
+        for _ in range(2):
+            evidence = np.column_stack([-np.log(errors), rng.normal(0, 0.1, (len(errors), 2))])
+            features = {"kind": index % 2 + rng.normal(0, 0.1), "idle": rng.normal()}
+            yield RecipeLabel(f"subject {index // 4}", "", index, features, 5, errors, errors, evidence, errors, 1, 100)
+
+
+def test_the_choice_of_recipe_learns_a_rule_and_the_race_adds_what_it_sees(tmp_path):
+    recipes, table = train_on_deformations(list(recipe_labels(40)))
+    closed = {row["choice"]: row["gap_closed"] for row in table}
+    assert closed["random"] < 0 < 0.7 < closed["first choice"] < 0.9 < 0.97 < closed["race"]
+    replace(shipped_selector(), deformable=recipes).save(tmp_path / "model.npz")
+    loaded = load_selector(tmp_path / "model.npz").deformable
+    first_choices = [next(iter(loaded.expected_errors({"kind": kind}, RECIPES))) for kind in (1, 0)]
+    assert [list(RECIPES).index(name) // 2 for name in first_choices] == [0, 1]
+
+
+def test_the_shipped_selector_knows_every_recipe_and_what_a_deformation_sees():
+    pair = make_pair("head", ("CT", "T2"), "deformable", dimension=2, spacing=2)
+    features, recipes = regsure.register(pair.fixed, pair.moving, "deformable").features, shipped_selector().deformable
+    assert (tuple(features), tuple(RECIPES)) == (recipes.features, recipes.recipes)
 
 
 def test_the_shipped_selector_knows_every_feature_and_avoids_a_hopeless_measure():
@@ -49,7 +82,7 @@ def test_the_shipped_selector_knows_every_feature_and_avoids_a_hopeless_measure(
 
 
 @pytest.mark.parametrize(
-    ("kind", "version", "cause"), [("selector", 2, "newer"), ("edge forest", 1, "kind"), ("selector", 1, "damaged")]
+    ("kind", "version", "cause"), [("selector", 3, "newer"), ("edge forest", 1, "kind"), ("selector", 1, "damaged")]
 )
 def test_other_model_files_are_refused(tmp_path, kind, version, cause):
     write_model(tmp_path / "model.npz", kind, version, {})
@@ -103,6 +136,23 @@ def test_training_on_a_site_s_pairs(tmp_path, site):
     assert rows["oracle"]["success"] == 1
 
 
+def test_training_the_deformable_choice_on_label_maps(tmp_path):
+    rows = ["fixed,moving,fixed_labels,moving_labels,model"]
+    for seed in 1, 2:
+        pair = make_pair("head", ("T1", "T1"), "deformable", dimension=2, spacing=3, seed=seed)
+        names = [f"{seed}-{part}.nrrd" for part in rows[0].split(",")[:4]]
+        for name in names:
+            sitk.WriteImage(getattr(pair, name[2:-5]), tmp_path / name)
+        rows.append(",".join([*names, "deformable"]))
+    (tmp_path / "pairs.csv").write_text("\n".join(rows))
+    options = "--pairs", tmp_path / "pairs.csv", "--variants", 4, "--simulated", 0, "-o", tmp_path / "out"
+    assert command("train-selector", *options).exit_code == 0
+    assert "Deformations, on unseen subjects" in (tmp_path / "out/report.html").read_text()
+    assert load_selector(tmp_path / "out/selector.npz").deformable.recipes == tuple(RECIPES)
+    result = regsure.register(pair.fixed, pair.moving, "deformable", selector=tmp_path / "out/selector.npz")
+    assert pair.error(result.transform) < 1.5
+
+
 def test_training_on_the_run_database(tmp_path, site):
     def train():
         return command("train-selector", "--history", tmp_path / "runs.sqlite", "-o", tmp_path / "out")
@@ -131,3 +181,4 @@ def test_a_model_of_a_release_gives_the_same_choice(name, best, second, second_f
     pair = make_pair(dimension=2, spacing=2)
     result = regsure.register(pair.fixed, pair.moving, selector=path)
     assert pair.error(result.transform) < result.error_mm < 2
+    assert pair.error(regsure.register(pair.fixed, pair.moving, "deformable", selector=path).transform) < 1

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from regsure.transforms.bspline import BSpline
+from regsure.transforms.dense import DenseField
 
 GRIDS = ["2d", "2d-mirrored", "3d", "3d-oblique", "3d-mirrored", "3d-sheared"]
 
@@ -47,3 +48,11 @@ def through(transform, points):
     """(n, 3) points mapped by SimpleITK."""
     d = transform.GetDimension()
     return np.array([[*transform.TransformPoint(point[:d]), *point[d:]] for point in points.tolist()])
+
+
+def random_field(kind, amplitude=2.0, seed=0, shift=0.0):
+    """Like that B-spline, with a node for every two voxels."""
+    spline, (shape, to_world) = random_spline(kind, amplitude, seed, shift), grid(kind)
+    nodes = [-(-side // 2) for side in shape]
+    blank = DenseField(np.zeros((*nodes, 3)), to_world @ np.diag([2, 2, 2 if shape[0] > 1 else 1, 1.0]), spline.linear)
+    return blank.approximating(spline.map, spline.linear)

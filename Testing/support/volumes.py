@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from regsure.imaging.pyramid import smooth
 from regsure.imaging.volume import Volume
 
 
@@ -28,3 +29,7 @@ def pose(dimension, degrees, millimetres):
 def moved(volume, matrix, tone=lambda voxels: voxels):
     """The same anatomy where `matrix` sends it."""
     return Volume(tone(volume.voxels).astype(np.float32), matrix @ volume.to_world)
+
+
+def texture(shape, spacing, seed=0, blur_mm=3.0):
+    return smooth(Volume.from_array(np.random.default_rng(seed).normal(size=shape), spacing), blur_mm)

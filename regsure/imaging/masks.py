@@ -71,7 +71,7 @@ def sample_values(voxels: np.ndarray, count: int = 20_000) -> np.ndarray:
     return flat[np.isfinite(flat)]
 
 
-def _padding(values: np.ndarray, fan: bool) -> tuple[float, float, float] | None:
+def _padding(values: np.ndarray, fan: bool, keep_surround: bool) -> tuple[float, float, float] | None:
     """The range of values that pad this image, if any can, and how bright the tissue is where they cut into it."""
     if len(np.unique(values)) < _FEWEST_VALUES:
         return None  # A mask or a label map: its outline is all that it has.
@@ -81,7 +81,7 @@ def _padding(values: np.ndarray, fan: bool) -> tuple[float, float, float] | None
     is_ct = _BELOW_AIR_HU <= lowest <= _AIR_UP_TO_HU
     if is_ct and np.mean(values == 0) > _MOST_ZEROS_IN_CT:
         return 0.0, 0.0, -np.inf  # As a careless resampling leaves it.
-    if np.mean(values == lowest) < _LEAST_PADDING:
+    if np.mean(values == lowest) < _LEAST_PADDING or (keep_surround and not fan):
         return None
     bright = (
         _CT_TISSUE_ABOVE_HU if is_ct else lowest + _TISSUE_BRIGHTNESS * float(np.mean(values[values > lowest] - lowest))
@@ -89,15 +89,16 @@ def _padding(values: np.ndarray, fan: bool) -> tuple[float, float, float] | None
     return lowest, lowest, -np.inf if fan else bright
 
 
-def blank_padding(volume: Volume, *, fan: bool = False) -> Volume:
+def blank_padding(volume: Volume, *, fan: bool = False, keep_surround: bool = False) -> Volume:
     """Write NaN over infinite values and over padding, in place: one value that cuts into the body from the border.
 
-    With `fan`, as for ultrasound, all of the surround goes, however dark the content beside it is.
+    With `fan`, as for ultrasound, all of the surround goes, however dark the content beside it is. Otherwise
+    `keep_surround` keeps a surround of the lowest value, so that the outline of a stripped brain counts.
     """
     voxels = volume.voxels
     for plane in voxels:
         plane[np.isinf(plane)] = np.nan
-    if bounds := _padding(sample_values(voxels), fan):
+    if bounds := _padding(sample_values(voxels), fan, keep_surround):
         padding = np.zeros(voxels.shape, np.bool_)
         for axis in np.flatnonzero(np.array(voxels.shape) > 2):
             shape = prod(voxels.shape[:axis]), voxels.shape[axis], -1

@@ -1,5 +1,6 @@
 """The engine's image: float32 voxels with their place in the world, in 2D and 3D alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -11,6 +12,13 @@ from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.interpolation import sample
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)  # Of red, green and blue, by ITU-R BT.601.
+
+
+def _voxel_indices(shape: tuple[int, ...]) -> np.ndarray:
+    """The (x, y, z) index of each voxel, as float32 (z, y, x, 3)."""
+    indices = np.empty((*shape, 3), np.float32)
+    indices[..., 2], indices[..., 1], indices[..., 0] = np.indices(shape, sparse=True)
+    return indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +78,10 @@ class Volume:
         """The edge in mm of a cube, or in 2D a square, as large as a voxel."""
         return float(np.prod(self.spacing[: self.dimension])) ** (1 / self.dimension)
 
+    def spacing_for(self, voxels: float) -> float:
+        """The side in mm of cubic voxels, or square ones in 2D, of which this many would fill the volume's box."""
+        return self.voxel_side * (self.voxels.size / voxels) ** (1 / self.dimension)
+
     @cached_property
     def to_index(self) -> np.ndarray:
         return np.linalg.inv(self.to_world)
@@ -96,11 +108,24 @@ class Volume:
         to_index = self.to_index if matrix is None else self.to_index @ matrix
         return sample(self.voxels.reshape(*self.voxels.shape, 1), to_index, points).reshape(points.shape[:-1])
 
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """The values of the voxels that hold world points (n, 3), as for labels; 0 outside the content."""
+        indices = np.rint(apply_matrix(self.to_index, points)).astype(np.intp)
+        inside = np.all((indices >= 0) & (indices < self.size), axis=1)
+        values = np.zeros(len(points), np.float32)
+        values[inside] = np.nan_to_num(self.voxels[tuple(indices[inside, ::-1].T)])
+        return values
+
     def resampled(self, shape: tuple[int, ...], to_world: np.ndarray, matrix: np.ndarray | None = None) -> "Volume":
         """This volume on another grid (z, y, x), where `matrix` maps the grid's world points into this one's."""
-        indices = np.empty((*shape, 3), np.float32)
-        indices[..., 2], indices[..., 1], indices[..., 0] = np.indices(shape, sparse=True)
-        return Volume(self.at(indices, to_world if matrix is None else matrix @ to_world), to_world)
+        return Volume(self.at(_voxel_indices(shape), to_world if matrix is None else matrix @ to_world), to_world)
+
+    def warped(
+        self, shape: tuple[int, ...], to_world: np.ndarray, mapping: Callable[[np.ndarray], np.ndarray]
+    ) -> "Volume":
+        """The same through any mapping of points (n, 3)."""
+        points = apply_matrix(to_world.astype(np.float32), _voxel_indices(shape).reshape(-1, 3))
+        return Volume(self.at(mapping(points)).reshape(shape), to_world)
 
     def random_points(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """World points (count, 3), float32, spread evenly over the content, in the order of its voxels in memory."""

@@ -11,7 +11,7 @@ from regsure.jobs.pair import Images, PairJob
 from regsure.jobs.settings import convention_option, option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
-from regsure.selection.options import EFFORTS, MODELS, SELECTORS, STRATEGIES
+from regsure.selection.options import DEFORMABLE_STRATEGIES, EFFORTS, MODELS, SELECTORS, STRATEGIES
 
 if TYPE_CHECKING:
     from regsure.pairs.result import Registration
@@ -29,7 +29,9 @@ class RegisterJob(PairJob["Registration"]):
 
     model: str = option("rigid", "The kind of motion.", choices=MODELS)
     effort: str = option("standard", "Run one strategy, race a few, or run them all.", choices=EFFORTS)
-    strategy: str | None = option(None, "Use this measure and optimizer, and choose none.", choices=STRATEGIES)
+    strategy: str | None = option(
+        None, "Use this measure and optimizer, and choose none.", choices=STRATEGIES + DEFORMABLE_STRATEGIES
+    )
     initial: tuple[Path, ...] | None = option(
         None, "A transform to start from, which the result includes. Give a warp before its affine transform."
     )
@@ -37,6 +39,10 @@ class RegisterJob(PairJob["Registration"]):
     tolerance_mm: float | None = option(
         None, "The largest error that counts as reliable. By default the largest voxel side, and at least 2 mm."
     )
+    stiffness: float = option(1.0, "A factor on how firmly a deformation resists the images, from 0.1 to 100.")
+    keep_volume: Path | None = option(None, "A mask or structure of the moving image whose volume must not change.")
+    fixed_labels: Path | None = option(None, "A label map of the fixed image, to guide a deformation.")
+    moving_labels: Path | None = option(None, "The same structures on the moving image, with the same numbers.")
     seed: int = option(0, "The same inputs and seed give the same result.")
     labels: tuple[Path, ...] | None = option(
         None, "A label map of the moving image, to carry along as labels.nrrd. Several keep their names in labels/."
@@ -61,6 +67,7 @@ class RegisterJob(PairJob["Registration"]):
     def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Registration":
         """Register, and write nothing."""
         names = "effort strategy fixed_mask moving_mask modalities tolerance_mm seed selector history"
+        names += " stiffness keep_volume fixed_labels moving_labels"
         options: dict[str, Any] = {name: getattr(self, name) for name in names.split()}
         if self.edge_model:
             one_for_both = len(self.edge_model) == 1

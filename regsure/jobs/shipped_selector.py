@@ -1,21 +1,27 @@
-"""Rebuilds the shipped selector: `python -m regsure.jobs.shipped_selector DATA_FOLDER WORK_FOLDER [SCHEDULER]`.
+"""Rebuilds the shipped selector.
+
+    python -m regsure.jobs.shipped_selector DATA_FOLDER WORK_FOLDER [SCHEDULER]
 
 The labels and the trials are kept in the work folder, where the benchmarks find them. A rerun starts from those.
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from regsure.jobs.batching.parallel import mapper
 from regsure.selection.selector import SHIPPED_PATH
-from regsure.selection.training.shipped import build, examples
+from regsure.selection.training.open_data import open_pairs
+from regsure.selection.training.recipe_choice import fit_recipe_selector
+from regsure.selection.training.shipped import build, deformable_examples, linear_examples
 
 
 def rebuild(data: str, work: str, scheduler: str | None = None) -> None:
-    Path(work).mkdir(parents=True, exist_ok=True)
+    known = open_pairs(Path(data).absolute(), Path(work).absolute())
     with mapper(scheduler) as each:
-        selector = build(*examples(Path(data).absolute(), Path(work), each))
-    selector.save(SHIPPED_PATH)
+        selector = build(*linear_examples(known, Path(work), each))
+        deformable = fit_recipe_selector(deformable_examples(known, Path(work), each))
+    replace(selector, deformable=deformable).save(SHIPPED_PATH)
     print(f"Wrote {SHIPPED_PATH}, which prefers the {selector.kind} network.")
 
 

@@ -1,6 +1,7 @@
 """Training the selector on a site's own pairs or runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +14,7 @@ from regsure.verdict import Reason
 
 SELECTOR_FILE = "selector.npz"
 MAX_TRAINING_PAIRS = 100_000
+_LINEAR_SHARE = 0.3  # Of the time, when deformations are learnt too.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +27,11 @@ class TrainSelectorJob(Job):
 
     name: ClassVar[str] = "train-selector"
 
-    pairs: Path | None = option(None, "A CSV file with the columns fixed, moving and truth, and optionally subject.")
+    pairs: Path | None = option(
+        None, "A CSV file with the columns fixed, moving, and truth or else fixed_labels and moving_labels."
+    )
     history: str | None = option(None, "Without pairs: the run database, if not the usual one.", database=True)
-    variants: int = option(6, "How many times each pair is degraded and moved anew.")
+    variants: int = option(6, "How many times each pair is degraded and moved anew; rounded up to be even.")
     simulated: int = option(52, "Simulated pairs to add, so that other kinds of image are not forgotten.")
     seed: int = option(0, "Draws the degradations and the motions.")
     scheduler: str | None = option(None, "The address of a Dask scheduler. By default, local processes do the work.")
@@ -48,27 +52,36 @@ class TrainSelectorJob(Job):
 
     def _from_pairs(self, table: Path, folder: Path, progress: Progress) -> Record:
         from regsure.jobs.batching.parallel import mapper
+        from regsure.selection.training import site
+        from regsure.selection.training.deformable_labelling import label_deformable_pair
+        from regsure.selection.training.labelling import label_pair
         from regsure.selection.training.manifest import read_known_pairs
-        from regsure.selection.training.pairs import recipes_for
-        from regsure.selection.training.site import FEWEST_EXAMPLES, label_pairs, train_on_labels
+        from regsure.selection.training.pairs import recipes_for, repeated
 
         known = read_known_pairs(table)
-        count = len(known) * self.variants + self.simulated
-        if not FEWEST_EXAMPLES <= count <= MAX_TRAINING_PAIRS:
+        variants, simulated = (ceil(count / 2) for count in (self.variants, self.simulated))  # Each is repeated.
+        count = 2 * (len(known) * variants + simulated)
+        if not site.FEWEST_EXAMPLES <= count <= MAX_TRAINING_PAIRS:
             raise InputError(
                 f"That makes {count:,} training pairs. Change 'variants' or 'simulated', so that there are from "
-                f"{FEWEST_EXAMPLES} to {MAX_TRAINING_PAIRS:,}."
+                f"{site.FEWEST_EXAMPLES} to {MAX_TRAINING_PAIRS:,}."
             )
+        bent = [pair for pair in known if pair.model == "deformable"]
+        linear_share = _LINEAR_SHARE if bent else 0.95
         with mapper(self.scheduler) as each:
-            recipes = recipes_for(known, self.variants, self.simulated, self.seed)
-            labels = label_pairs(recipes, each, portion(progress, 0, 0.95))
-        selector, validation = train_on_labels(labels)
-        selector.save(folder / SELECTOR_FILE)
+            recipes = repeated(recipes_for(known, variants, simulated, self.seed))
+            labels = site.label_pairs(label_pair, recipes, each, portion(progress, 0, linear_share))
+            recipes = repeated(recipes_for(bent, variants, simulated, self.seed)) if bent else []
+            deformations = site.label_pairs(label_deformable_pair, recipes, each, portion(progress, linear_share, 0.95))
+        selector, validation = site.train_on_labels(labels)
+        deformable, deformable_validation = site.train_on_deformations(deformations) if deformations else (None, [])
+        replace(selector, deformable=deformable).save(folder / SELECTOR_FILE)
         if validation:
             reason = Reason("cross_validated", "Each subject was judged by a model that had not seen it.")
         else:
             reason = Reason("not_validated", "One subject is too few.")
-        return self.record(network=selector.kind, examples=count, validation=validation, hits={}, reasons=[reason])
+        tables = {"validation": validation, "deformable_validation": deformable_validation}
+        return self.record(network=selector.kind, examples=count, hits={}, reasons=[reason], **tables)
 
     def _from_runs(self, folder: Path) -> Record:
         from regsure.selection.database import read_runs
@@ -79,4 +92,5 @@ class TrainSelectorJob(Job):
         reason = Reason(
             "no_ground_truth", "Runs have no known truth, so this model learns which strategy the metrics rank first."
         )
-        return self.record(network=selector.kind, examples=count, validation=[], hits=hits, reasons=[reason])
+        tables: dict[str, list[object]] = {"validation": [], "deformable_validation": []}
+        return self.record(network=selector.kind, examples=count, hits=hits, reasons=[reason], **tables)

@@ -1,25 +1,33 @@
-"""The deformable stage of a pair: which measures to deform with, and what the result's evidence says."""
+"""The deformable stage of a pair: choose recipes, race them at coarse resolution, finish the best and judge it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regsure.engine.deformable.symmetric import DeformableFit, register_deformable
-from regsure.engine.measures.table import MEASURES
-from regsure.pairs.edge_maps import ForestLoader, edge_pyramid
+from regsure.engine.deformable.agreement import map_quickly
+from regsure.engine.deformable.displacement_search import CHANCE_SUPPORT
+from regsure.engine.deformable.recipe import Recipe
+from regsure.engine.deformable.symmetric import RecipeRun
+from regsure.imaging.geometry import apply_matrix
+from regsure.pairs.deformable_options import DeformableOptions
+from regsure.pairs.deformable_problem import DeformableProblem
 from regsure.pairs.judging import Judgement
-from regsure.pairs.prepare import Pair
+from regsure.pairs.linear import LinearStage
 from regsure.pairs.result import Deformation, Solution
 from regsure.progress import Progress, portion
+from regsure.selection.recipe_selector import RecipeSelector
+from regsure.selection.recipes import RECIPES
 from regsure.selection.strategies import GRADIENT_OPTIMIZERS, Strategy
+from regsure.transforms.bspline import BSpline
+from regsure.transforms.deformation import LatticeTransform
 from regsure.verdict import Reason
 
-_EXHAUSTIVE = ("lncc", "nmi", "ssc", "local_nmi", "lc2", "edges")
-_EDGE_VOXELS = {2: 400, 3: 80}  # Across the smaller image.
 _SEVERE_JACOBIAN = 0.1
-# A fit that stays at its start is consistent too, so a rival must move this part as far to replace the first choice.
-_AS_FAR = 0.9
+_CLEAR_SUPPORT = 0.55  # From here on the images confirm the deformation as a whole.
+# Between images of one contrast a fit errs mostly by noise, some of which cancels in the mean of the two directions.
+_ONE_CONTRAST_ERROR = 0.75
+_UNRESOLVED_VOXELS = 0.4
 
 
 @dataclass(frozen=True)
@@ -30,87 +38,123 @@ class DeformableStage:
     deformation: Deformation
     judgement: Judgement
     choice: list[str]
+    features: dict[str, float]
 
 
 def deform_pair(
-    pair: Pair,
-    matrix: np.ndarray,
+    linear: LinearStage,
+    selector: RecipeSelector,
+    options: DeformableOptions,
     *,
-    strategy: Strategy | None,
-    effort: str,
-    load_forests: ForestLoader,
-    seed: int,
-    progress: Progress | None,
+    strategy: Strategy | Recipe | None = None,
+    effort: str = "standard",
+    progress: Progress | None = None,
 ) -> DeformableStage:
-    """Deform the pair from the linear pose `matrix`."""
-    strategies, choice = _strategies(pair, strategy, effort)
-    fits, solutions = [], []
-    for index, each in enumerate(strategies):
-        began = time.perf_counter()
-        share = portion(progress, index / len(strategies), (index + 1) / len(strategies))
-        fits.append(_fit(pair, matrix, each, load_forests, seed, share))
-        solutions.append(Solution(f"{each.name}/bspline", fits[-1].spline, time.perf_counter() - began))
+    report = portion(progress)
+    step = (0.0, "Searching displacements")  # The optimizers report whichever step is current, and so can be cancelled.
+    report(*step)
+    problem = DeformableProblem(linear, options, lambda: report(*step))
+    if problem.search is None:
+        return _undeformed(linear)
+    expected = selector.expected_errors(problem.features, options.allowed_recipes())
+    recipes, choice = _entrants(expected, selector, strategy, effort, linear.problem.seed)
 
-    rivals = [index for index, fit in enumerate(fits) if fit.displacement_mm >= _AS_FAR * fits[0].displacement_mm]
-    best = min(rivals, key=lambda index: fits[index].error_mm or np.inf)
-    solutions.insert(0, solutions.pop(best))
-    if len(fits) > 1:
-        choice.append(f"Of {len(fits)} deformations, {solutions[0].name} had the best evidence.")
-    chosen = fits[best]
-    deformation = Deformation(chosen.jacobian_range, chosen.inverse_consistency_mm)
-    return DeformableStage(solutions, deformation, Judgement(chosen.error_mm, _reasons(chosen)), choice)
+    runs, seconds = [], []
+    for index, recipe in enumerate(recipes):
+        step, began = (0.2 + 0.3 * index / len(recipes), "Comparing deformations"), time.perf_counter()
+        runs.append(problem.run_coarsely(recipe.stiffened(options.stiffness)))
+        seconds.append(time.perf_counter() - began)
+    order = [0]
+    if len(runs) > 1:
+        priors = [expected[recipe.name] for recipe in recipes]
+        errors = selector.race_errors(priors, list(map(problem.race_evidence, runs)))
+        order = np.argsort(errors + list(map(problem.disobedience, runs)), kind="stable").tolist()
+        choice.append(f"{recipes[order[0]].name} was kept, by that expectation and by detail that no fit had seen.")
+
+    solutions, transforms = [], []
+    for place, index in enumerate(order):
+        run, began = runs[index], time.perf_counter()
+        if place == 0 or effort == "exhaustive":
+            step = (0.5 + 0.4 * place / len(order), "Fitting the deformation")
+            run.finish()
+        transforms.append(run.transform())
+        note = "" if run.finished else "Left at coarse resolution, as another recipe won the race."
+        solutions.append(Solution(run.recipe.name, transforms[-1], seconds[index] + time.perf_counter() - began, note))
+    report(0.9, "Checking the deformation")
+    deformation, judgement = _judged(problem, runs[order[0]], transforms[0])
+    return DeformableStage(solutions, deformation, judgement, choice, problem.features)
 
 
-def _fit(
-    pair: Pair, matrix: np.ndarray, strategy: Strategy, load_forests: ForestLoader, seed: int, progress: Progress
-) -> DeformableFit:
-    fixed, moving = pair.fixed, pair.moving
-    if MEASURES[strategy.measure].on_edge_maps:
-        spacing = min(side.base.content_extent for side in (fixed, moving)) / _EDGE_VOXELS[pair.dimension]
-        fixed, moving = (edge_pyramid(*side, spacing) for side in zip((fixed, moving), load_forests(), strict=True))
-    ultrasound = (pair.modalities[0] == "US", pair.modalities[1] == "US")
-    return register_deformable(
-        fixed, moving, matrix, strategy.measure, strategy.optimizer, ultrasound=ultrasound, seed=seed, progress=progress
-    )
-
-
-def _strategies(pair: Pair, named: Strategy | None, effort: str) -> tuple[list[Strategy], list[str]]:
-    if named is not None:
+def _entrants(
+    expected: dict[str, float], selector: RecipeSelector, named: Strategy | Recipe | None, effort: str, seed: int
+) -> tuple[list[Recipe], list[str]]:
+    """The recipes to run, the first choice first, and why."""
+    if isinstance(named, Recipe):
+        return [named], [f"{named.name} was asked for."]
+    if named:
+        spline = next(RECIPES[name] for name in expected if RECIPES[name].motion == "bspline")
         if named.optimizer in GRADIENT_OPTIMIZERS:
-            return [Strategy(named.measure, named.optimizer)], []
-        note = f"A B-spline has too many parameters for {named.optimizer}, so newton fitted it."
-        return [Strategy(named.measure, "newton")], [note]
-    kinds = pair.modalities
-    if kinds.count("US") == 1:
-        measure, why = "lc2", "which explains ultrasound by the other image's brightness and edges"
-    elif kinds[0] == kinds[1] and "other" not in kinds:
-        measure, why = "lncc", f"which suits two {kinds[0]} images"
-    elif "other" in kinds and pair.dimension == 3:
-        measure, why = "lncc", "which suits most pairs of unknown kind"
-    else:
-        measure, why = "nmi", "which suits images that differ in contrast"
-    rivals = [name for name in _EXHAUSTIVE if name != measure] if effort == "exhaustive" else []
-    choice = [f"The deformation was fitted by {measure}, {why}."]
-    return [Strategy(name, "newton") for name in (measure, *rivals)], choice
+            return [replace(spline, measure=named.measure, optimizer=named.optimizer)], []
+        note = f"A B-spline has too many parameters for {named.optimizer}, so {spline.optimizer} fitted it."
+        return [replace(spline, measure=named.measure)], [note]
+    names = list(expected)
+    if effort != "exhaustive":
+        names = names[:1] if effort == "fast" else selector.draw(expected, np.random.default_rng([seed, 8]))
+    choice = [f"The selector expected the deformation {names[0]} to suit this pair best."]
+    if len(names) > 1:
+        choice.append(f"{', '.join(names[1:])} raced against it at coarse resolution.")
+    return [RECIPES[name] for name in names], choice
 
 
-def _reasons(fit: DeformableFit) -> list[Reason]:
-    if fit.support == 0:
-        text = "The images share too little structure to be deformed, so the result is linear."
-        return [Reason("not_deformed", text)]
-    size = (
-        f"The deformation moves points by {fit.displacement_mm:.2g} mm on average. Registering in the opposite "
-        f"direction disagrees by {fit.inverse_consistency_mm:.2g} mm."
+def _undeformed(linear: LinearStage) -> DeformableStage:
+    fixed, matrix = linear.pair.fixed.base, linear.transform.linear
+    spline = BSpline.covering(fixed.voxels.shape, fixed.to_world, float(np.max(fixed.size * fixed.spacing)), matrix)
+    jacobian = abs(float(np.linalg.det(matrix)))
+    reason = Reason("not_deformed", "The images share too little structure to be deformed, so the result is linear.")
+    solutions = [Solution("undeformed", spline, 0.0)]
+    return DeformableStage(
+        solutions, Deformation((jacobian, jacobian), 0.0), Judgement(None, [reason]), [], linear.features
     )
-    support = Reason("support", f"{fit.support:.0%} of the image's blocks find the same displacement by themselves.")
-    if fit.error_mm is None:
-        meaning = "That is no more than chance, so the deformation was kept stiff and cannot be confirmed."
-        support = Reason("deformation_unconfirmed", f"{support} {meaning}")
+
+
+def error_bound(inconsistency: float, support: float, same_contrast: bool, voxel: float, extent: float) -> float | None:
+    """In mm: what the directions dispute, what voxels cannot resolve, and what both could miss for lack of support."""
+    if support < CHANCE_SUPPORT:
+        return None
+    unconfirmed = max(0.0, 1 - support / _CLEAR_SUPPORT)
+    disputed = inconsistency * (_ONE_CONTRAST_ERROR if same_contrast else 1) * (1 + 3 * unconfirmed)
+    return disputed + _UNRESOLVED_VOXELS * voxel + unconfirmed**3 * extent / 2
+
+
+def _judged(problem: DeformableProblem, run: RecipeRun, transform: LatticeTransform) -> tuple[Deformation, Judgement]:
+    search, pair = run.search, problem.linear.pair
+    forward, centres = search.directions[0], search.matches[0].centres
+    displacement = search.mean_distance(map_quickly(transform, centres), apply_matrix(transform.linear, centres))
+    inconsistency = run.inverse_consistency()
+    voxel = max(pair.fixed.base.voxel_side, pair.moving.base.voxel_side)
+    error = error_bound(inconsistency, search.support, search.same_contrast, voxel, forward.extent)
+    region = forward.fixed.level(search.matches[0].spacing)
+    jacobians = transform.volume_changes_on(region.voxels.shape, region.to_world)[region.mask]
+    deformation = Deformation((float(jacobians.min()), float(jacobians.max())), inconsistency)
+
+    size = (
+        f"The deformation moves points by {displacement:.2g} mm on average. Registering in the opposite "
+        f"direction disagrees by {inconsistency:.2g} mm."
+    )
+    support = Reason("support", f"{search.support:.0%} of the image's blocks find the same displacement by themselves.")
+    if error is None:
+        support = Reason("deformation_unconfirmed", f"{support} That is no more than chance, so nothing confirms it.")
     reasons = [Reason("deformation", size), support]
-    if fit.jacobian_range[0] < _SEVERE_JACOBIAN:
+    if search is not problem.search:
         text = (
-            f"Some tissue is squeezed to {fit.jacobian_range[0]:.0%} of its size, as happens where organs slide "
-            "or one image lacks something. Look at those places."
+            "Some regions have no partner in the other image, as after a resection or where an organ enters the view. "
+            "They were left out, and move with what surrounds them."
+        )
+        reasons.append(Reason("no_partner", text))
+    if deformation.jacobian_range[0] < _SEVERE_JACOBIAN:
+        text = (
+            f"Some tissue is squeezed to {deformation.jacobian_range[0]:.0%} of its size, as happens where a chamber "
+            "empties, organs slide or one image lacks something. Look at those places."
         )
         reasons.append(Reason("severe_compression", text))
-    return reasons
+    return deformation, Judgement(error, reasons)

@@ -51,6 +51,11 @@ def features_of(pair: Pair, problem: LinearProblem) -> dict[str, float]:
     return pair_features(small, large, pair.modalities, problem.model, problem.hypotheses, spacing)
 
 
+def starting_model(pair: Pair) -> str:
+    """Of a deformation. Sliding organs mislead an affine start, but sections and ultrasound may differ in scale."""
+    return "affine" if pair.dimension == 2 or "US" in pair.modalities else "rigid"
+
+
 def register_linearly(
     pair: Pair,
     model: str,

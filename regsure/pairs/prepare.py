@@ -21,7 +21,7 @@ from regsure.pairs.planes import Planes, is_slice
 from regsure.selection.options import MODALITIES
 from regsure.threads import map_threads
 from regsure.transforms.files import TransformSource, read_transform
-from regsure.transforms.itk import to_matrix, to_transform
+from regsure.transforms.itk import map_points, to_matrix, to_transform
 from regsure.transforms.transform import Transform
 from regsure.verdict import Reason
 
@@ -29,7 +29,7 @@ _SMALLEST_SIDE = 8
 _LEAST_TOLERANCE_MM = 2.0
 _TOLERANCES_ACROSS = 10  # Under a microscope, 2 mm would excuse any result.
 _INITIAL_MARGIN = 5  # The fixed image is this many margins wide.
-_SIDES = ("fixed", "moving")
+SIDES = ("fixed", "moving")
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,24 @@ class Pair:
     fixed_grid: Grid
     largest_voxel_mm: float
     caveats: list[Reason]  # What the files leave uncertain.
-    initial: sitk.Transform | None = None
-    planes: Planes | None = None
-    moving_grid: Grid | None = None  # As given.
+    initial: sitk.Transform | None
+    planes: Planes | None
+    images: Sequence[sitk.Image]  # As given.
+    masks: Sequence[ImageSource | None]
 
     @property
     def dimension(self) -> int:
         return self.fixed.base.dimension
+
+    def with_surround(self) -> "Pair":
+        """Prepared again, with the outline against a blank surround as content."""
+        return _prepared(self.images, self.masks, self.modalities, self.initial, surround=True)
+
+    def in_image(self, side: str, points: np.ndarray) -> np.ndarray:
+        """Where points of the "fixed" or the "moving" pyramid lie in that image as it was given."""
+        if self.planes:
+            points = apply_matrix(getattr(self.planes, side), points)
+        return points if side == "fixed" or self.initial is None else map_points(self.initial, points)
 
     def whole_transform(self, between_pyramids: Transform) -> sitk.Transform:
         """The transform between the images as given."""
@@ -94,12 +105,13 @@ def _checked_modalities(given: Sequence[str | None] | None) -> list[str | None]:
 
 
 def prepared_volume(
-    image: sitk.Image, mask: ImageSource | None, modality: str | None, side: str
+    image: sitk.Image, mask: ImageSource | None, modality: str | None, side: str, *, surround: bool = False
 ) -> tuple[Volume, str, Appearance]:
+    """The volume, its modality and its appearance. With `surround`, a blank one stays content, except around a fan."""
     volume = Volume.from_image(image)
     looks = appearance(volume)
     modality = modality or detect_modality(image, volume, looks)
-    volume = blank_padding(volume, fan=modality == "US")
+    volume = blank_padding(volume, fan=modality == "US", keep_surround=surround)
     if mask is not None:
         mask_image = read_labels(mask, image, as_mask=True)
         if mask_image.GetDimension() != image.GetDimension():
@@ -143,13 +155,26 @@ def prepare_pair(
 ) -> Pair:
     given, masks = _checked_modalities(modalities), (fixed_mask, moving_mask)
     start = None if initial is None else sitk.Transform(read_transform(initial, fixed, moving)).Downcast()
-    images = map_threads(lambda i: checked_image((fixed, moving)[i], _SIDES[i]), range(2))
+    images = map_threads(lambda i: checked_image((fixed, moving)[i], SIDES[i]), range(2))
     fixed_kind, moving_kind = map(_kind, images)
     if fixed_kind != moving_kind:
         raise InputError(
             f"The fixed image is {fixed_kind} and the moving one {moving_kind}. Give two of the same kind."
         )
-    prepared = map_threads(lambda i: prepared_volume(images[i], masks[i], given[i], _SIDES[i]), range(2))
+    return _prepared(images, masks, given, start, surround=False)
+
+
+def _prepared(
+    images: Sequence[sitk.Image],
+    masks: Sequence[ImageSource | None],
+    modalities: Sequence[str | None],
+    start: sitk.Transform | None,
+    *,
+    surround: bool,
+) -> Pair:
+    prepared = map_threads(
+        lambda i: prepared_volume(images[i], masks[i], modalities[i], SIDES[i], surround=surround), range(2)
+    )
     (first, second), found, appearances = zip(*prepared, strict=True)
     largest = max(float(volume.spacing[volume.size > 1].max()) for volume in (first, second))
     dimension = images[0].GetDimension()
@@ -160,7 +185,7 @@ def prepare_pair(
         planes, first, second = Planes.flatten(first, second)
     grid, caveats = Grid.of(images[0]), pair_caveats(*images)
     return Pair(
-        Pyramid(first), Pyramid(second), found, appearances, grid, largest, caveats, start, planes, Grid.of(images[1])
+        Pyramid(first), Pyramid(second), found, appearances, grid, largest, caveats, start, planes, images, masks
     )
 
 

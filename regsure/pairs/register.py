@@ -9,11 +9,13 @@ from numbers import Integral, Real
 from regsure.engine.linear.search import CLEAR_MARGIN
 from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource
+from regsure.imaging.resampling import Grid
 from regsure.outputs import AnyPath
+from regsure.pairs.deformable_options import DeformableOptions
 from regsure.pairs.edge_maps import EdgeModel, forest_loader
 from regsure.pairs.history import log_registration
 from regsure.pairs.judging import judge_deformed
-from regsure.pairs.linear import LinearStage, register_linearly
+from regsure.pairs.linear import LinearStage, register_linearly, starting_model
 from regsure.pairs.prepare import Pair, default_tolerance, prepare_pair
 from regsure.pairs.result import Registration, Solution
 from regsure.pairs.search import search_pair
@@ -22,7 +24,8 @@ from regsure.selection.candidates import Candidate, Ranking
 from regsure.selection.database import History
 from regsure.selection.options import EFFORTS, MODELS
 from regsure.selection.ranking import rank_candidates
-from regsure.selection.selector import Selector, load_selector
+from regsure.selection.recipes import RECIPES
+from regsure.selection.selector import Selector, load_selector, recipe_selector_of
 from regsure.selection.strategies import Strategy
 from regsure.transforms.files import TransformSource
 from regsure.verdict import Verdict
@@ -40,6 +43,10 @@ def register(
     initial: TransformSource | None = None,
     fixed_mask: ImageSource | None = None,
     moving_mask: ImageSource | None = None,
+    stiffness: float = 1.0,
+    keep_volume: ImageSource | None = None,
+    fixed_labels: ImageSource | None = None,
+    moving_labels: ImageSource | None = None,
     modalities: Sequence[str | None] | None = None,
     seed: int = 0,
     tolerance_mm: float | None = None,
@@ -54,10 +61,14 @@ def register(
     points in LPS millimetres, so `sitk.Resample(moving, fixed, result.transform)` is the aligned image.
 
     model: "translation", "rigid", "affine" or "deformable".
-    effort: "fast" runs the selector's first choice, "standard" races four strategies, "exhaustive" runs them all.
-    strategy: a measure and an optimizer, such as "nmi+powell", to run in place of any choice.
+    effort: "fast" runs the selector's first choice, "standard" races a few strategies, "exhaustive" runs them all.
+    strategy: a measure and an optimizer, such as "nmi+powell", to run in place of any choice. For a deformation it may
+        be a whole recipe, such as "lncc+momentum/field".
     initial: a transform near which to search. The result includes it.
     fixed_mask, moving_mask: images that are not zero where each image counts.
+    stiffness: a factor on how firmly a deformation resists the images, from 0.1 to 100.
+    keep_volume: a mask on the moving image, of a structure whose volume the deformation must keep.
+    fixed_labels, moving_labels: label maps on both images. Equal labels are drawn together by the deformation.
     modalities: of fixed and moving, from "CT", "MR", "PET", "US" and "other". They are guessed if not given.
     tolerance_mm: the largest mean error that is called reliable. By default the largest voxel side, and at least 2.
     selector: "fitness" or "classifier" for a shipped network, or a file from `regsure train-selector`.
@@ -70,7 +81,10 @@ def register(
     require_choice("effort", effort, EFFORTS)
     _check_numbers(seed, tolerance_mm)
     seed, deforms = int(seed), model == "deformable"
-    named, chooser = _named_strategy(strategy, edge_model, effort), load_selector(selector)
+    recipe = RECIPES.get(str(strategy).casefold().replace(" ", ""))
+    named, chooser = None if recipe else _named_strategy(strategy, edge_model, effort), load_selector(selector)
+    deformable_options = DeformableOptions(stiffness, keep_volume, fixed_labels, moving_labels)
+    deformable_options.check(model, recipe)
 
     report(0.0, "Preparing the images")
     prepare = partial(prepare_pair, fixed, moving, modalities=modalities)
@@ -81,7 +95,7 @@ def register(
 
     align = partial(
         register_linearly,
-        model=_starting_model(pair) if deforms else model,
+        model=starting_model(pair) if deforms else model,
         selector=chooser,
         load_forests=load_forests,
         effort="standard" if deforms and effort == "exhaustive" else effort,
@@ -95,21 +109,21 @@ def register(
         linear = align(pair, progress=linear_progress)
     pair, judgement = linear.pair, linear.judged(chooser)
     solutions, choice, deformation = linear.solutions(), linear.outcome.choice, None
+    features = linear.features
 
     if deforms:
         from regsure.pairs.deformable import deform_pair  # Its libraries would slow the start of every command.
 
         deformed = deform_pair(
-            pair,
-            linear.transform.linear,
-            strategy=named,
+            linear,
+            recipe_selector_of(chooser),
+            deformable_options,
+            strategy=recipe or named,
             effort=effort,
-            load_forests=load_forests,
-            seed=seed,
             progress=portion(progress, 0.25, 0.9),
         )
         solutions, choice, deformation = deformed.solutions + solutions, choice + deformed.choice, deformed.deformation
-        judgement = judge_deformed(linear.evidence, judgement, deformed.judgement)
+        judgement, features = judge_deformed(linear.evidence, judgement, deformed.judgement), deformed.features
 
     judgement = judgement.with_caveats(pair.caveats)
     ranking = _ranked(solutions, linear, deforms, portion(progress, 0.9))
@@ -128,9 +142,9 @@ def register(
         tolerance_mm=tolerance,
         seed=seed,
         seconds=time.perf_counter() - began,
-        features=linear.features,
+        features=features,
         fixed_grid=pair.fixed_grid,
-        moving_grid=pair.moving_grid,
+        moving_grid=Grid.of(pair.images[1]),
         deformation=deformation,
     )
     report(1.0, "Done")
@@ -149,11 +163,6 @@ def _named_strategy(name: str | None, edge_model: EdgeModel, effort: str) -> Str
     if name is None and edge_model is not None and effort != "exhaustive":
         name = "edges+blocks"  # The selector knows the shipped forests only.
     return None if name is None else Strategy.named(name)
-
-
-def _starting_model(pair: Pair) -> str:
-    """Of a deformation. Sliding organs mislead an affine start, but sections and ultrasound may differ in scale."""
-    return "affine" if pair.dimension == 2 or "US" in pair.modalities else "rigid"
 
 
 def _align_masked(

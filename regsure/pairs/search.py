@@ -93,8 +93,7 @@ def _spacings(small: Pyramid, large: Pyramid, profile: ModalityProfile) -> tuple
     voxels = [pyramid.base.voxel_side for pyramid in (small, large)]
     voxel = min(voxels) if profile.sampled_modality else max(voxels)
     finest = max(_FINEST_VOXELS * voxel, extent / _FINE_VOXELS[d])
-    box = float(np.prod((large.base.size * large.base.spacing)[:d]))
-    return max(extent / _COARSE_VOXELS[d], (box / _MOST_COARSE_VOXELS) ** (1 / d), _LEVEL_LEEWAY * finest), finest
+    return max(extent / _COARSE_VOXELS[d], large.base.spacing_for(_MOST_COARSE_VOXELS), _LEVEL_LEEWAY * finest), finest
 
 
 def _stands_near(pair: Pair, small: Pyramid, large: Pyramid, spacing: float) -> bool:

@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regsure.engine.deformable.agreement import map_quickly
+from regsure.engine.deformable.symmetric import BlockSearch
 from regsure.engine.linear.search import Hypotheses
 from regsure.engine.measures.images import equalised
 from regsure.imaging.appearance import Appearance
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid
 from regsure.selection.options import MODALITIES
 
 _POINTS, _FEWEST_POINTS = 2000, 30
 _BINS = 12
+_UNCONFIRMED_WEIGHT = 0.1
+_LEAST_STEPS = 0.05  # Of the discrete search, which tells no smaller motion from none.
 _QUIETEST = 0.003  # Added to noise and texture, whose logarithm would otherwise single out clean images.
 
 
@@ -73,3 +78,29 @@ def pair_features(
             f"{side}_skew": appearance.skew,
         }
     return features | _joint_statistics(small.pyramid, large.pyramid, hypotheses.matrices[0], spacing)
+
+
+def deformation_features(search: BlockSearch) -> dict[str, float]:
+    """What the discrete search saw: how well the blocks match, and how large, uneven and abrupt their motion is."""
+    direction, matches = search.directions[0], search.matches[0]
+    weights = matches.weights * np.where(matches.confirmed, 1, _UNCONFIRMED_WEIGHT)
+    weights /= weights.sum()
+
+    def log_mean(offsets: np.ndarray, power: int = 1) -> float:
+        steps = np.linalg.norm(offsets, axis=1) / matches.spacing
+        return float(np.log((weights @ steps**power) ** (1 / power) + _LEAST_STEPS))
+
+    displacements = matches.targets - apply_matrix(direction.matrix, matches.centres)
+    design = np.column_stack([matches.centres - matches.centres.mean(axis=0), np.ones(len(weights))])
+    root = np.sqrt(weights)[:, None]
+    affine = design @ np.linalg.lstsq(design * root, displacements * root, rcond=None)[0]
+    signed, squared = search.correlations
+    return {
+        "support": search.support,
+        "patch_correlation": signed,
+        "squared_patch_correlation": squared,
+        "log_displacement": log_mean(displacements),
+        "log_largest_displacements": log_mean(displacements, 4),
+        "log_affine_displacement": log_mean(affine),
+        "log_rough_displacement": log_mean(matches.targets - map_quickly(search.splines[0], matches.centres)),
+    }

@@ -1,7 +1,4 @@
-"""The learned choice of strategy (Elkeshreu and Basir, 2020).
-
-Two multilayer perceptrons, stored as plain arrays and run without scikit-learn.
-"""
+"""The learned choice of strategy (Elkeshreu and Basir, 2020)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,25 +10,14 @@ import numpy as np
 from regsure.edges.model_file import open_model, write_model
 from regsure.errors import InputError
 from regsure.outputs import AnyPath
+from regsure.selection.networks import FeatureScaling, Network
 from regsure.selection.options import SELECTORS
+from regsure.selection.recipe_selector import RecipeSelector, recipe_selector_in
 from regsure.selection.strategies import Strategy
 
 SHIPPED_PATH = Path(__file__).parent / "models" / "selector.npz"
-_KIND, _VERSION = "selector", 1
-_WIDEST_FEATURE = 3.0  # In standard deviations. A network is not to be trusted further out.
+_KIND, _VERSION = "selector", 2
 _FITNESS_SCALE = 0.03  # A predicted fitness this much lower gets 1/e of the room on the wheel.
-
-
-@dataclass(frozen=True)
-class Network:
-    """Perceptrons with one hidden layer of rectifiers. Each array's first axis counts those that are averaged."""
-
-    hidden: np.ndarray  # (members, features + 1, units), the last row being the bias
-    output: np.ndarray  # (members, units + 1, strategies)
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        units = np.maximum(np.einsum("f,mfu->mu", inputs, self.hidden[:, :-1]) + self.hidden[:, -1], 0)
-        return (np.einsum("mu,mus->ms", units, self.output[:, :-1]) + self.output[:, -1]).mean(axis=0)
 
 
 @dataclass(frozen=True)
@@ -43,18 +29,12 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Selector:
-    features: tuple[str, ...]
-    centre: np.ndarray
-    scale: np.ndarray
+class Selector(FeatureScaling):
     strategies: tuple[str, ...]
     networks: dict[str, Network]  # "fitness" predicts each strategy's; "classifier" the log odds that it is the best.
     kind: str  # The network in use.
     calibration: Calibration | None  # None in a site's own model, which takes the shipped one.
-
-    def standardised(self, features: Mapping[str, float]) -> np.ndarray:
-        values = (np.array([features.get(name, np.nan) for name in self.features]) - self.centre) / self.scale
-        return np.clip(np.nan_to_num(values), -_WIDEST_FEATURE, _WIDEST_FEATURE)
+    deformable: RecipeSelector | None = None  # Likewise None in a model that has learnt no deformable pair.
 
     def fitness(self, features: Mapping[str, float]) -> dict[str, float]:
         """Each strategy's share of the roulette wheel, best first. The best has 1."""
@@ -68,6 +48,8 @@ class Selector:
             arrays |= {f"{kind}_{name}": layer.astype(np.float32) for name, layer in vars(network).items()}
         if self.calibration:
             arrays |= {f"verdict_{name}": weights for name, weights in vars(self.calibration).items()}
+        if self.deformable:
+            arrays |= self.deformable.arrays()
         write_model(path, _KIND, _VERSION, arrays | {"preferred": self.kind})
 
 
@@ -84,6 +66,7 @@ def _read(path: AnyPath) -> Selector:
             {kind: Network(arrays[f"{kind}_hidden"], arrays[f"{kind}_output"]) for kind in SELECTORS},
             str(arrays["preferred"]),
             calibration,
+            recipe_selector_in(arrays),
         )
         for kind in (*SELECTORS, selector.kind):
             outputs = selector.networks[kind](selector.standardised({}))
@@ -95,6 +78,12 @@ def _read(path: AnyPath) -> Selector:
 @cache
 def shipped_selector() -> Selector:
     return _read(SHIPPED_PATH)
+
+
+def recipe_selector_of(selector: Selector) -> RecipeSelector:
+    recipes = selector.deformable or shipped_selector().deformable
+    assert recipes is not None
+    return recipes
 
 
 def load_selector(source: AnyPath | None) -> Selector:

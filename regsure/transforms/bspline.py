@@ -8,15 +8,12 @@ from typing import Self
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.imaging.geometry import apply_matrix, translations
+from regsure.imaging.geometry import apply_matrix
 from regsure.transforms.bspline_basis import along_axes, in_lattice_units, lattice_jacobians, node_weights
 from regsure.transforms.deformation import LatticeTransform
 from regsure.transforms.folding import folded_cells, sealed_lattice, unfolded_coefficients
 from regsure.transforms.itk import to_transform
 from regsure.transforms.transform import PointMapping
-
-# A lifted 2D spline has equal layers so far apart that u is the same at any likely distance from its plane.
-_LIFTED_LAYERS, _LIFTED_LAYER_SPACING = 5, 1000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,23 +52,7 @@ class BSpline(LatticeTransform):
         return replace(self, coefficients=np.ascontiguousarray(coefficients), to_world=self.to_world @ to_old)
 
     def displacements(self, points: np.ndarray) -> np.ndarray:
-        from scipy import ndimage  # Slow to import, and a linear job never needs it.
-
-        d = self.dimension
-        positions = np.clip(apply_matrix(self.to_lattice, points)[:, :d], 1, self.counts[:d] - 2).T[::-1]
-        nodes = self.coefficients[0] if d == 2 else self.coefficients
-        displacements = np.zeros(points.shape)
-        for axis in range(d):
-            displacements[:, axis] = ndimage.map_coordinates(nodes[..., axis], positions, order=3, prefilter=False)
-        return displacements
-
-    def positions_of(self, shape: Sequence[int], to_world: np.ndarray) -> list[np.ndarray]:
-        """The lattice positions of a (z, y, x) grid's columns, rows and slices. Its axes must be the lattice's."""
-        matrix = self.to_lattice @ to_world
-        steps = np.diag(matrix)[:3]
-        if not np.allclose(matrix[:3, :3] / steps, np.eye(3), atol=1e-5):
-            raise ValueError("The grid is not parallel to the B-spline's lattice.")
-        return [matrix[axis, 3] + steps[axis] * np.arange(size) for axis, size in enumerate(shape[::-1])]
+        return self._interpolated(apply_matrix(self.to_lattice, points), order=3, margin=1)
 
     def displacements_on(self, shape: Sequence[int], to_world: np.ndarray) -> np.ndarray:
         """The grid must be parallel to the lattice."""
@@ -81,7 +62,6 @@ class BSpline(LatticeTransform):
         return along_axes(weights, components.astype(np.float32, order="C"))
 
     def volume_changes_on(self, shape: Sequence[int], to_world: np.ndarray) -> np.ndarray:
-        """The Jacobian determinant of the whole mapping on a grid parallel to the lattice. In 2D it is one of area."""
         displacements = in_lattice_units(self.coefficients, self.to_lattice)
         return lattice_jacobians(displacements, self.positions_of(shape, to_world)) * abs(np.linalg.det(self.linear))
 
@@ -111,27 +91,12 @@ class BSpline(LatticeTransform):
             self if coefficients is self.coefficients else replace(self, coefficients=coefficients, to_world=to_world)
         )
 
-    def lifted(self, fixed_frame: np.ndarray, moving_frame: np.ndarray) -> Self:
-        coefficients, to_world = self.coefficients @ fixed_frame[:3, :3].T, fixed_frame @ self.to_world
-        if self.dimension == 2:
-            coefficients = np.repeat(coefficients, _LIFTED_LAYERS, axis=0)
-            width = (self.counts * self.spacing)[:2].max()  # Points may be in nanometres.
-            to_world[:3, 2] *= max(_LIFTED_LAYER_SPACING, width) / np.linalg.norm(to_world[:3, 2])
-            to_world = to_world @ translations(np.array([0, 0, -(_LIFTED_LAYERS // 2)]))
-        linear = moving_frame @ self.linear @ np.linalg.inv(fixed_frame)
-        return replace(self, coefficients=coefficients, to_world=to_world, linear=linear)
-
     def to_itk(self) -> sitk.Transform:
         d = self.dimension
-        directions = self.to_world[:d, :d] / self.spacing[:d]
         nodes = self.coefficients[0] if d == 2 else self.coefficients
         # Images are copied whole, which is many times faster than a list of parameters.
         images = [sitk.GetImageFromArray(nodes[..., axis].astype(np.float64), isVector=False) for axis in range(d)]
-        for image in images:
-            image.SetOrigin(self.to_world[:d, 3].tolist())
-            image.SetSpacing(self.spacing[:d].tolist())
-            image.SetDirection(directions.ravel().tolist())
-        deformation = sitk.BSplineTransform(images, 3)
+        deformation = sitk.BSplineTransform([self._placed(image) for image in images], 3)
         return sitk.CompositeTransform([to_transform(self.linear, d), deformation])
 
 

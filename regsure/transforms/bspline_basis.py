@@ -3,7 +3,7 @@
 A lattice position counts nodes: position 1 is the second node.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,18 @@ def node_weights(positions: np.ndarray, count: int, *, slope: bool = False) -> n
     return matrix
 
 
+def linear_weights(positions: np.ndarray, count: int, *, slope: bool = False) -> np.ndarray:
+    """As `node_weights`, for the B-spline of the first order: linear interpolation from the first node to the last."""
+    if count == 1:
+        return node_weights(positions, count, slope=slope)
+    inside = np.clip(positions, 0, count - 1)
+    cells = np.minimum(inside.astype(int), count - 2)
+    weights = np.array([[-1, 1]]) if slope else np.column_stack([cells + 1 - inside, inside - cells])
+    matrix = np.zeros((len(positions), count))
+    np.put_along_axis(matrix, cells[:, None] + np.arange(2), weights, axis=1)
+    return matrix
+
+
 def along_axes(matrices: Sequence[np.ndarray], field: np.ndarray) -> np.ndarray:
     """Apply one matrix to each of the last three axes of `field`; the matrices come in x, y, z order."""
     along_x, along_y, along_z = (matrix.astype(field.dtype) for matrix in matrices)
@@ -37,11 +49,13 @@ def in_lattice_units(coefficients: np.ndarray, to_lattice: np.ndarray) -> np.nda
     return np.tensordot(to_lattice[:3, :3], coefficients, (1, 3))
 
 
-def lattice_jacobians(displacements: np.ndarray, positions: Sequence[np.ndarray]) -> np.ndarray:
+def lattice_jacobians(
+    displacements: np.ndarray, positions: Sequence[np.ndarray], basis: Callable[..., np.ndarray] = node_weights
+) -> np.ndarray:
     """det(I + grad u) for (3, ..., z, y, x) coefficients in lattice units, at x, y and z lattice positions."""
     axes = list(zip(positions, displacements.shape[:-4:-1], strict=True))
-    values = [node_weights(*axis) for axis in axes]
-    slopes = [node_weights(*axis, slope=True) for axis in axes]
+    values = [basis(*axis) for axis in axes]
+    slopes = [basis(*axis, slope=True) for axis in axes]
     # The columns of the Jacobian matrix: the derivatives along x, y and z.
     a, b, c = (along_axes([*values[:axis], slopes[axis], *values[axis + 1 :]], displacements) for axis in range(3))
     a[0] += 1

@@ -1,11 +1,13 @@
 """What all deformable transforms share: a displacement that is stored on a lattice."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import SimpleITK as sitk
 
 from regsure.imaging.geometry import apply_matrix, translations
 from regsure.transforms.transform import Transform
@@ -15,6 +17,8 @@ _DIFFERENCE_STEP = 1e-3  # For the derivative: far below any detail that the lat
 _INVERSE_TOLERANCE = 1e-7
 _INVERSE_MISS = 1e-4  # A point that ends further than this from its target has no inverse.
 _MOST_NEWTON_STEPS = 100
+# A lifted 2D lattice has equal layers so far apart that u is the same at any likely distance from its plane.
+_LIFTED_LAYERS, _LIFTED_LAYER_SPACING = 5, 1000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,10 @@ class LatticeTransform(Transform):
     @abstractmethod
     def displacements(self, points: np.ndarray) -> np.ndarray:
         """u in mm at fixed points."""
+
+    @abstractmethod
+    def volume_changes_on(self, shape: Sequence[int], to_world: np.ndarray) -> np.ndarray:
+        """The Jacobian determinant of the whole mapping on a grid parallel to the lattice. In 2D it is one of area."""
 
     @property
     def dimension(self) -> int:
@@ -95,3 +103,41 @@ class LatticeTransform(Transform):
         """On the same lattice, moved over the moving image. The transform must not fold."""
         over_moving = self.centred_on(apply_matrix(self.linear, self.centre))
         return over_moving.approximating(self.map_back, np.linalg.inv(self.linear))
+
+    def lifted(self, fixed_frame: np.ndarray, moving_frame: np.ndarray) -> Self:
+        coefficients, to_world = self.coefficients @ fixed_frame[:3, :3].T, fixed_frame @ self.to_world
+        if self.dimension == 2:
+            coefficients = np.repeat(coefficients, _LIFTED_LAYERS, axis=0)
+            width = (self.counts * self.spacing)[:2].max()  # Points may be in nanometres.
+            to_world[:3, 2] *= max(_LIFTED_LAYER_SPACING, width) / np.linalg.norm(to_world[:3, 2])
+            to_world = to_world @ translations(np.array([0, 0, -(_LIFTED_LAYERS // 2)]))
+        linear = moving_frame @ self.linear @ np.linalg.inv(fixed_frame)
+        return replace(self, coefficients=coefficients, to_world=to_world, linear=linear)
+
+    def positions_of(self, shape: Sequence[int], to_world: np.ndarray) -> list[np.ndarray]:
+        """The lattice positions of a (z, y, x) grid's columns, rows and slices. Its axes must be the lattice's."""
+        matrix = self.to_lattice @ to_world
+        steps = np.diag(matrix)[:3]
+        if not np.allclose(matrix[:3, :3] / steps, np.eye(3), atol=1e-5):
+            raise ValueError("The grid is not parallel to the lattice.")
+        return [matrix[axis, 3] + steps[axis] * np.arange(size) for axis, size in enumerate(shape[::-1])]
+
+    def _placed(self, image: sitk.Image) -> sitk.Image:
+        """Gives an image of the nodes the lattice's place in the world, and returns it."""
+        d = self.dimension
+        image.SetOrigin(self.to_world[:d, 3].tolist())
+        image.SetSpacing(self.spacing[:d].tolist())
+        image.SetDirection((self.to_world[:d, :d] / self.spacing[:d]).ravel().tolist())
+        return image
+
+    def _interpolated(self, positions: np.ndarray, *, order: int, margin: int) -> np.ndarray:
+        """The B-spline of that order over the nodes, at lattice positions. It ends `margin` nodes inside them."""
+        from scipy import ndimage  # Slow to import, and a linear job never needs it.
+
+        d = self.dimension
+        indices = np.clip(positions[:, :d], margin, self.counts[:d] - 1 - margin).T[::-1]
+        nodes = self.coefficients[0] if d == 2 else self.coefficients
+        values = np.zeros(positions.shape)
+        for axis in range(d):
+            values[:, axis] = ndimage.map_coordinates(nodes[..., axis], indices, float, order, prefilter=False)
+        return values

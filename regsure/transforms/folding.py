@@ -27,7 +27,9 @@ def sealed_lattice(coefficients: np.ndarray, to_world: np.ndarray) -> tuple[np.n
     if not np.isfinite(coefficients).all():
         raise ValueError("The B-spline's coefficients are not finite.")
     if coefficients[~_inside_still_layers(coefficients)].any():
-        coefficients, to_world = _faded(coefficients, to_world)
+        # A fit leaves the outermost nodes nearly free, and their folds should not be copied outwards.
+        coefficients = unfolded_coefficients(coefficients, np.linalg.inv(to_world))
+        coefficients, to_world = faded(coefficients, to_world, _STILL_LAYERS)
     return unfolded_coefficients(coefficients, np.linalg.inv(to_world), _inside_still_layers(coefficients)), to_world
 
 
@@ -155,11 +157,10 @@ def _inside_still_layers(coefficients: np.ndarray) -> np.ndarray:
     return inside
 
 
-def _faded(coefficients: np.ndarray, to_world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def faded(coefficients: np.ndarray, to_world: np.ndarray, still_layers: int) -> tuple[np.ndarray, np.ndarray]:
     """Add layers of nodes over which the displacement falls to zero, gently enough not to fold."""
     to_lattice, spacing = np.linalg.inv(to_world), np.linalg.norm(to_world[:3, :3], axis=0)
-    # A fit leaves the outermost nodes nearly free, and their folds should not be copied outwards.
-    coefficients, to_old = unfolded_coefficients(coefficients, to_lattice), np.eye(4)
+    to_old = np.eye(4)
     for axis in range(_dimension(coefficients)):
         layers = np.moveaxis(coefficients, 2 - axis, 0)
         added = []
@@ -167,7 +168,7 @@ def _faded(coefficients: np.ndarray, to_world: np.ndarray) -> tuple[np.ndarray, 
             # Fading squeezes space only where the displacement points outwards; elsewhere it stretches it.
             across = outwards * face @ to_lattice[axis, :3]
             steps = int(np.ceil(max(across.max() / _STEEPEST_FADE, np.abs(face).max() / spacing[axis], 1)))
-            added.append(np.maximum(1 - np.arange(1, steps + _STILL_LAYERS) / steps, 0)[:, None, None, None] * face)
+            added.append(np.maximum(1 - np.arange(1, steps + still_layers) / steps, 0)[:, None, None, None] * face)
         coefficients = np.moveaxis(np.concatenate([added[0][::-1], layers, added[1]]), 0, 2 - axis)
         to_old[axis, 3] = -len(added[0])
     return np.ascontiguousarray(coefficients), to_world @ to_old

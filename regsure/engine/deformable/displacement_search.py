@@ -17,7 +17,9 @@ from regsure.imaging.geometry import apply_matrix, grid_indices, translations
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 from regsure.threads import map_threads, split_rows
+from regsure.transforms.transform import PointMapping
 
+CHANCE_SUPPORT = 0.2  # Unrelated images can reach this much, so matches are not believed below it.
 _REACH = (LANES - 1) // 2  # In voxels, so that one vector holds every displacement along x.
 _NEVER = np.float32(-1e9)
 _BLOCKS = {2: (7, 7, 1), 3: (4, 4, 4)}  # Their size in voxels.
@@ -31,10 +33,11 @@ _NOISE_POWER = 0.1  # Of the mean power.
 
 @dataclass(frozen=True)
 class BlockMatches:
-    """Where the blocks that have content were found. Displacements are in the fixed image's world, in mm."""
+    """Where the blocks that have content were found."""
 
-    centres: np.ndarray
-    displacements: np.ndarray  # As agreed with the neighbours.
+    spacing: float  # The step of the search, in mm.
+    centres: np.ndarray  # Fixed points.
+    targets: np.ndarray  # Their moving points, as agreed with the neighbours.
     confirmed: np.ndarray  # Whether the block finds that displacement by itself too.
     weights: np.ndarray  # By how much structure each has. They sum to 1.
 
@@ -44,15 +47,15 @@ class BlockMatches:
         return float(self.weights @ self.confirmed)
 
 
-def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, spacing: float) -> BlockMatches:
-    """Search up to seven voxels of `spacing` mm along each axis, around the pose `matrix`."""
+def search_displacements(fixed: Pyramid, moving: Pyramid, mapping: PointMapping, spacing: float) -> BlockMatches:
+    """Search up to seven voxels of `spacing` mm along each axis, around where `mapping` sends the fixed points."""
     level = equalised(fixed, spacing)
     block = np.array(_BLOCKS[level.dimension])
     reach = np.array([_REACH, _REACH, _REACH if level.dimension == 3 else 0])
     counts, to_world = _block_grid(level, block, spacing)
     here = level.resampled(tuple((counts * block)[::-1]), to_world)
     wider_size = counts * block + 2 * reach + (1, 0, 0)  # A vector's last lane reads one voxel more.
-    there = equalised(moving, spacing).resampled(tuple(wider_size[::-1]), to_world @ translations(-reach), matrix)
+    there = equalised(moving, spacing).warped(tuple(wider_size[::-1]), to_world @ translations(-reach), mapping)
     own, other = map_threads(_features, (here, there))
     # What the other image does not show would match something by chance, and drag its neighbours into the overlap.
     own *= there.mask[tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))]
@@ -70,8 +73,9 @@ def search_displacements(fixed: Pyramid, moving: Pyramid, matrix: np.ndarray, sp
     confirmed = np.linalg.norm(agreed - own_best, axis=1) < _CONFIRMING_VOXELS
     weights = structure[kept].astype(float)
     return BlockMatches(
+        spacing,
         apply_matrix(to_world, centres[kept]),
-        agreed[kept] @ to_world[:3, :3].T,
+        mapping(apply_matrix(to_world, (centres + agreed)[kept])).astype(float),
         confirmed[kept],
         weights / weights.sum(),
     )

@@ -4,129 +4,160 @@ The two directions never see each other's deformation. What they agree on is the
 is evidence of its error.
 """
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from regsure.engine.deformable.bspline_motion import map_points
-from regsure.engine.deformable.direction import CHANCE_SUPPORT, CLEAR_SUPPORT, PLANS, Direction, Level
-from regsure.engine.overlap import Overlap, overlap_with
-from regsure.imaging.geometry import apply_matrix, grid_indices
-from regsure.imaging.pyramid import Pyramid, filter_array
+from regsure.engine.deformable.agreement import agreed_mean, map_quickly
+from regsure.engine.deformable.bspline_fit import PointTerm
+from regsure.engine.deformable.bspline_levels import fit_spline_level, following_matches
+from regsure.engine.deformable.direction import Direction, Guidance
+from regsure.engine.deformable.displacement_search import CHANCE_SUPPORT, BlockMatches, search_displacements
+from regsure.engine.deformable.recipe import Recipe
+from regsure.engine.deformable.unmatched import without
+from regsure.engine.dense.levels import MOST_VOXELS, fit_field_levels
+from regsure.engine.measures.correlation import score_signed
+from regsure.engine.overlap import overlap_with
+from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume
-from regsure.progress import Progress, portion
 from regsure.threads import map_threads
 from regsure.transforms.bspline import BSpline
+from regsure.transforms.deformation import LatticeTransform
+from regsure.transforms.transform import LinearTransform
 
 _LEAST_VOXELS_ACROSS = 4  # The span of one B-spline node.
-# A soft fit errs mostly by noise, some of which cancels in the mean. A stiff one errs alike in both directions.
-_SOFT_FIT_ERROR = 0.75
-_UNRESOLVED_VOXELS = 0.4
+_SEARCH_VOXELS = {2: 90, 3: 52}  # Across the overlap.
+_CONTRAST_POINTS = 30_000
+_SAME_CONTRAST = 0.04  # By how much the patches' mean correlation must exceed its mean square.
+_MOTION_MODELS: dict[str, Callable[..., LatticeTransform]] = {"bspline": fit_spline_level, "field": fit_field_levels}
+
+Directions = tuple[Direction, Direction]  # From the fixed image to the moving one, and back.
 
 
-@dataclass(frozen=True)
-class DeformableFit:
-    """A deformable result with its evidence. Means are over the overlap, weighted by structure."""
-
-    spline: BSpline  # Sealed: one-to-one everywhere.
-    jacobian_range: tuple[float, float]
-    inverse_consistency_mm: float  # How far a point lands from itself, sent through one direction and the other.
-    support: float  # The share of blocks that find their displacement by themselves.
-    displacement_mm: float  # How far the result lies from the linear pose.
-    error_mm: float | None  # An estimated upper bound on the mean error, or None if the images confirm nothing.
+def _no_guidance(direction: Direction, spacing: float, node_spacing: float) -> list[PointTerm]:
+    return []
 
 
-def register_deformable(
+def both_directions(
     fixed: Pyramid,
     moving: Pyramid,
     matrix: np.ndarray,
-    measure: str = "lncc",
-    optimizer: str = "newton",
     *,
     ultrasound: tuple[bool, bool] = (False, False),
+    unmatched: Sequence[Volume | None] = (None, None),
+    guidance: Guidance = _no_guidance,
     seed: int = 0,
-    progress: Progress | None = None,
-) -> DeformableFit:
-    """Deform from the linear pose `matrix`. `ultrasound` tells which of the two images is ultrasound."""
-    report = portion(progress)
-    report(0.0, "Searching displacements")
+    check: Callable[[], None] = lambda: None,
+) -> Directions | None:
+    """Of the images' overlap at the linear pose `matrix`; None if that is too small to be deformed."""
     inverse = np.linalg.inv(matrix)
     here, there = map_threads(lambda side: overlap_with(*side), [(fixed, moving, matrix), (moving, fixed, inverse)])
-    voxel = max(side.base.voxel_side for side in (fixed, moving))
-    if min(here.extent, there.extent) < _LEAST_VOXELS_ACROSS * voxel:
-        return _undeformed(fixed.base, matrix)
-    first, second = map_threads(_working_pyramid, (here, there))
-    directions = [
-        Direction(first, second, matrix, here.extent, ultrasound == (False, True)),
-        Direction(second, first, inverse, there.extent, ultrasound == (True, False)),
-    ]
-    found = map_threads(Direction.search, directions)
-    if not all(len(matches.centres) for matches in found):
-        return _undeformed(fixed.base, matrix)
-    support = float(np.mean([matches.support for matches in found]))
-    splines = map_threads(lambda side: directions[side].start(found[side], support), range(2))
-    alike = directions[0].same_contrast(splines[0])
-
-    def refine(level: Level, side: int) -> BSpline:
-        return directions[side].refine(
-            splines[side], level, support=support, alike=alike, measure=measure, optimizer=optimizer, seed=seed
-        )
-
-    for index, level in enumerate(directions[0].plan.levels):
-        report(0.3 + 0.2 * index, "Fitting the deformation")
-        splines[:] = map_threads(partial(refine, level), range(2))
-
-    report(0.9, "Checking the deformation")
-    forward, backward = splines
-    spline = _agreement(forward, backward).sealed()
-    centres, weights = found[0].centres, found[0].weights
-    inconsistency = _mean_distance(map_points(backward, map_points(forward, centres)), centres, weights)
-    displacement = _mean_distance(map_points(spline, centres), apply_matrix(matrix, centres), weights)
-    error = _error_bound(inconsistency * (_SOFT_FIT_ERROR if alike else 1), support, voxel, here.extent)
-    region = first.level(directions[0].search_spacing)
-    jacobians = spline.volume_changes_on(region.voxels.shape, region.to_world)[region.mask]
-    return DeformableFit(
-        spline, (float(jacobians.min()), float(jacobians.max())), inconsistency, support, displacement, error
+    if min(here.extent, there.extent) < _LEAST_VOXELS_ACROSS * max(fixed.base.voxel_side, moving.base.voxel_side):
+        return None
+    # With one extent, the two directions of a rigid pose share their pyramid levels.
+    scale = round(abs(np.linalg.det(matrix)) ** (1 / fixed.base.dimension), 1) or 1.0
+    extent = max(here.extent, there.extent / scale)
+    first, second = map_threads(
+        lambda side: _working_pyramid(*side), [(here.pyramid, unmatched[0]), (there.pyramid, unmatched[1])]
+    )
+    shared = False, guidance, seed, check
+    return (
+        Direction(first, second, matrix, extent, False, ultrasound == (False, True), *shared),
+        Direction(second, first, inverse, extent * scale, True, ultrasound == (True, False), *shared),
     )
 
 
-def _working_pyramid(overlap: Overlap) -> Pyramid:
+def _working_pyramid(pyramid: Pyramid, unmatched: Volume | None) -> Pyramid:
     """One that starts at the finest level in use, so that a huge image is read only once."""
-    voxels = PLANS[overlap.pyramid.base.dimension].levels[-1].voxels
-    return Pyramid(overlap.pyramid.level(overlap.extent / voxels))
+    if pyramid.base.voxels.size > MOST_VOXELS:
+        pyramid = Pyramid(pyramid.level(pyramid.base.spacing_for(MOST_VOXELS)))
+    return without(pyramid, unmatched) if unmatched else pyramid
 
 
-def _agreement(forward: BSpline, backward: BSpline) -> BSpline:
-    """The mean of one direction and the other's inverse, let down to the linear pose where the two contradict.
+@dataclass(frozen=True)
+class BlockSearch:
+    """What the discrete search found in both directions. Every recipe shares it."""
 
-    Half their difference estimates the mean's noise, which makes this a Wiener filter.
-    """
-    shape = forward.coefficients.shape
-    nodes = apply_matrix(forward.to_world, grid_indices(shape[:3]))
-    ahead = map_points(forward, nodes)
-    # To first order, backward's inverse is forward from as far behind a point as the round trip ends beyond it.
-    other = map_points(forward, 2 * nodes - map_points(backward, ahead))
-    noise = ((other - ahead) @ np.linalg.inv(forward.linear)[:3, :3].T / 2).reshape(shape)
-    mean = forward.coefficients + noise
-    noise_power, power = (filter_array((x**2).sum(axis=-1).astype(np.float32), np.ones(3)) for x in (noise, mean))
-    return forward.with_coefficients(mean * np.maximum(1 - noise_power / (power + 1e-30), 0)[..., None])
+    directions: Directions
+    matches: tuple[BlockMatches, BlockMatches]
+
+    @classmethod
+    def of(cls, directions: Directions) -> "BlockSearch | None":
+        """None if the images have no structure in common."""
+
+        def search(one: Direction) -> BlockMatches:
+            mapping = partial(map_quickly, LinearTransform(one.matrix))
+            return search_displacements(one.fixed, one.moving, mapping, one.spacing(_SEARCH_VOXELS[one.dimension]))
+
+        forward, backward = map_threads(search, directions)
+        return cls(directions, (forward, backward)) if len(forward.centres) and len(backward.centres) else None
+
+    @property
+    def support(self) -> float:
+        """The share of blocks that find their displacement by themselves."""
+        return float(np.mean([matches.support for matches in self.matches]))
+
+    @cached_property
+    def splines(self) -> list[BSpline]:
+        """The usual start of both directions."""
+        return map_threads(lambda one: self._through_matches(one, 1.0), self.directions)
+
+    @cached_property
+    def correlations(self) -> tuple[float, float]:
+        """The patches' mean correlation and its mean square, where the search puts them."""
+        squared = self.directions[0].sampled("lncc", self.matches[0].spacing, _CONTRAST_POINTS)
+        mapped = map_quickly(self.splines[0], squared.points)
+        return 1 - replace(squared, kernel=score_signed).cost(mapped)[0], 1 - squared.cost(mapped)[0]
+
+    @property
+    def same_contrast(self) -> bool:
+        """Whether patches correlate positively throughout; their mean correlation then exceeds its mean square."""
+        return self.correlations[0] - self.correlations[1] > _SAME_CONTRAST
+
+    def start(self, direction: Direction, recipe: Recipe) -> BSpline:
+        resolution = recipe.resolution if recipe.motion == "bspline" else 1.0
+        if not recipe.block_search:
+            return following_matches(direction, None, resolution)
+        own = self.directions[direction.backward]
+        if resolution == 1 and direction.matrix is own.matrix and direction.fixed is own.fixed:
+            return self.splines[direction.backward]
+        return self._through_matches(direction, resolution)
+
+    def mean_distance(self, first: np.ndarray, second: np.ndarray) -> float:
+        """Between two positions of the forward blocks, weighted by their structure."""
+        return float(self.matches[0].weights @ np.linalg.norm(first - second, axis=1))
+
+    def _through_matches(self, direction: Direction, resolution: float) -> BSpline:
+        believed = self.support >= CHANCE_SUPPORT
+        return following_matches(direction, self.matches[direction.backward] if believed else None, resolution)
 
 
-def _error_bound(inconsistency: float, support: float, voxel: float, extent: float) -> float | None:
-    """In mm: what the directions dispute, what voxels cannot resolve, and what both could miss for lack of support."""
-    if support < CHANCE_SUPPORT:
-        return None
-    unconfirmed = max(0.0, 1 - support / CLEAR_SUPPORT)
-    return inconsistency * (1 + 3 * unconfirmed) + _UNRESOLVED_VOXELS * voxel + unconfirmed**3 * extent / 2
+class RecipeRun:
+    """One recipe in both directions, first on its coarse levels and then, if it is wanted, on its fine ones."""
 
+    def __init__(self, recipe: Recipe, directions: Directions, search: BlockSearch) -> None:
+        self.recipe, self.search = recipe, search
+        self.directions = [replace(one, same_contrast=search.same_contrast) for one in directions]
+        self.fits: list[LatticeTransform] = map_threads(self._fit_coarsely, self.directions)
+        self.finished = False
 
-def _undeformed(fixed: Volume, matrix: np.ndarray) -> DeformableFit:
-    """For images that share too little to be deformed."""
-    spline = BSpline.covering(fixed.voxels.shape, fixed.to_world, float(np.max(fixed.size * fixed.spacing)), matrix)
-    jacobian = abs(float(np.linalg.det(matrix)))
-    return DeformableFit(spline, (jacobian, jacobian), 0.0, 0.0, 0.0, None)
+    def _fit_coarsely(self, direction: Direction) -> LatticeTransform:
+        return self._fit(direction, self.search.start(direction, self.recipe), fine=False)
 
+    def _fit(self, direction: Direction, start: LatticeTransform, *, fine: bool) -> LatticeTransform:
+        return _MOTION_MODELS[self.recipe.motion](direction, self.recipe, start, fine=fine)
 
-def _mean_distance(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.sum(weights * np.linalg.norm(first - second, axis=1)))
+    def finish(self) -> None:
+        self.fits = map_threads(lambda side: self._fit(self.directions[side], self.fits[side], fine=True), range(2))
+        self.finished = True
+
+    def transform(self) -> LatticeTransform:
+        """The result so far, one-to-one everywhere."""
+        return (self.fits[0] if self.recipe.large_strain else agreed_mean(*self.fits)).sealed()
+
+    def inverse_consistency(self) -> float:
+        """How far in mm a point lands from itself, sent through one direction and the other."""
+        centres = self.search.matches[0].centres
+        return self.search.mean_distance(map_quickly(self.fits[1], map_quickly(self.fits[0], centres)), centres)

@@ -22,6 +22,7 @@ class Measure:
     by_patches: bool = False  # A patch takes many points to say one thing, so such a measure gets more of them.
     channels: int = 1  # The numbers that it holds for each voxel. Memory keeps many channels to coarser levels.
     sharpness: float = 1.0  # How steeply its cost rises with misalignment, beside local correlation's.
+    at_every_voxel: bool = False  # Whether the dense model has its own kernel for it, in place of sample points.
     on_edge_maps: bool = False  # Whether it is given the images' learned edge maps in place of the images.
     correlated_image: str | None = None  # The image that it correlates, as "file:name". Block matching needs one.
     ranking_blur: int | None = None  # If it is a metric of the ranking too: the factor on the ranking's spacing.
@@ -42,6 +43,7 @@ MEASURES = {
         "Local correlation",
         "correlation:sample_intensities",
         by_patches=True,
+        at_every_voxel=True,
         correlated_image="images:equalised",
         ranking_blur=1,
     ),

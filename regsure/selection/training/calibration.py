@@ -39,9 +39,8 @@ class Trial:
         return self.error_mm > _LOST_TOLERANCES * self.tolerance_mm and self.flaw != "misfit"
 
 
-def try_pair(task: tuple[TrainingRecipe, Selector]) -> list[Trial]:
+def try_pair(recipe: TrainingRecipe, selector: Selector) -> list[Trial]:
     """Register one training pair at each effort."""
-    recipe, selector = task
     case, trials = make_case(recipe), []
     for effort in EFFORTS:
         pair, began = case.fresh_pair(), time.process_time()

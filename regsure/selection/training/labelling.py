@@ -29,13 +29,15 @@ class PairLabel:
     seconds: np.ndarray
     shared_seconds: float  # Of the search, which every strategy needs.
     feature_seconds: float
+    seed: int  # Labels of one seed are repeats of one pair.
+    family: str = "simulated"
 
 
 def label_pair(recipe: TrainingRecipe) -> PairLabel:
     """Times are those of one core, so call it where the kernels have one thread."""
     case, clock = make_case(recipe), time.process_time
     began = clock()
-    problem = search_pair(case.pair, case.model, forest_loader(case.pair), recipe.seed, lambda: None)
+    problem = search_pair(case.pair, case.model, forest_loader(case.pair), recipe.seed + recipe.repeat, lambda: None)
     for level in problem.levels:
         equalised(problem.small, level)
         equalised(problem.large, level)
@@ -64,4 +66,6 @@ def label_pair(recipe: TrainingRecipe) -> PairLabel:
         warm = np.array([attempt(strategy) for strategy in strategies])
         outcomes.extend(warm + np.array([0, max(0, cold - warm[0, 1])]))
     errors, seconds = np.transpose(outcomes)
-    return PairLabel(recipe.subject, features, errors, seconds, searched - began, feature_seconds)
+    return PairLabel(
+        recipe.subject, features, errors, seconds, searched - began, feature_seconds, recipe.seed, recipe.family
+    )

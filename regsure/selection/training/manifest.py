@@ -13,8 +13,8 @@ from regsure.tables import Row, column_key, parse_number, read_table, read_text
 from regsure.transforms.files import read_transform
 from regsure.transforms.formats.matrices import number_rows
 
-_REQUIRED = ("fixed", "moving", "truth")
-_COLUMNS = (*_REQUIRED, "name", "subject", "family", "model", "tolerance_mm", "convention")
+_REQUIRED, _LABELS = ("fixed", "moving"), ("fixed_labels", "moving_labels")
+_COLUMNS = (*_REQUIRED, *_LABELS, "truth", "name", "subject", "family", "model", "tolerance_mm", "convention")
 _LPS = str.maketrans("lps", "xyz")
 _TABLE_ENDINGS = (".csv", ".tsv")
 
@@ -30,6 +30,7 @@ class KnownPair:
     name: str
     family: str
     tolerance_mm: float | None
+    labels: tuple[Path, Path] | None = None  # Label maps on both images, as the truth in place of points.
 
 
 def _named_columns(headings: list[str]) -> list[int] | None:
@@ -82,24 +83,29 @@ def _truth_transform(path: Path, fixed: Path, moving: Path, convention: str | No
 
 def _known_pair(manifest: Path, row: Row, cells: dict[str, str]) -> KnownPair:
     where = f"{manifest}, line {row.line}"
-    paths = [manifest.parent / cells.get(column, "").replace("\\", "/") for column in _REQUIRED]
-    for column, path in zip(_REQUIRED, paths, strict=True):
+    by_labels = not cells.get("truth") and any(cells.get(column) for column in _LABELS)
+    columns = (*_REQUIRED, *_LABELS) if by_labels else (*_REQUIRED, "truth")
+    paths = [manifest.parent / cells.get(column, "").replace("\\", "/") for column in columns]
+    for column, path in zip(columns, paths, strict=True):
         if not cells.get(column) or not path.exists():
             raise InputError(f"{where}: the '{column}' file is missing. Give its path from the table's folder.")
-    fixed, moving, truth = paths
+    fixed, moving, truth = paths[:3]
     model, tolerance = cells.get("model", "").casefold() or "rigid", parse_number(cells.get("tolerance_mm", ""))
     if model not in MODELS:
         raise InputError(f"{where}: unknown model {model!r}. Choose translation, rigid, affine or deformable.")
     if cells.get("tolerance_mm") and not (tolerance and tolerance > 0):
         raise InputError(f"{where}: 'tolerance_mm' must be a number above 0, not {cells['tolerance_mm']!r}.")
     convention = cells.get("convention", "").casefold() or None
-    is_table = _is_table(truth, convention)
-    points = _truth_table(truth) if is_table else _truth_transform(truth, fixed, moving, convention)
+    if by_labels:
+        points = np.empty((2, 0, 3))
+    elif _is_table(truth, convention):
+        points = _truth_table(truth)
+    else:
+        points = _truth_transform(truth, fixed, moving, convention)
     points = np.pad(points, [(0, 0), (0, 0), (0, 3 - points.shape[2])])
     subject = cells.get("subject", "").casefold() or str(fixed.parent if fixed.parent != manifest.parent else fixed)
-    return KnownPair(
-        fixed, moving, points[0], points[1], model, subject, cells.get("name", ""), cells.get("family", ""), tolerance
-    )
+    name, family, labels = cells.get("name", ""), cells.get("family", ""), (paths[2], paths[3]) if by_labels else None
+    return KnownPair(fixed, moving, points[0], points[1], model, subject, name, family, tolerance, labels)
 
 
 def read_known_pairs(manifest: Path) -> list[KnownPair]:
@@ -107,8 +113,11 @@ def read_known_pairs(manifest: Path) -> list[KnownPair]:
     rows = read_table(manifest, columns=_COLUMNS).rows
     for index, header in enumerate(rows):
         keys = [column_key(cell) for cell in header.cells]
-        if all(column in keys for column in _REQUIRED):
+        if {*_REQUIRED, "truth"} <= set(keys) or {*_REQUIRED, *_LABELS} <= set(keys):
             if header is rows[-1]:
                 raise InputError(f"{manifest} has no rows below its headings. List the pairs.")
             return [_known_pair(manifest, row, dict(zip(keys, row.cells, strict=False))) for row in rows[index + 1 :]]
-    raise InputError(f"{manifest} has no heading row with the columns {', '.join(_REQUIRED)}. Add one.")
+    raise InputError(
+        f"{manifest} has no heading row with the columns fixed, moving, truth; or fixed_labels and moving_labels in "
+        "place of truth. Add one."
+    )

@@ -2,22 +2,23 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
+from regsure.selection.networks import Network, scaling_of
 from regsure.selection.options import STRATEGIES
-from regsure.selection.selector import Network, Selector
+from regsure.selection.selector import Selector
 from regsure.selection.training.labelling import PairLabel
 
 _UNITS, _MEMBERS = 24, 4
 _FOLDS = 5
 _TIME_POWER = 0.08  # Twice the time costs 5% of the fitness.
 _HOPELESS = 0.4  # This far below the best, strategies need not be told apart.
-_TARGET_SCALE = 10  # Brings the differences in fitness to about 1, where the networks learn best.
+_TARGET_SCALE, _PENALTY = 10, 30.0
 _NEVER_WON = -20  # Log odds.
 
 
@@ -30,12 +31,24 @@ def _layers(model: MLPRegressor | MLPClassifier) -> list[np.ndarray]:
     return [np.vstack(layer) for layer in zip(model.coefs_, model.intercepts_, strict=True)]
 
 
-def _regressor(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.ndarray]:
-    # Only differences within a pair decide.
-    targets = _TARGET_SCALE * np.maximum(fitness - fitness.max(axis=1, keepdims=True), -_HOPELESS)
-    model = MLPRegressor(hidden_layer_sizes=(_UNITS,), alpha=30.0, solver="lbfgs", max_iter=120, random_state=seed)
-    hidden, output = _layers(model.fit(inputs, targets))
-    return [hidden, output / _TARGET_SCALE]
+def _ensemble(fit: Callable[[int], list[np.ndarray]]) -> Network:
+    """Of the hidden and output layers that `fit` gives for several seeds."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # The iterations are few on purpose.
+        return Network(*map(np.array, zip(*map(fit, range(_MEMBERS)), strict=True)))
+
+
+def fit_regressors(inputs: np.ndarray, targets: np.ndarray, scale: float, penalty: float) -> Network:
+    """`scale` should bring the targets' differences to about 1, where the networks learn best."""
+
+    def fit(seed: int) -> list[np.ndarray]:
+        model = MLPRegressor(
+            hidden_layer_sizes=(_UNITS,), alpha=penalty, solver="lbfgs", max_iter=120, random_state=seed
+        )
+        hidden, output = _layers(model.fit(inputs, scale * targets))
+        return [hidden, output / scale]
+
+    return _ensemble(fit)
 
 
 def _classifier(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -51,19 +64,14 @@ def _classifier(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.n
 
 def fit_selector(features: Sequence[Mapping[str, float]], fitness: np.ndarray, kind: str = "fitness") -> Selector:
     """From each pair's features and its row of fitness, in the order of `STRATEGIES`."""
-    names = tuple(features[0])
-    table = np.array([[row.get(name, np.nan) for name in names] for row in features])
-    scale = np.nanstd(table, axis=0)
-    selector = Selector(
-        names, np.nanmean(table, axis=0), np.where(scale > 1e-9, scale, np.inf), STRATEGIES, {}, kind, None
-    )
-    inputs, networks = np.array([selector.standardised(row) for row in features]), {}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # The iterations are few on purpose.
-        for name, fit in ("fitness", _regressor), ("classifier", _classifier):
-            members = [fit(inputs, fitness, seed) for seed in range(_MEMBERS)]
-            networks[name] = Network(*map(np.array, zip(*members, strict=True)))
-    return replace(selector, networks=networks)
+    scaling = scaling_of(features)
+    inputs = np.array([scaling.standardised(row) for row in features])
+    shortfalls = np.maximum(fitness - fitness.max(axis=1, keepdims=True), -_HOPELESS)  # Only differences decide.
+    networks = {
+        "fitness": fit_regressors(inputs, shortfalls, _TARGET_SCALE, _PENALTY),
+        "classifier": _ensemble(partial(_classifier, inputs, fitness)),
+    }
+    return Selector(scaling.features, scaling.centre, scaling.scale, STRATEGIES, networks, kind, None)
 
 
 def subject_folds(subjects: Sequence[str]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from regsure.errors import InputError
 from regsure.imaging.appearance import appearance
-from regsure.imaging.geometry import apply_matrix
+from regsure.imaging.files import read_image
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume
 from regsure.pairs.modality import detect_modality
@@ -18,6 +18,7 @@ from regsure.pairs.planes import is_slice
 from regsure.pairs.prepare import Pair, checked_image, default_tolerance, prepare_pair
 from regsure.samples import make_pair, make_scan
 from regsure.selection.training.manifest import KnownPair
+from regsure.selection.training.truth import LabelTruth, PointTruth, Truth
 from regsure.transforms.itk import to_transform
 from regsure.transforms.transform import Transform
 
@@ -38,32 +39,46 @@ class TrainingRecipe:
     # the moving image from an `other_subject`, or simulates another organ, and "partial" leaves little or no overlap.
     flaw: str = ""
     other_subject: Path | None = None
+    repeat: int = 0  # Another one draws other noise, another crop and another pose for the same pair.
 
     @property
     def subject(self) -> str:
         return self.known.subject if self.known else f"simulated {self.seed}"
+
+    @property
+    def family(self) -> str:
+        return self.known.family if self.known else "simulated"
 
 
 @dataclass(frozen=True)
 class TrainingCase:
     pair: Pair
     model: str
-    fixed_points: np.ndarray  # (n, 3), in the pair's own world
-    moving_points: np.ndarray
+    truth: Truth
     tolerance_mm: float
+
+    @classmethod
+    def of(cls, pair: Pair, model: str, truth: Truth, recipe: TrainingRecipe) -> "TrainingCase":
+        stated = recipe.known.tolerance_mm if recipe.known else None
+        return cls(pair, model, truth, stated or default_tolerance(pair))
 
     def fresh_pair(self) -> Pair:
         """Without the pyramid levels of earlier runs, so that their time counts."""
         return replace(self.pair, fixed=Pyramid(self.pair.fixed.base), moving=Pyramid(self.pair.moving.base))
 
     def error(self, transform: Transform) -> float:
-        """The mean distance in mm from where the fixed points should go."""
-        return float(np.linalg.norm(transform.map(self.fixed_points) - self.moving_points, axis=1).mean())
+        """In mm."""
+        return self.truth.error(transform.map)
 
 
 def recipes_for(known: Sequence[KnownPair], variants: int, simulated: int, seed: int = 0) -> list[TrainingRecipe]:
     sources = [*(pair for pair in known for _ in range(variants)), *[None] * simulated]
     return [TrainingRecipe(_FIRST_SEED * (seed + 1) + index, source) for index, source in enumerate(sources)]
+
+
+def repeated(recipes: Sequence[TrainingRecipe]) -> list[TrainingRecipe]:
+    """Each twice, so that an oracle can choose on one and be scored on the other."""
+    return [replace(recipe, repeat=repeat) for repeat in range(2) for recipe in recipes]
 
 
 def _cropped(image: sitk.Image, most: float, rng: np.random.Generator) -> sitk.Image:
@@ -77,8 +92,11 @@ def _opposite_ends(first: sitk.Image, second: sitk.Image, rng: np.random.Generat
     return sitk.Crop(first, cuts[0], [0] * len(along)), sitk.Crop(second, [0] * len(along), cuts[1])
 
 
-def _degraded(image: sitk.Image, rng: np.random.Generator, is_ultrasound: bool) -> sitk.Image:
-    """With another contrast, more noise, thicker slices or a part of the anatomy gone."""
+def degraded(image: sitk.Image, rng: np.random.Generator, is_ultrasound: bool, *, noisy: bool = False) -> sitk.Image:
+    """With another contrast, more noise, thicker slices or a part of the anatomy gone.
+
+    Two copies of one scan must be `noisy`, or the scan's own noise would match.
+    """
     image, d = sitk.Cast(image, sitk.sitkFloat32), image.GetDimension()
     if d == 3 and not is_ultrasound and rng.random() < 0.2 and image.GetDepth() > 40 and image.GetSpacing()[2] < 3.5:
         image = sitk.BinShrink(image, [1, 1, 2])
@@ -87,19 +105,19 @@ def _degraded(image: sitk.Image, rng: np.random.Generator, is_ultrasound: bool) 
     span = np.percentile(voxels[content][::7], 99) - lowest
     if lowest > -500 and rng.random() < 0.3:  # CT keeps its units.
         voxels = lowest + span * ((voxels - lowest) / span) ** np.float32(rng.uniform(0.7, 1.4))
-    if rng.random() < 0.3:
-        noise = rng.standard_normal(voxels.shape, np.float32) * np.float32(span * rng.uniform(0.005, 0.04))
+    if rng.random() < 0.3 or noisy:
+        noise = rng.standard_normal(voxels.shape, np.float32) * np.float32(span * rng.uniform(0.01, 0.04))
         voxels = np.where(content, lowest + np.abs(voxels + noise - lowest), voxels)
     if rng.random() < 0.2:
         box = tuple(slice(at, at + n // 3) for n in voxels.shape for at in [int(rng.uniform(0.1, 0.6) * n)])
         voxels[box] = np.where(content[box], np.percentile(voxels[content][::7], 25), lowest)
-    degraded = sitk.GetImageFromArray(voxels.astype(np.float32))
-    degraded.CopyInformation(image)
-    return degraded
+    result = sitk.GetImageFromArray(voxels.astype(np.float32))
+    result.CopyInformation(image)
+    return result
 
 
-def _moved(
-    image: sitk.Image, centre: np.ndarray, tracked: bool, rng: np.random.Generator
+def moved(
+    image: sitk.Image, centre: np.ndarray, tracked: bool, rng: np.random.Generator, *, in_header: bool = False
 ) -> tuple[sitk.Image, np.ndarray]:
     """The image after a rigid motion, and that motion. It goes into the header, or half of the time into the voxels."""
     d = image.GetDimension()
@@ -110,7 +128,7 @@ def _moved(
     degrees, millimetres = rng.uniform(0, (12, 8) if tracked else (40, 30))
     motion[:3, :3] = Rotation.from_rotvec(axis / np.linalg.norm(axis) * degrees, degrees=True).as_matrix()
     motion[:3, 3] = centre - motion[:3, :3] @ centre
-    if rng.random() < 0.5:
+    if rng.random() < 0.5 and not in_header:
         lowest = float(sitk.GetArrayViewFromImage(image).min())
         image = sitk.Resample(image, to_transform(np.linalg.inv(motion), d), sitk.sitkLinear, lowest)
         header = np.eye(4)
@@ -123,9 +141,10 @@ def _moved(
     return Volume(volume.voxels, header @ volume.to_world).to_image(), motion
 
 
-def _simulated(
+def simulated_images(
     recipe: TrainingRecipe, rng: np.random.Generator
-) -> tuple[sitk.Image, sitk.Image, np.ndarray, str, bool]:
+) -> tuple[sitk.Image, sitk.Image, PointTruth, str, bool]:
+    """Two simulated images, their truth, the model that it needs, and whether either is ultrasound."""
     modalities = _SIMULATED_MODALITIES[recipe.seed % len(_SIMULATED_MODALITIES)]
     dimension, model = (2 if rng.random() < 0.3 else 3), rng.choice(["rigid", "rigid", "rigid", "affine"])
     spacings = []
@@ -160,43 +179,53 @@ def _simulated(
         moving = make_scan(other, modalities[1], dimension=dimension, spacing=spacings[1], seed=recipe.seed).image
     points = np.zeros((2, len(made.fixed_points), 3))
     points[..., :dimension] = made.fixed_points, made.moving_points
-    return made.fixed, moving, points, str(model), "US" in modalities
+    return made.fixed, moving, PointTruth(points[0], points[1]), str(model), "US" in modalities
 
 
-def _read(*paths: Path) -> tuple[sitk.Image, sitk.Image, bool]:
-    """Two images of one channel, and whether either is ultrasound."""
-    images = [checked_image(path, side) for path, side in zip(paths, ("fixed", "moving"), strict=True)]
+def known_images(known: KnownPair) -> tuple[sitk.Image, sitk.Image, Truth, bool]:
+    """Two images of one channel, their truth, and whether either is ultrasound."""
+    images = [checked_image(known.fixed, "fixed"), checked_image(known.moving, "moving")]
     volumes = [Volume.from_image(image) for image in images]
     if any(image.GetDimension() == 3 and is_slice(volume) for image, volume in zip(images, volumes, strict=True)):
-        raise InputError(f"{paths[0]} is a single slice in 3D. For training, save both images and their truth in 2D.")
+        raise InputError(
+            f"{known.fixed} is a single slice in 3D. For training, save both images and their truth in 2D."
+        )
     kinds = [detect_modality(image, volume, appearance(volume)) for image, volume in zip(images, volumes, strict=True)]
-    return volumes[0].to_image(), volumes[1].to_image(), "US" in kinds
+    truth: Truth = PointTruth(known.fixed_points, known.moving_points)
+    if known.labels:
+        truth = LabelTruth(*(Volume.from_image(read_image(path)) for path in known.labels))
+    return volumes[0].to_image(), volumes[1].to_image(), truth, "US" in kinds
+
+
+def _where_both_show(truth: PointTruth, fixed: sitk.Image, moving: sitk.Image) -> PointTruth:
+    shown = ~np.isnan(Volume.from_image(fixed).at(truth.fixed) + Volume.from_image(moving).at(truth.moving))
+    return PointTruth(truth.fixed[shown], truth.moving[shown]) if shown.sum() > 5 else truth
 
 
 def make_case(recipe: TrainingRecipe) -> TrainingCase:
-    rng = np.random.default_rng(recipe.seed)
-    if known := recipe.known:
-        fixed, moving, tracked = _read(known.fixed, recipe.other_subject or known.moving)
-        points, model = np.array([known.fixed_points, known.moving_points]), known.model.replace("deformable", "rigid")
+    """For the linear stage."""
+    rng, known = np.random.default_rng(recipe.seed), recipe.known
+    truth: Truth
+    if known:
+        fixed, moving, truth, tracked = known_images(replace(known, moving=recipe.other_subject or known.moving))
+        model = known.model.replace("deformable", "rigid")
     else:
-        fixed, moving, points, model, tracked = _simulated(recipe, rng)
+        fixed, moving, truth, model, tracked = simulated_images(recipe, rng)
+    rng = np.random.default_rng([recipe.seed, recipe.repeat])
     if recipe.flaw == "partial":
         fixed, moving = _opposite_ends(fixed, moving, rng)
     elif not tracked:
         moving = _cropped(moving, 0.14 if known else rng.choice([0.1, 0.3]), rng)
         fixed = _cropped(fixed, rng.choice([0, 0.08] if known else [0, 0.2]), rng)
-    fixed, moving = _degraded(fixed, rng, tracked), _degraded(moving, rng, tracked)
-    if not known:  # The error counts where both images show the anatomy.
-        seen = np.all(
-            [~np.isnan(Volume.from_image(image).at(own)) for image, own in zip((fixed, moving), points, strict=True)],
-            axis=0,
-        )
-        points = points[:, seen] if seen.sum() > 5 else points
+    one_scan = known is not None and known.fixed == known.moving
+    fixed, moving = (degraded(image, rng, tracked, noisy=one_scan) for image in (fixed, moving))
+    if not known and isinstance(truth, PointTruth):
+        truth = _where_both_show(truth, fixed, moving)
     if recipe.other_subject:  # Both images stand in one place, as if they had been tracked.
         volume, centre = Volume.from_image(moving), Volume.from_image(fixed).corners.mean(axis=0)
-        moving.SetOrigin((volume.to_world[:3, 3] + centre - volume.corners.mean(axis=0)).tolist())
-        points = points[[0, 0]]
-    moving, motion = _moved(moving, points[1].mean(axis=0), tracked, rng)
-    pair = prepare_pair(fixed, moving)
-    tolerance = known.tolerance_mm if known and known.tolerance_mm else default_tolerance(pair)
-    return TrainingCase(pair, model, points[0], apply_matrix(motion, points[1]), tolerance)
+        moving.SetOrigin(
+            (volume.to_world[:3, 3] + centre - volume.corners.mean(axis=0))[: moving.GetDimension()].tolist()
+        )
+        truth = PointTruth(centre[None], centre[None])
+    moving, motion = moved(moving, truth.moving_centre, tracked, rng)
+    return TrainingCase.of(prepare_pair(fixed, moving), model, truth.moved(motion), recipe)

@@ -1,8 +1,13 @@
-"""What the shipped selector and the verdict's calibration are made from: open data and simulations alone."""
+"""What the shipped selector and the verdict's calibration are made from: open data and simulations alone.
+
+Each finished label is kept in a work folder, so that a rebuild that was stopped goes on where it was.
+"""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,38 +17,48 @@ from regsure.outputs import write_text
 from regsure.pairs.evidence import PoseEvidence
 from regsure.selection.selector import Selector
 from regsure.selection.training.calibration import Trial, fit_calibration, try_pair
-from regsure.selection.training.labelling import PairLabel
-from regsure.selection.training.manifest import KnownPair, read_known_pairs
+from regsure.selection.training.deformable_labelling import RecipeLabel, label_deformable_pair
+from regsure.selection.training.labelling import PairLabel, label_pair
+from regsure.selection.training.manifest import KnownPair
 from regsure.selection.training.networks import fit_selector, fitness_of, held_out_selectors
-from regsure.selection.training.pairs import TrainingRecipe, recipes_for
-from regsure.selection.training.site import label_pairs
+from regsure.selection.training.pairs import TrainingRecipe, recipes_for, repeated
 from regsure.selection.training.validation import better_network, gap_table
 from regsure.threads import Mapper
 
-_VARIANTS, _SIMULATED, _MISFITS, _UNRELATED, _PARTIAL = 6, 208, 52, 26, 78
+_SIMULATED, _MISFITS, _UNRELATED, _PARTIAL = 104, 52, 26, 78
+_DEFORMED_SIMULATED = 39
+# How often each real pair of a family is drawn, where that is not once. It evens out the families' sizes.
+_LINEAR_VARIANTS = {"ct-mr": 3, "ct-pet": 3, "mr-mr": 2, "us-mr": 3, "head": 3}
+_DEFORMED_VARIANTS = {
+    "ct-ct": 3,
+    "us-us": 2,
+    "one-contrast": 4,
+    "body-mr": 0,
+    "tumour": 0,
+}  # A tumour's truth is rigid.
+# Further draws of what deformable registration is most used for, and the open data has least of.
+_DEFORMED_AGAIN = {"atlas": 2, "body-mr": 2, "ct-ct": 2}
 
 
-def subject_of(path: Path) -> str:
-    """The collection and the number of a file's folder. A letter after the number marks a visit."""
-    return f"{path.parent.parent.name} {path.parent.name.rstrip('ab')}"
+def _drawn(known: Sequence[KnownPair], variants: dict[str, int], otherwise: int = 1) -> list[KnownPair]:
+    return [pair for pair in known for _ in range(variants.get(pair.family, otherwise))]
 
 
-def open_pairs(data: Path) -> list[KnownPair]:
-    """The pairs of the data folder whose licence allows a model to ship."""
-    return [
-        replace(pair, subject=subject_of(pair.fixed))
-        for pair in read_known_pairs(data / "pairs.csv")
-        if all(path.is_relative_to(data / "open") for path in (pair.fixed, pair.moving))
-    ]
+def linear_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
+    return repeated(recipes_for(_drawn(known, _LINEAR_VARIANTS), 1, _SIMULATED))
 
 
-def shipped_recipes(data: Path) -> list[TrainingRecipe]:
-    return recipes_for(open_pairs(data), _VARIANTS, _SIMULATED)
+def deformable_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
+    recipes = recipes_for(_drawn(known, _DEFORMED_VARIANTS), 1, _DEFORMED_SIMULATED, seed=3)
+    return repeated(recipes + recipes_for(_drawn(known, _DEFORMED_AGAIN, 0), 1, 0, seed=4))
 
 
-def flawed_recipes(data: Path) -> list[TrainingRecipe]:
+def flawed_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
     """Pairs that are hard or impossible to get right: the verdict has to see those too."""
-    known = open_pairs(data)
+    subjects = Counter(family for family, _ in {(pair.family, pair.subject) for pair in known})
+    known = [
+        pair for pair in known if pair.family.count("-") and pair.fixed != pair.moving and subjects[pair.family] > 1
+    ]
     rng, recipes = np.random.default_rng(0), recipes_for(known, 2, _MISFITS + _UNRELATED, seed=1)
     for index, recipe in enumerate(recipes):
         if own := recipe.known:
@@ -56,36 +71,43 @@ def flawed_recipes(data: Path) -> list[TrainingRecipe]:
     return recipes + [replace(recipe, flaw="partial") for recipe in recipes_for([], 0, _PARTIAL, seed=2)]
 
 
-def _kept(path: Path, make: Callable[[], Sequence[Any]]) -> list[Any]:
+def _kept(folder: Path, make: Callable[..., Any], task: tuple[Any, ...]) -> Any:
+    """What `make(*task)` gives, as JSON values. The task starts with a TrainingRecipe."""
+    path = folder / f"{task[0].seed}-{task[0].repeat}.json"
     if not path.exists():
-        write_text(path, json.dumps([asdict(item) for item in make()], default=lambda value: value.tolist()))
-    return list(json.loads(path.read_text()))
+        text = json.dumps(
+            make(*task), default=lambda value: value.tolist() if hasattr(value, "tolist") else asdict(value)
+        )
+        write_text(path, text)
+    return json.loads(path.read_text())
 
 
-def examples(data: Path, work: Path, mapper: Mapper) -> tuple[list[PairLabel], list[Trial]]:
-    """The labels, and the trials by selectors that had not seen each subject; from `work` if they are there."""
-    recipes = shipped_recipes(data)
+def _with_arrays(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.array(value) if isinstance(value, list) else value for name, value in row.items()}
+
+
+def deformable_examples(known: Sequence[KnownPair], work: Path, mapper: Mapper) -> list[RecipeLabel]:
+    rows = mapper(partial(_kept, work / "deformable", label_deformable_pair), zip(deformable_recipes(known)))
+    return [RecipeLabel(**_with_arrays(row)) for row in rows if row]
+
+
+def linear_examples(known: Sequence[KnownPair], work: Path, mapper: Mapper) -> tuple[list[PairLabel], list[Trial]]:
+    """The labels, and the trials by selectors that had not seen each subject."""
+    recipes = linear_recipes(known)
     labels = [
-        PairLabel(**row | {name: np.array(row[name]) for name in ("errors", "seconds")})
-        for row in _kept(work / "labels.json", lambda: label_pairs(recipes, mapper, None))
+        PairLabel(**_with_arrays(row)) for row in mapper(partial(_kept, work / "linear", label_pair), zip(recipes))
     ]
-
-    def run_trials() -> list[Trial]:
-        unseen = {
-            labels[i].subject: one
-            for members, one in held_out_selectors(labels)
-            for i in np.flatnonzero(members).tolist()
-        }
-        any_selector = next(iter(unseen.values()))
-        tasks = [(recipe, unseen.get(recipe.subject, any_selector)) for recipe in recipes + flawed_recipes(data)]
-        return [trial for trials in mapper(try_pair, tasks) for trial in trials]
-
-    rows = _kept(work / "trials.json", run_trials)
+    unseen = {
+        labels[i].subject: one for members, one in held_out_selectors(labels) for i in np.flatnonzero(members).tolist()
+    }
+    any_selector = next(iter(unseen.values()))
+    tasks = [(recipe, unseen.get(recipe.subject, any_selector)) for recipe in recipes + flawed_recipes(known)]
+    rows = [row for rows in mapper(partial(_kept, work / "trials", try_pair), tasks) for row in rows]
     return labels, [Trial(**row | {"evidence": PoseEvidence(**row["evidence"])}) for row in rows]
 
 
 def build(labels: Sequence[PairLabel], trials: Sequence[Trial], kind: str | None = None) -> Selector:
-    """The model, which prefers the network `kind`, or else the one that does better on unseen subjects."""
+    """The linear model, which prefers the network `kind`, or else the one that does better on unseen subjects."""
     kind = kind or better_network(gap_table(labels, list(held_out_selectors(labels))))
     selector = fit_selector([label.features for label in labels], np.array(list(map(fitness_of, labels))), kind)
     return replace(selector, calibration=fit_calibration(trials))

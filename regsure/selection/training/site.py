@@ -1,32 +1,49 @@
 """Training a selector for one site, on its pairs with known motion or on its run database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.progress import Progress, portion
+from regsure.progress import Progress
 from regsure.selection.options import SELECTORS, STRATEGIES
+from regsure.selection.recipe_selector import RecipeSelector
 from regsure.selection.runs import Run
 from regsure.selection.selector import Selector, shipped_selector
-from regsure.selection.training.labelling import PairLabel, label_pair
+from regsure.selection.training.deformable_labelling import RecipeLabel
+from regsure.selection.training.labelling import PairLabel
 from regsure.selection.training.networks import fit_selector, fitness_of, held_out_selectors
 from regsure.selection.training.pairs import TrainingRecipe
+from regsure.selection.training.recipe_choice import fit_recipe_selector, recipe_gap_table
 from regsure.selection.training.validation import ValidationRow, better_network, gap_table
 from regsure.threads import Mapper
+
+Label = TypeVar("Label")
 
 FEWEST_EXAMPLES = 8
 _RANK_FITNESS = 0.1  # What the last of a run's candidates is taken to lack against the first.
 
 
-def label_pairs(recipes: Sequence[TrainingRecipe], mapper: Mapper, progress: Progress | None) -> list[PairLabel]:
-    report, labels = portion(progress), []
-    report(0.0, "Running every strategy on every pair")
-    for label in mapper(label_pair, recipes):
-        labels.append(label)
-        report(len(labels) / len(recipes), "Running every strategy on every pair")
-    return labels
+def label_pairs(
+    label: Callable[[TrainingRecipe], Label | None],
+    recipes: Sequence[TrainingRecipe],
+    mapper: Mapper,
+    progress: Progress,
+) -> list[Label]:
+    """Of the pairs to which `label` gives one."""
+    labels = []
+    progress(0.0, "Running every strategy on every pair")
+    for one in mapper(label, recipes):
+        labels.append(one)
+        progress(len(labels) / len(recipes), "Running every strategy on every pair")
+    return [one for one in labels if one is not None]
+
+
+def train_on_deformations(labels: Sequence[RecipeLabel]) -> tuple[RecipeSelector, list[ValidationRow]]:
+    """The choice among deformable recipes, and its validation; none if there is only one subject."""
+    return fit_recipe_selector(labels), recipe_gap_table(labels) if len({one.subject for one in labels}) > 1 else []
 
 
 def train_on_labels(labels: Sequence[PairLabel]) -> tuple[Selector, list[ValidationRow]]:
@@ -63,7 +80,8 @@ def train_on_runs(runs: Sequence[Run]) -> tuple[Selector, dict[str, float], int]
             f"The run database has {len(usable)} runs that compared strategies and did not fail, and training needs "
             f"{FEWEST_EXAMPLES}. Register more pairs at the standard or the exhaustive effort."
         )
-    features, fitness = [run.features for run in usable], np.array([_fitness_from_ranks(run) for run in usable])
+    features = [{name: run.features.get(name, np.nan) for name in shipped_selector().features} for run in usable]
+    fitness = np.array([_fitness_from_ranks(run) for run in usable])
     split = len(usable) * 3 // 4
     earlier = fit_selector(features[:split], fitness[:split])
 

@@ -1,5 +1,6 @@
 """How much of the gap between the best single strategy and the oracle each way of choosing closes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from regsure.engine.measures.table import MEASURES
 from regsure.selection.options import SELECTORS, STRATEGIES
 from regsure.selection.selector import Selector
 from regsure.selection.training.labelling import CUTOFF_SECONDS, PairLabel
+from regsure.selection.training.networks import fitness_of
 
 ValidationRow = dict[str, str | float | None]
 
@@ -19,6 +21,14 @@ _NEWTON = [STRATEGIES.index(f"{measure}+newton") for measure in MEASURES]
 def penalised_seconds(errors: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """PAR10, the usual cost in algorithm selection: the time of a success, and ten cutoffs for a failure."""
     return np.where(errors <= 1, seconds, _FAILURE_SECONDS)
+
+
+def other_repeats(seeds: Sequence[int]) -> np.ndarray:
+    """For each label, the index of another repeat of its pair; its own if there is none."""
+    repeats = defaultdict(list)
+    for index, seed in enumerate(seeds):
+        repeats[seed].append(index)
+    return np.array([repeats[seed][repeats[seed].index(index) - 1] for index, seed in enumerate(seeds)])
 
 
 def _choices(labels: Sequence[PairLabel], held_out: Sequence[tuple[np.ndarray, Selector]]) -> dict[str, np.ndarray]:
@@ -43,7 +53,8 @@ def gap_table(
     errors = np.array([label.errors for label in labels])
     seconds = np.array([label.seconds + label.shared_seconds for label in labels])
     costs, pairs = penalised_seconds(errors, seconds), np.arange(len(labels))
-    single, oracle = int(costs.mean(axis=0).argmin()), np.lexsort((errors, costs))[:, 0]
+    single, oracle = int(costs.mean(axis=0).argmin()), np.argmax(list(map(fitness_of, labels)), axis=1)
+    oracle = oracle[other_repeats([label.seed for label in labels])]  # So that its luck does not count.
     feature_seconds = np.array([label.feature_seconds for label in labels])
     outcomes = {
         "random": (errors, seconds),

@@ -92,8 +92,10 @@ class RegisterJob(PairJob["Registration"]):
         fixed, moving = images or self.read(progress)
         checksums = {"fixed": checksum(fixed), "moving": checksum(moving)}
         record = self.record(**registration_values(result), checksums=checksums)
-        write_transforms(result, folder, inverse=self.inverse_file)
+        write_transforms(result, folder)
         route = registered.route_of(result, (fixed, moving), (self.fixed, self.moving))
+        if self.inverse_file:
+            registered.write_inverse(folder, route)
         registered.write_labels(self.labels or (), folder, route, self.format)
         if not self.transform_only:
             report(0.1, "Resampling")

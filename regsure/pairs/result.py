@@ -57,7 +57,7 @@ class Registration:
 
     @cached_property
     def inverse(self) -> sitk.Transform:
-        """From moving points to fixed points. That of a deformation is computed at its first use, to within 0.1 mm."""
+        """From moving points to fixed points. That of a deformation is computed at its first use."""
         return inverted(self.transform)
 
     def resample(self, image: ImageSource, *, labels: bool | None = None, fill: float | None = None) -> sitk.Image:

@@ -14,7 +14,7 @@ from regsure.pairs.result import Deformation, Registration
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
 from regsure.selection.candidates import Candidate, Ranking
-from regsure.transforms.files import INVERSE, TRANSFORM, read_transform, write_transform
+from regsure.transforms.files import TRANSFORM, read_transform, write_transform
 from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
 
@@ -110,10 +110,8 @@ def _candidate_file(folder: Path, index: int) -> Path:
     return folder / "candidates" / f"{index + 1}.h5"
 
 
-def write_transforms(result: Registration, folder: Path, *, inverse: bool = True) -> None:
+def write_transforms(result: Registration, folder: Path) -> None:
     write_transform(result.transform, folder / TRANSFORM)
-    if inverse and not result.transform.IsLinear():
-        write_transform(result.inverse, folder / INVERSE)
     for index, candidate in enumerate(result.candidates):
         write_transform(candidate.transform, _candidate_file(folder, index))
 

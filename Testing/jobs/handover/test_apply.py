@@ -17,7 +17,7 @@ from regsure.landmarks.point_files import read_points
 from regsure.transforms.itk import map_points
 from Testing.support.command import regsure as command
 from Testing.support.handover import MOTIONS, Scans, ball, dice, image_of, inside, nodes, ramp, voxels
-from Testing.support.transforms import AFFINE, GRID_PAIRS, RAS, RIGID, grid, points_in
+from Testing.support.transforms import AFFINE, GRID_PAIRS, RAS, RIGID, bent, grid, points_in
 
 
 @pytest.fixture
@@ -146,6 +146,14 @@ def test_a_chain_leads_through_each_result_in_turn(scans):
     np.testing.assert_allclose(regsure.apply(scans.result, there, **chain), points, atol=1e-3)
     scans.transform = whole
     assert scans.ramp_error(voxels(applied(scans, scans.moving, **chain))) < 0.01
+
+
+def test_an_inverse_that_misses_says_so(scans, caplog):
+    regsure.apply(scans.result, scans.fixed, inverse=True, **scans.ends)
+    assert not caplog.text
+    folded = bent(scans.grids[0], size=60)
+    regsure.apply(folded, scans.fixed, inverse=True, **scans.ends)
+    assert "The inverse transform misses by more than 0.1 mm" in caplog.text
 
 
 def test_a_2d_picture_and_its_points(tmp_path):

@@ -1,4 +1,4 @@
-"""The images that `register` itself writes: the registered one, and the label maps that it carries along."""
+"""What `register` itself hands on: the inverse, the registered image, and the label maps that it carries along."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +14,7 @@ from regsure.jobs.handover.options import AS_INPUT, DICOM, Unconfirmed
 from regsure.jobs.handover.route import End, Link, Route
 from regsure.pairs.result import Registration
 from regsure.transforms.chains.warping import warp
+from regsure.transforms.files import INVERSE, write_transform
 
 
 def route_of(result: Registration, images: Sequence[sitk.Image], paths: Sequence[Path]) -> Route:
@@ -22,6 +23,12 @@ def route_of(result: Registration, images: Sequence[sitk.Image], paths: Sequence
         End(side, path, loaded=image) for side, path, image in zip(("fixed", "moving"), paths, images, strict=True)
     )
     return Route([Link(result.transform, result.verdict, result)], fixed, moving)
+
+
+def write_inverse(folder: Path, route: Route) -> None:
+    """Every tool inverts a linear transform itself."""
+    if not route.is_linear:
+        write_transform(route.moving_to_fixed(), folder / INVERSE)
 
 
 def _ending(image_format: str, source: Path | None) -> str:

@@ -16,13 +16,15 @@ import SimpleITK as sitk
 from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource, files_of, read_image
 from regsure.imaging.formats.dicom.source import DicomSource, dicom_source
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.resampling import Grid
 from regsure.jobs.handover.options import CHANGED, DOUBTS, FAILED, Unconfirmed
 from regsure.pairs.result import Registration
 from regsure.report.pair_record import grid_from
 from regsure.report.record import read_record
 from regsure.transforms.chains.inversion import inverted, map_points_back
-from regsure.transforms.chains.stages import corners_of, in_turn, stages_of, through
+from regsure.transforms.chains.solving import lengths
+from regsure.transforms.chains.stages import corners_of, grid_to_world, in_turn, stages_of, through
 from regsure.transforms.files import INVERSE, TRANSFORM, TransformSource, conventions_for, read_link, read_transform
 from regsure.transforms.formats.frames import ImageFrame, Sides, spatial_grid
 from regsure.verdict import Reason, Verdict
@@ -30,6 +32,8 @@ from regsure.verdict import Reason, Verdict
 ResultSource: TypeAlias = Registration | TransformSource
 
 _SAME_PLACE = 0.01  # Of a voxel.
+_ROUND_TRIP_MM = 0.1
+_PROBES = 20_000
 _CLOCK_SECONDS = 2  # A report's time is rounded, and so are those of some file systems.
 
 
@@ -170,7 +174,22 @@ class Route:
     @cached_property
     def pull(self) -> sitk.Transform:
         """From the destination's points to the source's, as resampling needs it."""
-        return in_turn([link.inverse() for link in reversed(self.links)]) if self.inverse else self._fixed_to_moving
+        return self.moving_to_fixed() if self.inverse else self._fixed_to_moving
+
+    def moving_to_fixed(self) -> sitk.Transform:
+        """The inverse as an ITK transform, with a note if it misses in a sample of the fixed image's points."""
+        back = in_turn([link.inverse() for link in reversed(self.links)])
+        if not self.is_linear and (grid := self.fixed.known_grid):
+            indices = np.random.default_rng(0).random((_PROBES, 3)) * (np.array([*grid.size, 1][:3]) - 1)
+            points = apply_matrix(grid_to_world(grid), indices)
+            misses = lengths(through(stages_of(self._fixed_to_moving) + stages_of(back), points) - points)
+            if share := np.mean(misses > _ROUND_TRIP_MM):
+                self.note(
+                    "inverse_misses",
+                    f"The inverse transform misses by more than {_ROUND_TRIP_MM} mm at {100 * share:.2g}% of the "
+                    f"points, and by up to {misses.max():.2g} mm. Points that 'regsure apply' moves are not affected.",
+                )
+        return back
 
     def push(self, points: np.ndarray) -> np.ndarray:
         """Where (n, 3) points of the source arrive."""

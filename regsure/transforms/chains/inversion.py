@@ -6,9 +6,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.imaging.geometry import apply_matrix, translations
+from regsure.transforms.chains.field_inverse import field_inverse
 from regsure.transforms.chains.sampling import Region, sampled_inverse
 from regsure.transforms.chains.solving import solve
-from regsure.transforms.chains.stages import Lattice, Stage, assembled, inverse_matrix, stages_of
+from regsure.transforms.chains.stages import CUBIC, Lattice, Stage, assembled, inverse_matrix, stages_of
 
 _POINT_TOLERANCE = 1e-5  # In node spacings.
 _POINT_MISS = 1e-2  # In node spacings. A point that ends further from its target has no inverse.
@@ -29,7 +30,8 @@ def _inverse_stages(stage: Stage) -> list[Stage]:
     assert isinstance(lattice, Lattice)
     first, last = np.floor(lattice.domain[0]), np.ceil(lattice.domain[1])
     region = Region((last - first).astype(int), lattice.to_world @ translations(first))
-    undone = sampled_inverse(partial(lattice.map, extend=True), region, lattice.order)
+    invert = sampled_inverse if lattice.order == CUBIC else field_inverse
+    undone = invert(partial(lattice.map, extend=True), region)
     return [*(part for matrix in affine for part in _inverse_stages(matrix)), *undone]
 
 
@@ -38,7 +40,7 @@ def inverted_stages(stages: list[Stage]) -> list[Stage]:
 
 
 def inverted(transform: sitk.Transform) -> sitk.Transform:
-    """The transform back. There and back leaves a point within 0.1 mm, wherever the transform does not fold."""
+    """The transform back. There and back leaves a point within 0.1 mm, unless the transform folds or is very rough."""
     return assembled(inverted_stages(stages_of(transform)), transform.GetDimension())
 
 

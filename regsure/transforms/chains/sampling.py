@@ -6,13 +6,15 @@ fold or a landmark's cusp costs nodes only where it lies.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
 from regsure.imaging.geometry import apply_matrix, grid_indices, translations
-from regsure.transforms.chains.solving import solve
-from regsure.transforms.chains.stages import CUBIC, Lattice, through
+from regsure.threads import map_threads
+from regsure.transforms.chains.solving import lengths, solve
+from regsure.transforms.chains.stages import CUBIC, POINTS_AT_ONCE, Lattice, through
 from regsure.transforms.transform import PointMapping
 
 # Half of the 0.1 mm that is promised, since the worst miss lies between the points at which it is measured.
@@ -21,10 +23,11 @@ _TOLERANCE_RANGE = (1e-3, 0.05)  # In cells. It takes over where the unit is far
 _SOLVED_WITHIN = 0.1  # Of the tolerance.
 _ROUNDED_TO = 0.1  # Of the tolerance. Values with few binary digits make a small file.
 _MOST_FIRST_NODES = 1_500_000  # Below this, the first lattice has two nodes to a cell.
-_MOST_PATCH_NODES = 4_000_000  # About 100 MB. Only a mapping that folds needs more, and no patch would mend it.
+_MOST_PATCH_NODES = 4_000_000  # About 100 MB.
 _MOST_PATCHES_A_LEVEL = 40
 _LEVELS = 6
 _MARGIN = 3  # Nodes around a patch, over which it fades out.
+_NO_POINTS = np.zeros((0, 3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,10 @@ class Region:
             self, cells=self.cells * parts, to_world=self.to_world @ np.diag([1 / parts, 1 / parts, 1 / parts, 1])
         )
 
+    def holds_any(self, points: np.ndarray) -> bool:
+        indices = apply_matrix(np.linalg.inv(self.to_world), points)[:, : self.dimension]
+        return bool(np.all((indices >= 0) & (indices <= self.cells[: self.dimension]), axis=1).any())
+
     def points(self, *, centres: bool = False) -> np.ndarray:
         """The cells' corners or centres, (z, y, x, 3)."""
         shape = (np.maximum(self.cells, 1) if centres else self.cells + 1)[::-1]
@@ -64,8 +71,13 @@ class Region:
         return apply_matrix(self.to_world, grid_indices(shape.tolist()) + offset).reshape(*shape, 3)
 
 
-def _lattice(mapping: PointMapping, region: Region, order: int, *, fade: bool = False) -> Lattice:
-    """The lattice that agrees with a mapping at the corners of the cells, and reaches a little beyond them."""
+def rounded(values: np.ndarray, tolerance: float) -> np.ndarray:
+    quantum = 2.0 ** np.floor(np.log2(_ROUNDED_TO * tolerance))
+    return np.round(values / quantum) * quantum + 0.0  # Adding 0 turns -0 into 0.
+
+
+def _spline(mapping: PointMapping, region: Region, tolerance: float, *, fade: bool = False) -> Lattice:
+    """The spline that agrees with a mapping at the corners of the cells, and reaches a little beyond them."""
     region = region.grown(_MARGIN)
     nodes = region.points()
     values = mapping(nodes.reshape(-1, 3)).reshape(nodes.shape) - nodes
@@ -74,11 +86,8 @@ def _lattice(mapping: PointMapping, region: Region, order: int, *, fade: bool = 
             steps = np.arange(values.shape[axis])
             ramp = np.clip((np.minimum(steps, steps[::-1]) - 1) / (_MARGIN - 1), 0, 1)
             np.moveaxis(values, axis, -1)[...] *= ramp
-        if order == CUBIC:
-            values = ndimage.spline_filter1d(values, CUBIC, axis)
-    quantum = 2.0 ** np.floor(np.log2(_ROUNDED_TO * region.tolerance))
-    values = np.round(values / quantum) * quantum + 0.0  # Adding 0 turns -0 into 0.
-    return Lattice(values, region.to_world, order, region.dimension)
+        values = ndimage.spline_filter1d(values, CUBIC, axis)
+    return Lattice(rounded(values, tolerance), region.to_world, CUBIC, region.dimension)
 
 
 def _faulty_parts(region: Region, misses: PointMapping, tolerance: float) -> list[tuple[float, Region]]:
@@ -96,11 +105,31 @@ def _faulty_parts(region: Region, misses: PointMapping, tolerance: float) -> lis
     return parts
 
 
-def _patch(region: Region, misses: PointMapping, mend: Callable[[Region], None], tolerance: float) -> None:
-    """Call `mend` on ever finer parts of the region, the worst first, until nothing misses by the tolerance."""
+def folded_cells(mapping: PointMapping, region: Region) -> np.ndarray:
+    """The (n, 3) centres of the cells that a mapping turns inside out. No patch mends the inverse around them."""
+    d, corners = region.dimension, region.points()
+    mapped = apply_matrix(np.linalg.inv(region.to_world), mapping(corners.reshape(-1, 3))).reshape(corners.shape)
+    cells = tuple(slice(max(count, 1)) for count in region.cells[::-1])
+    x, y, *z = (np.diff(mapped, axis=2 - axis)[cells] for axis in range(d))
+    volumes = np.einsum("...i,...i", np.cross(x, y), z[0] if z else np.array([0, 0, 1]))
+    return region.points(centres=True)[volumes <= 0]
+
+
+def _patch(
+    region: Region,
+    misses: PointMapping,
+    mend: Callable[[Region], None],
+    tolerance: float,
+    hopeless: np.ndarray = _NO_POINTS,
+) -> None:
+    """Call `mend` on ever finer parts of the region, the worst first, until nothing misses by the tolerance.
+
+    Parts that hold a `hopeless` point are left as they are.
+    """
     suspects, nodes_left = [region], _MOST_PATCH_NODES
     for _ in range(_LEVELS):
         faulty = [part for suspect in suspects for part in _faulty_parts(suspect, misses, tolerance)]
+        faulty = [(miss, part) for miss, part in faulty if not part.holds_any(hopeless)]
         faulty.sort(key=lambda entry: -entry[0])
         suspects = []
         for _, part in faulty[:_MOST_PATCHES_A_LEVEL]:
@@ -119,7 +148,7 @@ def _first_level(region: Region) -> Region:
 def sampled(mapping: PointMapping, region: Region) -> list[Lattice]:
     """The stages that stand for a mapping within the region."""
     tolerance, region = region.tolerance, _first_level(region)
-    stages = [_lattice(mapping, region, CUBIC)]
+    stages = [_spline(mapping, region, tolerance)]
 
     def misses(points: np.ndarray) -> np.ndarray:
         return np.linalg.norm(through(stages, points) - mapping(points), axis=1)
@@ -128,38 +157,50 @@ def sampled(mapping: PointMapping, region: Region) -> list[Lattice]:
         return solve(lambda moved: through(stages, moved), mapping(points), points, _SOLVED_WITHIN * tolerance)
 
     def mend(part: Region) -> None:
-        stages.insert(0, _lattice(correction, part.divided(2), CUBIC, fade=True))
+        stages.insert(0, _spline(correction, part.divided(2), tolerance, fade=True))
 
     _patch(region, misses, mend, tolerance)
     return stages
 
 
-def sampled_inverse(mapping: PointMapping, region: Region, order: int = CUBIC) -> list[Lattice]:
-    """The stages that undo a mapping, which moves the points of the region only a little.
+def undoing(mapping: PointMapping, tolerance: float) -> PointMapping:
+    return lambda points: solve(mapping, points, points, _SOLVED_WITHIN * tolerance)
 
-    The patches act last, so they lie where the mapping starts from. There a place that it squeezes has its full size,
-    and patches of the mapping's own `order` have their kinks where a trilinear mapping has its own.
-    """
-    tolerance, fine = region.tolerance, _first_level(region)
 
-    def undoing(function: PointMapping) -> PointMapping:
-        return lambda points: solve(function, points, points, _SOLVED_WITHIN * tolerance)
-
+def smooth_inverse(mapping: PointMapping, region: Region, tolerance: float) -> Lattice:
+    """The spline with the region's spacing that undoes a mapping at its nodes, over all that the region is sent to."""
     corners = region.points()
     inside = np.zeros(corners.shape[:3], bool)
     inside[(slice(None),) * (3 - region.dimension) + (slice(1, -1),) * region.dimension] = True
-    shifts = (mapping(corners[~inside]) - corners[~inside]) @ np.linalg.inv(fine.to_world)[:3, :3].T
-    reached = fine.grown(np.round(np.abs(shifts).max(axis=0)).astype(int))
-    stages = [_lattice(undoing(mapping), reached, CUBIC)]
+    shifts = (mapping(corners[~inside]) - corners[~inside]) @ np.linalg.inv(region.to_world)[:3, :3].T
+    furthest = region.cells.max() // 2  # Only a mapping that folds wildly reaches beyond.
+    reached = region.grown(np.round(np.abs(shifts).max(axis=0).clip(0, furthest)).astype(int))
+    return _spline(undoing(mapping, tolerance), reached, tolerance)
 
-    def misses(points: np.ndarray) -> np.ndarray:
-        """There and back, from either side."""
-        there = mapping(points)
+
+def round_trip_misses(mapping: PointMapping, stages: list[Lattice], points: np.ndarray) -> np.ndarray:
+    """There and back, from either side."""
+
+    def misses_from(first: int) -> np.ndarray:
+        some = points[first : first + POINTS_AT_ONCE]
+        there = mapping(some)
         back = through(stages, there)
-        return np.maximum(np.linalg.norm(back - points, axis=1), np.linalg.norm(mapping(back) - there, axis=1))
+        return np.maximum(lengths(back - some), lengths(mapping(back) - there))
+
+    return np.concatenate([np.zeros(0), *map_threads(misses_from, range(0, len(points), POINTS_AT_ONCE))])
+
+
+def sampled_inverse(mapping: PointMapping, region: Region) -> list[Lattice]:
+    """The stages that undo a smooth mapping, which moves the points of the region only a little.
+
+    The patches act last, so they lie where the mapping starts from. There a place that it squeezes has its full size.
+    """
+    tolerance, fine = region.tolerance, _first_level(region)
+    stages = [smooth_inverse(mapping, fine, tolerance)]
+    correction = undoing(lambda points: through(stages, mapping(points)), tolerance)
 
     def mend(part: Region) -> None:
-        stages.append(_lattice(undoing(lambda points: through(stages, mapping(points))), part, order, fade=True))
+        stages.append(_spline(correction, part, tolerance, fade=True))
 
-    _patch(fine, misses, mend, tolerance)
+    _patch(fine, partial(round_trip_misses, mapping, stages), mend, tolerance, folded_cells(mapping, fine))
     return stages

@@ -12,7 +12,7 @@ _DIFFERENCE_STEP = 0.1  # In tolerances: finer than any detail of the mapping, a
 _LEAST_DAMPING = 1e-4  # A point that needs shorter steps than this is caught in a fold.
 
 
-def _lengths(vectors: np.ndarray) -> np.ndarray:
+def lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ni,ni->n", vectors, vectors))
 
 
@@ -29,7 +29,7 @@ def _inverse_jacobians(mapping: PointMapping, points: np.ndarray, mapped: np.nda
 def _solve_some(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float) -> np.ndarray:
     found = starts.copy()
     misses = mapping(found) - targets
-    distances = _lengths(misses)
+    distances = lengths(misses)
     inverses = np.tile(np.eye(3), (len(found), 1, 1))
     damping = np.ones(len(found))
     for _ in range(_MOST_STEPS):
@@ -38,7 +38,7 @@ def _solve_some(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, 
             break
         trials = found[active] - damping[active, None] * np.einsum("nij,nj->ni", inverses[active], misses[active])
         trial_misses = mapping(trials) - targets[active]
-        trial_distances = _lengths(trial_misses)
+        trial_distances = lengths(trial_misses)
         better = trial_distances < distances[active]
         slow = active[trial_distances > np.maximum(_GOOD_PROGRESS * distances[active], tolerance)]
         moved = active[better]

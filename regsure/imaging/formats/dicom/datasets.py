@@ -2,10 +2,11 @@
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -24,6 +25,7 @@ _SYNTAXES = {  # By whether a dataset is implicit and little endian.
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+_PIXEL_GROUPS = (0x0028, 0x7FE0)  # Their description, and their values.
 _warning_filters = threading.RLock()  # All threads share them.
 
 
@@ -34,7 +36,7 @@ def parsing(path: Path) -> Iterator[None]:
         yield
 
 
-def read_dataset(source: Path | BinaryIO, **options: Any) -> Any:
+def read_dataset(source: Path, **options: Any) -> Any:
     """Also of a file without the preamble and the file meta information."""
     dataset: Any = pydicom.dcmread(source, force=True, **options)
     if not dataset.file_meta.get("TransferSyntaxUID"):
@@ -42,10 +44,23 @@ def read_dataset(source: Path | BinaryIO, **options: Any) -> Any:
     return dataset
 
 
-def stored_frames(path: Path) -> np.ndarray:
+def pixel_loader(path: Path, header: Any) -> Callable[[], Any]:
+    """What gives the pixels that a header has deferred, without keeping or parsing its other fields again."""
+    if header.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian:
+        return partial(read_dataset, path)
+    fields = {tag: header.get_item(tag, keep_deferred=True) for tag in header.keys() if tag.group in _PIXEL_GROUPS}  # noqa: SIM118 (iterating would parse every value)
+    return partial(_pixel_dataset, path, fields, header.file_meta, *header.original_encoding)
+
+
+def _pixel_dataset(path: Path, fields: Any, file_meta: Any, implicit: bool, little_endian: bool) -> Any:
+    """On a copy of the fields, in which pydicom would otherwise keep the pixels."""
+    return pydicom.FileDataset(str(path), dict(fields), None, file_meta, implicit, little_endian)
+
+
+def stored_frames(path: Path, load: Callable[[], Any]) -> np.ndarray:
     """(frame, row, column[, RGB]) before any rescaling. As in ITK and Slicer, a larger value is always brighter."""
     with parsing(path):
-        dataset = read_dataset(path)
+        dataset = load()
         syntax, meaning = dataset.file_meta.TransferSyntaxUID, dataset.get("PhotometricInterpretation")
         try:
             pixels.get_decoder(syntax)
@@ -53,9 +68,10 @@ def stored_frames(path: Path) -> np.ndarray:
             raise InputError(
                 f"{path} is compressed as {syntax.name}, which is not supported. Export it uncompressed."
             ) from error
-        frames = pixels.pixel_array(dataset, decoding_plugin="regsure" if syntax in DECODER_DEPENDENCIES else "")
-        if frames.ndim == (3 if dataset.SamplesPerPixel > 1 else 2):
-            frames = frames[None]
+        plugin = "regsure" if syntax in DECODER_DEPENDENCIES else ""
+        if dataset.SamplesPerPixel > 1:  # Converting the colours of all frames at once takes far more memory.
+            return np.stack(list(pixels.iter_pixels(dataset, decoding_plugin=plugin)))
+        frames = pixels.pixel_array(dataset, decoding_plugin=plugin).reshape(-1, dataset.Rows, dataset.Columns)
         if meaning == "PALETTE COLOR":
             colours = pixels.apply_color_lut(frames, dataset)[..., :3]
             return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)

@@ -24,6 +24,8 @@ _MODALITY_NAMES = {"PT": "pet", "MR": "mri", "NM": "spect", "RTDOSE": "dose"}
 _COMPANIONS = (uid.RTDoseStorage, uid.SecondaryCaptureImageStorage)  # Read when they are alone or asked for.
 _LEAST_BYTES = 256  # A file that is cut shorter may no longer say what it is.
 _MOST_LISTED = 100
+_DEFERRED_BYTES = 1024  # A longer value is read when it is needed.
+_PIXEL_FIELDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,11 @@ def _read_file(path: Path) -> Stack | _OtherFile:
         return _OtherFile(path)
     kind = series = ""
     try:
-        with path.open("rb") as file, parsing(path):
-            header = read_dataset(file, stop_before_pixels=True)
+        with parsing(path):
+            header = read_dataset(path, defer_size=_DEFERRED_BYTES)
             kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID") or ""
             series = header.get("SeriesInstanceUID") or ""
-            has_pixels = file.read(1) or header.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian
-            if "BitsAllocated" in header and not has_pixels:
+            if "BitsAllocated" in header and not any(name in header for name in _PIXEL_FIELDS):
                 raise cut_short(path)
             if "BitsAllocated" in header and header.get("Modality") != "SEG":
                 return slices_of(path, header)

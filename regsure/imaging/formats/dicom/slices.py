@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from pydicom.datadict import keyword_dict
 
+from regsure.imaging.formats.dicom.datasets import pixel_loader
 from regsure.imaging.formats.dicom.source import Slice
 from regsure.imaging.formats.dicom.tiles import unpacked
 
@@ -97,7 +99,7 @@ def _scaled_type(fields: _Fields, slope: float, intercept: float) -> np.dtype:
     return np.dtype(next(fitting, "f4"))
 
 
-def _slice(path: Path, fields: _Fields, frame: int | None) -> Slice:
+def _slice(path: Path, load_pixels: Callable[[], Any], fields: _Fields, frame: int | None) -> Slice:
     orientation = fields.numbers("ImageOrientationPatient", "ImageOrientationVolume")
     across, down = np.reshape(orientation if any(orientation) else [1.0, 0, 0, 0, 1, 0], (2, 3))
     axes = np.column_stack([across, down, across[[1, 2, 0]] * down[[2, 0, 1]] - across[[2, 0, 1]] * down[[1, 2, 0]]])
@@ -109,6 +111,7 @@ def _slice(path: Path, fields: _Fields, frame: int | None) -> Slice:
     size = int(fields.number("Rows")), int(fields.number("Columns"))
     return Slice(
         path=path,
+        load_pixels=load_pixels,
         frame=frame,
         sop_class_uid=fields.text("SOPClassUID"),
         sop_instance_uid=fields.text("SOPInstanceUID"),
@@ -175,7 +178,8 @@ def slices_of(path: Path, header: Any) -> list[Slice]:
     count = int(fields.number("NumberOfFrames")) or 1
     if count > 8 * path.stat().st_size or len(frames) not in (0, count):
         raise ValueError(f"it claims {count} frames")
+    load_pixels = pixel_loader(path, header)
     if frames and fields.numbers("ImagePositionPatient", "ImagePositionVolume"):
-        return [_slice(path, own, frame) for frame, own in enumerate(frames)]
-    first = _slice(path, fields, None)
+        return [_slice(path, load_pixels, own, frame) for frame, own in enumerate(frames)]
+    first = _slice(path, load_pixels, fields, None)
     return _unplaced_frames(first, fields, count) if count > 1 else unpacked(first, header)

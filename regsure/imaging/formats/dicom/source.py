@@ -1,7 +1,9 @@
 """Where an image came from, for writing DICOM that refers to it. Needs only what Slicer bundles."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,6 +16,7 @@ class Slice:
     """One plane of a DICOM file: its only one, a frame, or a tile."""
 
     path: Path
+    load_pixels: Callable[[], Any]  # A pydicom dataset with the file's pixels and their description.
     frame: int | None
     sop_class_uid: str
     sop_instance_uid: str

@@ -69,7 +69,7 @@ def _read_into(planes: list[np.ndarray], slices: Stack) -> None:
     for plane, one in zip(planes, slices, strict=True):
         files[one.path].append((plane, one))
     for path, parts in files.items():
-        frames = stored_frames(path)
+        frames = stored_frames(path, parts[0][1].load_pixels)
         for plane, one in parts:
             (row, column), (slope, intercept) = one.corner, one.scale
             if (one.frame or 0) >= len(frames):

@@ -77,6 +77,8 @@ def _shorten_if_stopped(tiff: Any) -> list[str]:
     planned, pages = facts.get("frames", 1), facts.get("images", 0)
     if not (1 < planned <= pages and facts.get("order", "czt")[-1] == "t" and tiff.pages.is_multipage):
         return []
+    if tiff.pages[1].offset >= pages * tiff.pages.first.nbytes:  # All values precede it, so spare the walk.
+        return []
     count = len(tiff.pages) * planned // pages
     if not 0 < count < planned:
         return []

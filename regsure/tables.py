@@ -16,6 +16,7 @@ MAX_TEXT_BYTES = 64 * 2**20
 _SAMPLE_CHARACTERS = 16384  # Enough rows to tell the separator by.
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # A comma may be a decimal mark, so tabs and semicolons go first.
 GROUPED_NUMBER = re.compile("[+\N{MINUS SIGN}-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: a fraction, or over a thousand.
+_HUNDREDS = re.compile("[+\N{MINUS SIGN}-]?[0-9]{3}")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -100,6 +101,31 @@ def parse_number(cell: str) -> float | None:
         return None
     value = float(text.replace(",", "."))
     return value if math.isfinite(value) else None
+
+
+def require_clear_decimals(points: list[Row], separator: str, remedy: str) -> None:
+    """Refuse a number such as 1,234 where it may mean more than a thousand. The rows hold only coordinates."""
+    for mark in ",.":
+        marked = [(row.line, cell) for row in points for cell in row.cells if mark in cell]
+        # One number such as 1,5 or 0,125 proves the mark to be decimal.
+        if marked and all(GROUPED_NUMBER.fullmatch(cell) for _, cell in marked) and _may_group(mark, points, separator):
+            line, cell = marked[0]
+            raise InputError(f"In line {line}, {cell!r} may have a thousands separator. {remedy}")
+
+
+def _may_group(mark: str, points: list[Row], separator: str) -> bool:
+    """Whether anything speaks against three decimals, which is how many programs write their numbers."""
+    if mark == "," and separator != ";":  # Only semicolons point to a country that writes decimal commas.
+        return True
+    if separator not in (";", "\t"):  # Where points group thousands, these separate the columns.
+        return False
+    columns = list(zip(*(row.cells for row in points), strict=True))
+    cells = [cell for column in columns for cell in column]
+    other_mark = "." if mark == "," else ","
+    uses_other_mark = any(other_mark in cell for cell in cells)
+    decimals_vary = any(len({mark in cell for cell in column}) > 1 for column in columns)
+    has_hundreds = separator == ";" and any(_HUNDREDS.fullmatch(cell) for cell in cells)
+    return uses_other_mark or decimals_vary or has_hundreds
 
 
 def _as_cell(value: object) -> object:

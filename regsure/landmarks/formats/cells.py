@@ -5,11 +5,10 @@ import re
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.tables import GROUPED_NUMBER, Row, parse_number
+from regsure.tables import Row, parse_number, require_clear_decimals
 
 UNPLACED_MARKS = {"-", "na", "n/a", "#n/a", "nan", "null", "none", "infinity", "-infinity", "inf"}
 _SIGN = "[+\N{MINUS SIGN}-]?"
-_HUNDREDS = re.compile(rf"{_SIGN}\d{{3}}")
 # By decimal mark.
 _GROUP_MARKS = {"point": ",", "comma": "."}
 _WITH_GROUPS = {
@@ -50,7 +49,7 @@ def coordinates(rows: list[Row], columns: list[int], separator: str, decimal_mar
         elif not all(map(lacks_value, cells)):
             raise InputError(f"Line {row.line} {_why_no_coordinate(cells[values.index(None)], decimal_mark)}")
     if decimal_mark == "auto":
-        _require_clear_decimals(placed, separator)
+        require_clear_decimals(placed, separator, _CHOOSE_MARK)
     return positions
 
 
@@ -73,28 +72,3 @@ def _why_no_coordinate(cell: str, decimal_mark: str) -> str:
     if any(pattern.fullmatch(cell) for pattern in _WITH_GROUPS.values()):
         return f"{problem} {_CHOOSE_MARK}"
     return f"{problem} Write a plain number, or empty all of that point's cells."
-
-
-def _require_clear_decimals(points: list[Row], separator: str) -> None:
-    """Refuse a number such as 1,234 where it may mean more than a thousand. The rows hold only coordinates."""
-    for mark in ",.":
-        marked = [(row.line, cell) for row in points for cell in row.cells if mark in cell]
-        # One number such as 1,5 or 0,125 proves the mark to be decimal.
-        if marked and all(GROUPED_NUMBER.fullmatch(cell) for _, cell in marked) and _may_group(mark, points, separator):
-            line, cell = marked[0]
-            raise InputError(f"In line {line}, {cell!r} may have a thousands separator. {_CHOOSE_MARK}")
-
-
-def _may_group(mark: str, points: list[Row], separator: str) -> bool:
-    """Whether anything speaks against three decimals, which is how many programs write their numbers."""
-    if mark == "," and separator != ";":  # Only semicolons point to a country that writes decimal commas.
-        return True
-    if separator not in (";", "\t"):  # Where points group thousands, these separate the columns.
-        return False
-    columns = list(zip(*(row.cells for row in points), strict=True))
-    cells = [cell for column in columns for cell in column]
-    other_mark = "." if mark == "," else ","
-    uses_other_mark = any(other_mark in cell for cell in cells)
-    decimals_vary = any(len({mark in cell for cell in column}) > 1 for column in columns)
-    has_hundreds = separator == ";" and any(_HUNDREDS.fullmatch(cell) for cell in cells)
-    return uses_other_mark or decimals_vary or has_hundreds

@@ -9,13 +9,14 @@ import numpy as np
 from regsure.errors import InputError
 from regsure.imaging.files import read_image
 from regsure.selection.options import MODELS
-from regsure.tables import Row, column_key, parse_number, read_table, read_text
+from regsure.tables import Row, column_key, parse_number, read_table, read_text, require_clear_decimals
 from regsure.transforms.files import read_transform
 from regsure.transforms.formats.matrices import number_rows
 
 _REQUIRED, _LABELS = ("fixed", "moving"), ("fixed_labels", "moving_labels")
 _COLUMNS = (*_REQUIRED, *_LABELS, "truth", "name", "subject", "family", "model", "tolerance_mm", "convention")
 _LPS = str.maketrans("lps", "xyz")
+_RAS_HEADING = re.compile(r"(^|_)ras(_|$)|^((f|m)(ixed|oving)?_?)?r(_mm)?$")
 _TABLE_ENDINGS = (".csv", ".tsv")
 
 
@@ -43,12 +44,16 @@ def _named_columns(headings: list[str]) -> list[int] | None:
 
 def _truth_table(path: Path) -> np.ndarray:
     """Points (2, n, d) from rows of fixed and then moving coordinates. Lines of text above them are headings."""
-    rows, columns = read_table(path).rows, None
+    table, columns = read_table(path), None
+    rows = table.rows
     while rows and (len(rows[0].cells) < 4 or all(parse_number(cell) is None for cell in rows[0].cells)):
-        columns = _named_columns(rows.pop(0).cells) or columns
+        line, headings = rows.pop(0)
+        if any(_RAS_HEADING.search(column_key(cell)) for cell in headings):
+            raise InputError(f"{path}, line {line}: the points must be LPS, not RAS. Negate x and y, and rename them.")
+        columns = _named_columns(headings) or columns
     if not rows:
         raise InputError(f"{path} holds no points. Give rows of 4 numbers in 2D, or of 6 in 3D.")
-    points = []
+    points, written = [], []
     for line, cells in rows:
         chosen = [cells[column] for column in columns if column < len(cells)] if columns else cells
         if len(chosen) not in (4, 6) or len(chosen) != len(columns or rows[0].cells):
@@ -57,6 +62,8 @@ def _truth_table(path: Path) -> np.ndarray:
         if None in values:
             raise InputError(f"{path}, line {line}: {chosen[values.index(None)]!r} is not a number. Correct it.")
         points.append(values)
+        written.append(Row(line, chosen))
+    require_clear_decimals(written, table.separator, f"Write {path} with decimal points, and no such separator.")
     return np.array(points, float).reshape(len(rows), 2, -1).swapaxes(0, 1)
 
 

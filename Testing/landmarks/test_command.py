@@ -7,7 +7,7 @@ import pytest
 import SimpleITK as sitk
 
 from regsure import InputError, fit_landmarks
-from regsure.landmarks.formats.markups import Description
+from regsure.landmarks.common.ellipsoid_markups import Description
 from regsure.samples import make_scan
 from Testing.support import landmark_files as files
 from Testing.support.command import regsure

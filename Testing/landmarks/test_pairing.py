@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from regsure import InputError
-from regsure.landmarks.common.points import PointList
+from regsure.imaging.points.lists import PointList
 from regsure.landmarks.pairing import gather_pairs
 from Testing.support.landmarks import make_case
 

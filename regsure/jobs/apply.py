@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from regsure.imaging.points.options import COORDINATES, DECIMAL_MARKS
 from regsure.jobs.handover.job import HandoverJob
 from regsure.jobs.handover.options import AS_INPUT, IMAGE_FORMATS, INTERPOLATIONS
 from regsure.jobs.settings import argument, option
-from regsure.landmarks.common.options import COORDINATES, DECIMAL_MARKS
 from regsure.progress import Progress
 from regsure.report.record import Record
 

@@ -5,28 +5,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from regsure.errors import InputError
+from regsure.imaging.points.options import COORDINATES, DECIMAL_MARKS, SPACES, UNITS
 from regsure.jobs.job import Job
 from regsure.jobs.settings import argument, convention_option, option
-from regsure.landmarks.common.options import (
-    COORDINATES,
-    DECIMAL_MARKS,
-    KINDS,
-    METHODS,
-    MODELS,
-    NOISES,
-    PAIRINGS,
-    SPACES,
-    TOLERANCE,
-    UNITS,
-)
+from regsure.landmarks.common.options import KINDS, METHODS, MODELS, NOISES, PAIRINGS, TOLERANCE
 from regsure.progress import Progress
 from regsure.report.record import Record
 
 if TYPE_CHECKING:
+    from regsure.imaging.points.image_space import ImageSpace
+    from regsure.imaging.points.lists import Pairs, PointList
     from regsure.landmarks.assessment import Assessment
     from regsure.landmarks.checking import Check
-    from regsure.landmarks.common.points import Pairs, PointList
-    from regsure.landmarks.image_space import ImageSpace
     from regsure.landmarks.result import LandmarkFit
 
 
@@ -86,7 +76,7 @@ class LandmarksJob(Job):
                 raise InputError(f"A {side} pixel size needs the {side} image, or points that are in 'pixels'.")
 
     def run(self, folder: Path, progress: Progress) -> Record:
-        from regsure.landmarks.formats.markups import write_ellipsoids
+        from regsure.landmarks.common.ellipsoid_markups import write_ellipsoids
         from regsure.report.landmarks.page import landmark_values, write_landmark_page
         from regsure.transforms.files import write_transform
 
@@ -105,8 +95,8 @@ class LandmarksJob(Job):
         return record
 
     def _checks(self, pairs: "Pairs") -> list[tuple[str, "Check"]]:
+        from regsure.imaging.points.lists import with_dimensions
         from regsure.landmarks.checking import check_pairs
-        from regsure.landmarks.common.points import with_dimensions
         from regsure.transforms.files import conventions_for, read_transform
 
         paths, checks = self.check_transform or (), []
@@ -119,9 +109,9 @@ class LandmarksJob(Job):
     def _space(self, side: str) -> "ImageSpace":
         from regsure.imaging.caveats import PRINT_SPACING_KEY
         from regsure.imaging.files import read_image
+        from regsure.imaging.points.files import read_points
+        from regsure.imaging.points.image_space import ImageSpace
         from regsure.imaging.time_points import still_image
-        from regsure.landmarks.image_space import ImageSpace
-        from regsure.landmarks.point_files import read_points
 
         path = getattr(self, f"{side}_image")
         image = None
@@ -133,7 +123,7 @@ class LandmarksJob(Job):
         return ImageSpace.of(side, self.unit, image, getattr(self, f"{side}_pixel_size"))
 
     def _read_points(self, path: Path, space: "ImageSpace") -> "PointList":
-        from regsure.landmarks.point_files import read_points
+        from regsure.imaging.points.files import read_points
 
         coordinates = getattr(self, f"{space.side}_coordinates")
         points = read_points(path, side=space.side, coordinates=coordinates, decimal_mark=self.decimal_mark)
@@ -146,7 +136,7 @@ class LandmarksJob(Job):
         return [label for label in text.split(separator) if label.strip()]
 
     def _fit(self, fixed: "ImageSpace", moving: "ImageSpace") -> "LandmarkFit":
-        from regsure.landmarks.common.points import with_dimensions
+        from regsure.imaging.points.lists import with_dimensions
         from regsure.landmarks.fit import fit_landmarks
 
         fixed_points = self._read_points(self.fixed, fixed)
@@ -207,7 +197,7 @@ class LandmarksJob(Job):
     @classmethod
     def sample(cls, folder: Path) -> Self:
         from regsure.imaging.files import write_image
-        from regsure.landmarks.formats.markups import write_points
+        from regsure.imaging.points.formats.markups import write_points
         from regsure.landmarks.sample import make_sample
 
         sample = make_sample()

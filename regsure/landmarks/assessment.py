@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from regsure.errors import InputError
+from regsure.imaging.points.lists import PointList, listed, with_dimensions
 from regsure.landmarks.common.ellipsoids import Ellipsoids
 from regsure.landmarks.common.options import KIND_NAMES, UNIT_SYMBOLS
-from regsure.landmarks.common.points import PointList, listed, with_dimensions
 from regsure.landmarks.fitting.linear import principal_spreads
 from regsure.landmarks.fitting.plausibility import UNUSUAL
 from regsure.landmarks.result import LandmarkFit

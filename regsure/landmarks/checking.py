@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import Pairs, require_confidence, with_dimensions
-from regsure.landmarks.pairing import PointSource, gather_pairs
+from regsure.imaging.points.lists import Pairs, require_confidence, with_dimensions
+from regsure.imaging.points.pairing import PointSource
+from regsure.landmarks.pairing import gather_pairs
 from regsure.transforms.files import TransformSource, read_transform
 
 _LARGEST_LOG_FACTOR = 50  # Keeps the interval finite at any confidence.

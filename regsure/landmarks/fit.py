@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.common.options import ASSUMED_ERROR, MAX_COORDINATE, MODELS, NOISES
-from regsure.landmarks.common.points import Pairs, listed
+from regsure.imaging.points.lists import Pairs, listed
+from regsure.imaging.points.options import ASSUMED_ERROR, MAX_COORDINATE
+from regsure.imaging.points.pairing import PointSource
+from regsure.landmarks.common.options import MODELS, NOISES
 from regsure.landmarks.fitting.plane import find_planes
 from regsure.landmarks.fitting.requirements import check_configuration
 from regsure.landmarks.fitting.solution import NoiseSetting, solve
-from regsure.landmarks.pairing import PointSource, gather_pairs
+from regsure.landmarks.pairing import gather_pairs
 from regsure.landmarks.result import LandmarkFit
 
 _LEAST_ERROR = 1e-12  # A smaller standard deviation is none, in any unit.

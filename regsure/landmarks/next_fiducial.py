@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import ConvexHull
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import as_points
+from regsure.imaging.points.lists import as_points
 from regsure.landmarks.result import LandmarkFit
 
 _MOST_TARGETS = 64  # More are thinned to this.

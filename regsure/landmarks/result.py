@@ -8,9 +8,10 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError, require_choice
+from regsure.imaging.points.lists import Pairs, as_points, listed, require_confidence
+from regsure.imaging.points.options import SPACES
 from regsure.landmarks.common.ellipsoids import Ellipsoids
-from regsure.landmarks.common.options import KINDS, METHODS, SPACES, UNIT_SYMBOLS
-from regsure.landmarks.common.points import Pairs, as_points, listed, require_confidence
+from regsure.landmarks.common.options import KINDS, METHODS, UNIT_SYMBOLS
 from regsure.landmarks.comparison import leave_one_out_radius, published_shapes
 from regsure.landmarks.fitting.diagnosis import PairingDiagnosis, diagnose
 from regsure.landmarks.fitting.plane import InPlanePosterior, SlicePlane, between_planes, covariance_in_3d

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.landmarks.common.points import PointList
+from regsure.imaging.points.lists import PointList
 from regsure.samples import make_pair
 
 # The landmarks crowd the front of the head, as they do in surgery, so the error grows towards the back.

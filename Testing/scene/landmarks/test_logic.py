@@ -8,8 +8,8 @@ import vtk
 from vtk.util.numpy_support import vtk_to_numpy
 
 from regsure import InputError, fit_landmarks
+from regsure.landmarks.common.ellipsoid_markups import Description, write_ellipsoids
 from regsure.landmarks.common.ellipsoids import Ellipsoids
-from regsure.landmarks.formats.markups import Description, write_ellipsoids
 from regsure.report.record import read_record
 from regsure.scene import transforms
 from regsure.scene.landmarks.drawing import model_of

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
+from regsure.imaging.points.options import MILLIMETRES
 from regsure.landmarks.assessment import Assessment
 from regsure.landmarks.checking import Check
-from regsure.landmarks.common.options import KIND_NAMES, MILLIMETRES, UNIT_SYMBOLS
+from regsure.landmarks.common.options import KIND_NAMES, UNIT_SYMBOLS
 from regsure.landmarks.next_fiducial import suggest_fiducial
 from regsure.report.landmarks.plots import layout_figure, layout_thumbnail
 from regsure.report.page import write_page, write_thumbnail

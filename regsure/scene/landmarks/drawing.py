@@ -12,9 +12,9 @@ import vtk
 from slicer.i18n import tr as _
 from vtk.util.numpy_support import numpy_to_vtk, numpy_to_vtkIdTypeArray, vtk_to_numpy
 
+from regsure.imaging.points.lists import PointList
 from regsure.landmarks.assessment import Assessment
-from regsure.landmarks.common.points import PointList
-from regsure.landmarks.formats.markups import Description
+from regsure.landmarks.common.ellipsoid_markups import Description
 from regsure.scene.landmarks.markups import fill_list
 from regsure.scene.task import Node
 from regsure.scene.transforms import FLIP

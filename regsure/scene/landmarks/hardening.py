@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import vtk
 
+from regsure.landmarks.common.ellipsoid_markups import Description
 from regsure.landmarks.common.ellipsoids import Ellipsoids
-from regsure.landmarks.formats.markups import Description
 from regsure.scene import transforms
 from regsure.scene.landmarks.drawing import set_ellipsoid
 from regsure.scene.task import Node

@@ -9,7 +9,7 @@ import vtk
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import PointList, from_ras, with_dimensions
+from regsure.imaging.points.lists import PointList, from_ras, with_dimensions
 from regsure.scene import transforms
 from regsure.scene.task import Node
 from regsure.scene.volumes import add_node

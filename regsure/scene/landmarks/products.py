@@ -7,13 +7,13 @@ import slicer
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
+from regsure.imaging.points.formats.markups import write_points
+from regsure.imaging.points.lists import PointList, from_ras
+from regsure.imaging.points.options import MILLIMETRES
 from regsure.imaging.resampling import Grid
 from regsure.jobs.landmarks import LandmarksJob
 from regsure.landmarks.checking import Check, check_mapped
-from regsure.landmarks.common.options import MILLIMETRES
-from regsure.landmarks.common.points import PointList, from_ras
 from regsure.landmarks.error_map import error_map
-from regsure.landmarks.formats.markups import write_points
 from regsure.landmarks.next_fiducial import Suggestion, suggest_fiducial
 from regsure.scene import transforms, volumes
 from regsure.scene.landmarks import markups

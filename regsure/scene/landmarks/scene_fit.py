@@ -9,11 +9,11 @@ import numpy as np
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
+from regsure.imaging.points.image_space import assumed_error_on
+from regsure.imaging.points.lists import Pairs, PointList
+from regsure.imaging.points.options import ASSUMED_ERROR
 from regsure.landmarks.assessment import Assessment, assess
-from regsure.landmarks.common.options import ASSUMED_ERROR
-from regsure.landmarks.common.points import Pairs, PointList
 from regsure.landmarks.fit import fit_pairs
-from regsure.landmarks.image_space import assumed_error_on
 from regsure.landmarks.pairing import find_pairs, gather_pairs
 from regsure.scene import transforms
 from regsure.scene.landmarks import drawing, markups

@@ -3,9 +3,9 @@
 import numpy as np
 from slicer.i18n import tr as _
 
+from regsure.imaging.points.lists import Pairs
 from regsure.landmarks.checking import Check
 from regsure.landmarks.common.options import UNIT_SYMBOLS
-from regsure.landmarks.common.points import Pairs
 from regsure.scene.landmarks.scene_fit import SceneFit
 
 PanelTable = tuple[list[str], list[list[str]]]  # The headings and the rows.

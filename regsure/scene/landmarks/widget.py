@@ -10,9 +10,9 @@ import slicer
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
+from regsure.imaging.points.lists import Pairs
 from regsure.landmarks.checking import Check
 from regsure.landmarks.common.options import MODELS, UNIT_SYMBOLS
-from regsure.landmarks.common.points import Pairs
 from regsure.scene.landmarks import products, tables
 from regsure.scene.landmarks.live import follower
 from regsure.scene.landmarks.logic import LandmarkErrorLogic

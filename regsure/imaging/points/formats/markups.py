@@ -1,72 +1,20 @@
-"""Slicer's .mrk.json: any point list on the way in, and ellipsoids on the way out.
-
-Of a point, Slicer keeps the position, the orientation and the description. So the orientation holds an ellipsoid's
-axes and the description holds its radii.
-"""
+"""Slicer's .mrk.json point lists."""
 
 import json
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.common.ellipsoids import Ellipsoids
-from regsure.landmarks.common.options import MILLIMETRES
-from regsure.landmarks.common.points import PointList, from_ras
+from regsure.imaging.points.lists import PointList, from_ras
+from regsure.imaging.points.options import MILLIMETRES
 from regsure.outputs import AnyPath, write_text
 
-VERSION = 1
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
     "markups-schema-v1.0.3.json#"
 )
-_START = re.compile(r"RegSure ellipsoid v(\d{1,9}):")
-_DESCRIPTION = re.compile(
-    r" radii (?P<radii>\S+ \S+ \S+) (?P<unit>\w+); (?P<percent>\S+)% (?P<kind>\w+); tolerance (?P<tolerance>\S+)"
-)
 _MOST_INDENTED = 1000  # Points. Indenting is several times slower, and only people gain from it.
-
-
-@dataclass(frozen=True)
-class Description:
-    """What a markups point says about its ellipsoid."""
-
-    radii: tuple[float, ...]
-    unit: str
-    confidence: float
-    kind: str
-    tolerance: float
-
-    def __str__(self) -> str:
-        radii = " ".join(f"{radius:.7g}" for radius in self.radii)
-        return (
-            f"RegSure ellipsoid v{VERSION}: radii {radii} {self.unit}; {100 * self.confidence:.7g}% {self.kind}; "
-            f"tolerance {self.tolerance:.7g}"
-        )
-
-    @classmethod
-    def parse(cls, text: str) -> "Description | None":
-        """None for the description of any other point."""
-        start = _START.match(text)
-        if not start:
-            return None
-        if int(start[1]) > VERSION:
-            raise InputError("These ellipsoids were saved by a newer RegSure. Update RegSure to show them.")
-        found = _DESCRIPTION.match(text, start.end())
-        if not found:
-            return None
-        try:
-            radii = tuple(float(radius) for radius in found["radii"].split())
-            confidence = float(found["percent"]) / 100
-            tolerance = float(found["tolerance"])
-        except ValueError:
-            return None
-        if not all(0 <= radius < np.inf for radius in radii):
-            return None
-        return cls(radii, found["unit"], confidence, found["kind"], tolerance)
 
 
 def write_points(path: AnyPath, points: PointList, unit: str = "mm") -> None:
@@ -77,25 +25,10 @@ def write_points(path: AnyPath, points: PointList, unit: str = "mm") -> None:
         else {"label": points.name(row), "position": position.tolist()}
         for row, position in enumerate(points.positions)
     ]
-    _write(path, control_points, unit)
+    write_control_points(path, control_points, unit)
 
 
-def write_ellipsoids(path: AnyPath, regions: Ellipsoids, labels: Sequence[str], unit: str, tolerance: float) -> None:
-    regions = regions.in_3d()
-    points = [
-        {
-            "label": label,
-            "description": str(Description(tuple(radii), unit, regions.confidence, regions.kind, tolerance)),
-            "position": center.tolist(),
-            "orientation": axes.ravel().tolist(),
-            "locked": True,
-        }
-        for label, center, radii, axes in zip(labels, regions.centers, regions.radii, regions.axes, strict=True)
-    ]
-    _write(path, points, unit)
-
-
-def _write(path: AnyPath, points: list[dict[str, Any]], unit: str) -> None:
+def write_control_points(path: AnyPath, points: list[dict[str, Any]], unit: str) -> None:
     points = [{"id": str(number), "positionStatus": "defined"} | point for number, point in enumerate(points, 1)]
     units = {"um": "um", "nm": ["nm", "UCUM", "nanometer"]}.get(unit, "mm")
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": units, "controlPoints": points}

@@ -7,8 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.landmarks.common.options import ASSUMED_ERROR, MILLIMETRES
-from regsure.landmarks.common.points import PointList, with_dimensions
+from regsure.imaging.points.lists import PointList, with_dimensions
+from regsure.imaging.points.options import ASSUMED_ERROR, MILLIMETRES
 
 _MARGIN = 0.1  # Of the image's size: a landmark may lie just outside a cropped image.
 _MOST_OUTSIDE = 1 / 3  # Of the landmarks.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from regsure.errors import InputError, require_choice
-from regsure.landmarks.common.options import COORDINATES, DECIMAL_MARKS, SPACES
+from regsure.imaging.points.options import COORDINATES, DECIMAL_MARKS, SPACES
 
 
 @dataclass(frozen=True)

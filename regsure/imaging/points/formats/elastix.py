@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import PointList
-from regsure.landmarks.formats.cells import coordinates
-from regsure.landmarks.formats.reading import ReadingOptions
+from regsure.imaging.points.formats.cells import coordinates
+from regsure.imaging.points.formats.reading import ReadingOptions
+from regsure.imaging.points.lists import PointList
 from regsure.tables import Row
 
 _START = re.compile(r"\s*(?:(?P<kind>point|index)\s+)?(?P<count>\d{1,9})[ \t]*[\r\n]", re.IGNORECASE)

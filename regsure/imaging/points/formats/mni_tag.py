@@ -3,9 +3,9 @@
 import re
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import PointList, from_ras
-from regsure.landmarks.formats.cells import coordinates
-from regsure.landmarks.formats.reading import ReadingOptions
+from regsure.imaging.points.formats.cells import coordinates
+from regsure.imaging.points.formats.reading import ReadingOptions
+from regsure.imaging.points.lists import PointList, from_ras
 from regsure.tables import Row, parse_number
 
 _TITLE = "mni tag point file"

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.formats.cells import lacks_value, may_be_point, number_columns
-from regsure.landmarks.formats.columns import Columns
+from regsure.imaging.points.formats.cells import lacks_value, may_be_point, number_columns
+from regsure.imaging.points.formats.columns import Columns
 from regsure.tables import Row, column_key, parse_number
 
 _ROWS_FIRST = re.compile(r"rows?|r|\w+_0")  # As in scikit-image, whose first coordinate is y.

@@ -7,8 +7,7 @@ from itertools import takewhile, zip_longest
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import PointList, from_ras
-from regsure.landmarks.formats.cells import (
+from regsure.imaging.points.formats.cells import (
     UNPLACED_MARKS,
     cell_at,
     coordinates,
@@ -16,10 +15,11 @@ from regsure.landmarks.formats.cells import (
     may_be_point,
     number_columns,
 )
-from regsure.landmarks.formats.columns import Columns, read_header, unit_named
-from regsure.landmarks.formats.headerless import guess_columns
-from regsure.landmarks.formats.notes import UNIT, says_indices, says_ras, stated
-from regsure.landmarks.formats.reading import ReadingOptions
+from regsure.imaging.points.formats.columns import Columns, read_header, unit_named
+from regsure.imaging.points.formats.headerless import guess_columns
+from regsure.imaging.points.formats.notes import UNIT, says_indices, says_ras, stated
+from regsure.imaging.points.formats.reading import ReadingOptions
+from regsure.imaging.points.lists import PointList, from_ras
 from regsure.tables import Row, Table, parse_number
 
 _TABLE_SUFFIXES = ("", ".csv", ".tsv", ".tab", ".txt", ".xls")  # ImageJ gives its text tables the last.

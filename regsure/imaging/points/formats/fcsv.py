@@ -3,10 +3,10 @@
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import PointList, from_ras
-from regsure.landmarks.formats.cells import cell_at, coordinates
-from regsure.landmarks.formats.notes import is_ras, notes_in
-from regsure.landmarks.formats.reading import ReadingOptions
+from regsure.imaging.points.formats.cells import cell_at, coordinates
+from regsure.imaging.points.formats.notes import is_ras, notes_in
+from regsure.imaging.points.formats.reading import ReadingOptions
+from regsure.imaging.points.lists import PointList, from_ras
 from regsure.tables import Row, Table, parse_number
 
 _POSITION_COLUMNS = [1, 2, 3]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from regsure.errors import InputError
-from regsure.landmarks.formats.reading import ReadingOptions
+from regsure.imaging.points.formats.reading import ReadingOptions
 from regsure.tables import Row, column_key
 
 _SURE_SYSTEM = ("coordinatesystem", "coordinate_system")  # The others may name something else, such as a scanner.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from regsure.errors import InputError
-from regsure.landmarks.common.options import MAX_COORDINATE, MAX_POINTS, MILLIMETRES
+from regsure.imaging.points.options import MAX_COORDINATE, MAX_POINTS, MILLIMETRES
 
 
 @dataclass(frozen=True)

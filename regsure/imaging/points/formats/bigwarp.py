@@ -3,9 +3,9 @@
 import numpy as np
 
 from regsure.errors import InputError
-from regsure.landmarks.common.points import PointList, from_ras
-from regsure.landmarks.formats.cells import cell_at, coordinates
-from regsure.landmarks.formats.reading import ReadingOptions
+from regsure.imaging.points.formats.cells import cell_at, coordinates
+from regsure.imaging.points.formats.reading import ReadingOptions
+from regsure.imaging.points.lists import PointList, from_ras
 from regsure.tables import Table
 
 _ACTIVE_COLUMN = 1

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from regsure import InputError
-from regsure.imaging.points.files import read_points
 from regsure.imaging.points.formats.markups import write_points
 from regsure.imaging.points.lists import PointList
 from regsure.landmarks.common.ellipsoid_markups import Description
+from regsure.landmarks.point_files import read_points
 from Testing.support import landmark_files as files
 
 NAN = [np.nan] * 2

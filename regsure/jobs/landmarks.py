@@ -109,9 +109,9 @@ class LandmarksJob(Job):
     def _space(self, side: str) -> "ImageSpace":
         from regsure.imaging.caveats import PRINT_SPACING_KEY
         from regsure.imaging.files import read_image
-        from regsure.imaging.points.files import read_points
         from regsure.imaging.points.image_space import ImageSpace
         from regsure.imaging.time_points import still_image
+        from regsure.landmarks.point_files import read_points
 
         path = getattr(self, f"{side}_image")
         image = None
@@ -123,7 +123,7 @@ class LandmarksJob(Job):
         return ImageSpace.of(side, self.unit, image, getattr(self, f"{side}_pixel_size"))
 
     def _read_points(self, path: Path, space: "ImageSpace") -> "PointList":
-        from regsure.imaging.points.files import read_points
+        from regsure.landmarks.point_files import read_points
 
         coordinates = getattr(self, f"{space.side}_coordinates")
         points = read_points(path, side=space.side, coordinates=coordinates, decimal_mark=self.decimal_mark)

@@ -11,9 +11,9 @@ import SimpleITK as sitk
 import regsure
 from regsure import InputError
 from regsure.imaging.files import read_image
-from regsure.imaging.points.files import read_points
 from regsure.imaging.resampling import Grid
 from regsure.jobs.handover.route import same_grid
+from regsure.landmarks.point_files import read_points
 from regsure.transforms.itk import map_points
 from Testing.support.command import regsure as command
 from Testing.support.handover import MOTIONS, Scans, ball, dice, image_of, inside, nodes, ramp, voxels

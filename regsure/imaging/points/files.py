@@ -21,17 +21,7 @@ from regsure.tables import parse_table, read_text
 _MOST_LINES = 3 * MAX_POINTS  # Leaves room for blank lines and comments.
 
 
-def read_points(
-    path: AnyPath, *, side: str = "fixed", coordinates: str = "auto", decimal_mark: str = "auto"
-) -> PointList:
-    """Read Slicer .mrk.json or .fcsv, BigWarp, elastix, transformix, MNI .tag, or a CSV or TSV table such as ImageJ's.
-
-    Args:
-        side: "fixed" or "moving": the list to take from a file that holds both.
-        coordinates: "LPS" or "RAS", for a file that states neither. "auto" takes a plain table as LPS.
-        decimal_mark: "point" or "comma"; the other then groups thousands. "auto" refuses a number that is unclear.
-    """
-    options = ReadingOptions(side, coordinates, decimal_mark)
+def read_point_file(path: AnyPath, options: ReadingOptions) -> PointList:
     text = read_text(path)
     try:
         points = parse_points(text, options, Path(path).suffix.lower())

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regsure.errors import InputError
-from regsure.imaging.points.files import read_points
+from regsure.imaging.points.files import read_point_file
+from regsure.imaging.points.formats.reading import ReadingOptions
 from regsure.imaging.points.lists import Pairs, PointList, as_points, listed, with_dimensions
 
 PointSource = ArrayLike | PointList | str | os.PathLike[str]
@@ -123,7 +124,7 @@ def _unpaired(points: PointList, paired_rows: np.ndarray, side: str) -> tuple[st
 def point_list(source: PointSource, side: str, unit: str) -> PointList:
     """The "fixed" or "moving" points of an array, a list or a file, in this unit."""
     if isinstance(source, str | os.PathLike):
-        source = read_points(source, side=side)
+        source = read_point_file(source, ReadingOptions(side))
     if not isinstance(source, PointList):
         return PointList(as_points(source, f"{side} landmarks"))
     if source.unit == "px" and unit != "px":

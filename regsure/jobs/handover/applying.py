@@ -14,7 +14,6 @@ from regsure.imaging.files import ImageSource, read_image, read_labels
 from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.formats.folder import image_files
 from regsure.imaging.paths import ending_of, format_of, is_dicom, split_names
-from regsure.imaging.points.files import read_points
 from regsure.imaging.points.formats.reading import ReadingOptions
 from regsure.jobs.handover.image_files import write_time_points
 from regsure.jobs.handover.images import (
@@ -28,6 +27,7 @@ from regsure.jobs.handover.options import AS_INPUT, DICOM, FRAME, IMAGE_FORMATS,
 from regsure.jobs.handover.points import POINT_ENDINGS, move_point_file, move_positions
 from regsure.jobs.handover.route import ResultSource, Route, find_route
 from regsure.jobs.job import require_own_folder
+from regsure.landmarks.point_files import read_points
 from regsure.outputs import RECORD, AnyPath, staged_folder
 from regsure.progress import Progress, portion
 from regsure.transforms.formats.frames import is_nifti, spatial_grid

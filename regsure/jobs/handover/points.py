@@ -10,13 +10,14 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.imaging.geometry import apply_matrix
-from regsure.imaging.points.files import parse_points, read_points
+from regsure.imaging.points.files import parse_points
 from regsure.imaging.points.formats.columns import HEADINGS
 from regsure.imaging.points.formats.markups import parse_markups
 from regsure.imaging.points.formats.reading import ReadingOptions
 from regsure.imaging.points.lists import PointList, from_ras
 from regsure.imaging.points.options import MILLIMETRES
 from regsure.jobs.handover.route import Route
+from regsure.landmarks.point_files import read_points
 from regsure.outputs import write_text
 from regsure.tables import parse_number, parse_table, read_text
 from regsure.transforms.chains.stages import grid_to_world

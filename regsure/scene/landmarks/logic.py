@@ -9,11 +9,11 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from regsure.errors import InputError
-from regsure.imaging.points.files import read_points
 from regsure.imaging.points.lists import Pairs, PointList
 from regsure.imaging.points.pairing import point_list
 from regsure.landmarks.checking import Check
 from regsure.landmarks.next_fiducial import Suggestion
+from regsure.landmarks.point_files import read_points
 from regsure.landmarks.sample import make_sample
 from regsure.outputs import AnyPath
 from regsure.progress import Progress

@@ -42,10 +42,10 @@ def speed(data, _):
     result = regsure.register(fixed, moving, "deformable", history=False)
     coarse = refined(fixed, tuple((np.multiply(fixed.GetSize(), fixed.GetSpacing()) // 2).astype(int).tolist()))
     field = sitk.DisplacementFieldTransform(field_of(result.transform, coarse))
+    regsure.apply(field, sitk.Cast(moving, sitk.sitkInt16), fixed=fixed)  # Loads the kernels.
     large = [resample(image, refined(image, (512, 512, 300)), sitk.Transform()) for image in (fixed, moving)]
     fixed, moving = (sitk.Cast(image, sitk.sitkInt16) for image in large)
     for name, transform in (result.strategy, result.transform), ("2 mm field", field):
-        regsure.apply(transform, moving[:8, :8, :8], fixed=fixed[:8, :8, :8])  # Loads the kernels.
         ours, *our_seconds = timed(partial(regsure.apply, transform, moving, fixed=fixed, interpolation="linear"))
         itks, *itk_seconds = timed(partial(sitk.Resample, moving, fixed, transform))
         print(f"{name}: clock and processor seconds {np.round(our_seconds, 2)}, ITK {np.round(itk_seconds, 2)}")

@@ -51,4 +51,6 @@ class AcceptJob(Job):
         images = job.read(progress)
         if images[0].GetSize() != result.fixed_grid.size:
             raise InputError(f"{job.fixed} is no longer the image that was registered. Register the pair again.")
-        return job.write(accept(result, matches[0]), folder, progress, images)
+        record = job.write(accept(result, matches[0]), folder, progress, images)
+        # An export must still see it if the images are no longer those that were registered.
+        return record | {"checksums": read_record(self.result).get("checksums", record["checksums"])}

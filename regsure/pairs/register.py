@@ -17,7 +17,7 @@ from regsure.pairs.history import log_registration
 from regsure.pairs.judging import judge_deformed
 from regsure.pairs.linear import LinearStage, register_linearly, starting_model
 from regsure.pairs.prepare import Pair, default_tolerance, prepare_pair
-from regsure.pairs.result import Registration, Solution
+from regsure.pairs.result import Origin, Registration, Solution
 from regsure.pairs.search import search_pair
 from regsure.progress import Progress, portion
 from regsure.selection.candidates import Candidate, Ranking
@@ -145,6 +145,7 @@ def register(
         features=features,
         fixed_grid=pair.fixed_grid,
         moving_grid=Grid.of(pair.images[1]),
+        origins=(Origin.of(fixed), Origin.of(moving)),
         deformation=deformation,
     )
     report(1.0, "Done")

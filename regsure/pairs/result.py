@@ -1,11 +1,16 @@
 """What `register` returns. Needs only what Slicer bundles."""
 
+import os
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import SimpleITK as sitk
 
 from regsure.imaging.files import ImageSource
+from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.resampling import Grid
 from regsure.selection.candidates import Candidate
 from regsure.transforms.chains.inversion import inverted
@@ -32,6 +37,26 @@ class Deformation:
     inverse_consistency_mm: float
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The file or DICOM series that an image came from, whose header an export needs."""
+
+    path: str | None
+    read_at: float  # Seconds since 1970.
+    series: str | None = None
+    spacing: Sequence[float] | None = None  # The user's, in place of the file's.
+    checksum: int | None = None
+
+    @classmethod
+    def of(cls, source: ImageSource) -> "Origin | None":
+        if not isinstance(source, sitk.Image):
+            return cls(str(Path(source).absolute()), time.time())
+        dicom = dicom_source(source)
+        return dicom and cls(
+            os.path.commonpath([file.absolute() for file in dicom.files]), time.time(), dicom.series_uid
+        )
+
+
 @dataclass
 class Registration:
     """A registered pair. `transform` maps fixed points to moving points, in LPS millimetres."""
@@ -54,6 +79,7 @@ class Registration:
     fixed_grid: Grid
     deformation: Deformation | None = None
     moving_grid: Grid | None = None  # Releases up to 0.2.0 did not store it.
+    origins: tuple[Origin | None, ...] = (None, None)  # Of the fixed and the moving image.
 
     @cached_property
     def inverse(self) -> sitk.Transform:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.resampling import Grid
 from regsure.outputs import AnyPath
-from regsure.pairs.result import Deformation, Registration
+from regsure.pairs.result import Deformation, Origin, Registration
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
 from regsure.selection.candidates import Candidate, Ranking
@@ -19,8 +20,8 @@ from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
 
 def _values(result: Any) -> dict[str, Any]:
-    """The fields of a result that are not transforms and hold none."""
-    names = (field.name for field in fields(result) if field.name not in ("transform", "candidates"))
+    """The fields of a result that are not transforms and hold none. A report's settings stand for its origins."""
+    names = (field.name for field in fields(result) if field.name not in ("transform", "candidates", "origins"))
     return {name: plain(getattr(result, name)) for name in names}
 
 
@@ -46,6 +47,17 @@ def _candidates(values: Mapping[str, Any], transforms: Sequence[sitk.Transform])
 
 def grid_from(values: Mapping[str, Any] | None) -> Grid | None:
     return None if values is None else Grid(**{name: tuple(value) for name, value in values.items()})
+
+
+def origin_from(record: Mapping[str, Any], side: str) -> Origin:
+    settings = record["settings"]
+    return Origin(
+        settings.get(side) or settings.get(f"{side}_image"),
+        datetime.fromisoformat(record["created"]).timestamp(),
+        settings.get(f"{side}_series"),
+        settings.get(f"{side}_spacing"),
+        record.get("checksums", {}).get(side),
+    )
 
 
 def registration_values(result: Registration) -> dict[str, Any]:
@@ -121,6 +133,7 @@ def load_registration(folder: AnyPath) -> Registration:
     record = read_record(folder)
     try:
         files = [_candidate_file(Path(folder), index) for index in range(len(record["candidates"]))]
-        return registration_from(record, read_transform(Path(folder, TRANSFORM)), list(map(read_transform, files)))
+        result = registration_from(record, read_transform(Path(folder, TRANSFORM)), list(map(read_transform, files)))
+        return replace(result, origins=(origin_from(record, "fixed"), origin_from(record, "moving")))
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{folder} does not hold a registration. Choose a folder that 'register' wrote.") from error

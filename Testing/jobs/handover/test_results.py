@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 import regsure
 from regsure import InputError
+from regsure.imaging.files import read_image
 from regsure.report.pair_record import load_registration
 from regsure.samples import make_pair
 from regsure.transforms.itk import map_points
@@ -108,8 +109,10 @@ def test_export_refuses_changed_images_but_not_moved_ones(rigid, tmp_path):
         regsure.export(rigid, "fsl", tmp_path / "out")
     regsure.export(rigid, "fsl", tmp_path / "out", moving=moved)
     sitk.WriteImage(PAIR.moving + 1, tmp_path / "moving.nii.gz")
-    with pytest.raises(InputError, match="moving image has changed"):
-        regsure.export(rigid, "fsl", tmp_path / "out")
+    assert command("accept", rigid, 1, "-o", tmp_path / "accepted").exit_code == 0
+    for result in rigid, load_registration(rigid), tmp_path / "accepted":
+        with pytest.raises(InputError, match="moving image has changed"):
+            regsure.export(result, "fsl", tmp_path / "out")
     assert regsure.export(rigid, "fsl", tmp_path / "out", confirm=["changed"])[0].name == "transform.mat"
 
 
@@ -117,10 +120,24 @@ def test_an_image_of_the_other_side_is_pointed_out(rigid, tmp_path):
     assert "add --inverse" in command("apply", rigid, tmp_path / "fixed.nii.gz", "-o", tmp_path / "out").output
 
 
-def test_register_writes_dicom_only_when_asked(tmp_path):
+def write_series(folder):
     for number, image in enumerate((PAIR.fixed, PAIR.moving), 1):
         study = STUDY | {"FrameOfReferenceUID": f"1.2.{number}"}
-        write_dicom(image, tmp_path / str(number), number=number, modality="MR", **study)
+        write_dicom(image, folder / str(number), number=number, modality="MR", **study)
+
+
+def test_a_result_in_memory_remembers_its_series(tmp_path):
+    write_series(tmp_path)
+    result = regsure.register(read_image(tmp_path / "1"), tmp_path / "2", effort="fast")
+    for output in (
+        regsure.apply(result, tmp_path / "2", tmp_path / "a"),
+        *regsure.export(result, "dicom", tmp_path / "b"),
+    ):
+        assert {one.FrameOfReferenceUID for one in datasets(output)} == {"1.2.1"}
+
+
+def test_register_writes_dicom_only_when_asked(tmp_path):
+    write_series(tmp_path)
     arguments = "register", tmp_path / "1", tmp_path / "2", "--effort", "fast", "-o", tmp_path / "out"
     assert command(*arguments).exit_code == 0
     assert not any(PATIENT.encode() in file.read_bytes() for file in (tmp_path / "out").rglob("*.*"))

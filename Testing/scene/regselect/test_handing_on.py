@@ -80,6 +80,13 @@ def test_the_export_joins_the_volumes_own_spaces_whatever_their_parents(host, pa
     np.testing.assert_allclose(read.map(PAIR.fixed_landmarks * FLIP) * FLIP, PAIR.moving_landmarks, atol=2)
 
 
+def test_a_result_that_the_scene_no_longer_shows_is_exported_only_if_confirmed(panel, tmp_path):
+    panel.logic.register().transformNode.Inverse()
+    with pytest.raises(InputError, match="moved or edited since"):
+        panel.logic.export("fsl", tmp_path)
+    assert tmp_path / "transform.mat" in panel.logic.export("fsl", tmp_path, confirm=["changed"])
+
+
 def test_dicom_of_two_patients_is_exported_only_after_a_question(host, panel, tmp_path):
     series = tmp_path / "1", tmp_path / "2"
     for number, image, node in (1, PAIR.fixed, panel.settings.fixed), (2, PAIR.moving, panel.settings.moving):

@@ -114,7 +114,7 @@ def note_doubts(before: sitk.Image, after: sitk.Image, route: Route, name: objec
         route.note("other_direction", text)
     voxels = sitk.GetArrayViewFromImage(after)
     if voxels.min() == voxels.max():
-        text = f"Nothing of {name} lands in the {route.destination.side} image. Check that it lies on the "
+        text = f"{name} lands nowhere in the {route.destination.side} image. Check that it lies on the "
         route.note("nothing_lands", f"{text}{route.source.side} one.")
 
 

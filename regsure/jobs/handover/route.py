@@ -5,7 +5,6 @@ import os
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,8 +18,8 @@ from regsure.imaging.formats.dicom.source import DicomSource, dicom_source
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.resampling import Grid
 from regsure.jobs.handover.options import CHANGED, DOUBTS, FAILED, Unconfirmed
-from regsure.pairs.result import Registration
-from regsure.report.pair_record import grid_from
+from regsure.pairs.result import Origin, Registration
+from regsure.report.pair_record import grid_from, origin_from
 from regsure.report.record import read_record
 from regsure.transforms.chains.inversion import inverted, map_points_back
 from regsure.transforms.chains.solving import lengths
@@ -60,7 +59,7 @@ class End:
     spacing: Sequence[float] | None = None  # The user's, in place of the file's.
     registered_grid: Grid | None = None
     registered_checksum: int | None = None
-    registered_at: float | None = None  # For results of releases that stored no checksum.
+    registered_at: float | None = None  # It stands in for a checksum.
     loaded: sitk.Image | None = None  # The source, if it has been read already.
 
     @property
@@ -232,24 +231,22 @@ class Route:
                 self.require_confirmed(CHANGED, change)
 
 
+def _registered_end(side: str, origin: Origin | None, grid: Grid | None) -> End:
+    if origin is None:
+        return End(side, registered_grid=grid)
+    return End(side, origin.path, origin.series, origin.spacing, grid, origin.checksum, origin.read_at)
+
+
 def _recorded_end(record: Mapping[str, Any], side: str) -> End:
-    settings = record["settings"]
-    return End(
-        side,
-        settings.get(side) or settings.get(f"{side}_image"),
-        settings.get(f"{side}_series"),
-        settings.get(f"{side}_spacing"),
-        grid_from(record.get(f"{side}_grid")),
-        record.get("checksums", {}).get(side),
-        datetime.fromisoformat(record["created"]).timestamp(),
-    )
+    return _registered_end(side, origin_from(record, side), grid_from(record.get(f"{side}_grid")))
 
 
 def _as_result(source: object) -> tuple[Link | None, End, End]:
     """The link of one of our results, and its fixed and moving end. Another transform has still to be read."""
     if isinstance(source, Registration):
-        ends = End("fixed", registered_grid=source.fixed_grid), End("moving", registered_grid=source.moving_grid)
-        return Link(source.transform, source.verdict, source), *ends
+        fixed = _registered_end("fixed", source.origins[0], source.fixed_grid)
+        moving = _registered_end("moving", source.origins[1], source.moving_grid)
+        return Link(source.transform, source.verdict, source), fixed, moving
     if not isinstance(source, str | os.PathLike) or not os.path.isdir(source):  # noqa: PTH112 (Path's may raise)
         return None, End("fixed"), End("moving")
     record = read_record(source)

@@ -11,7 +11,7 @@ from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 from regsure.imaging.resampling import looks_like_labels
-from regsure.jobs.handover.options import Unconfirmed
+from regsure.jobs.handover.options import CHANGED, Unconfirmed
 from regsure.jobs.job import job_from_request
 from regsure.report.record import new_record, write_record
 from regsure.scene import transforms, volumes
@@ -57,6 +57,9 @@ def run_on_files(stored: StoredRegistration, request: Mapping[str, Any], output:
     with scratch_folder() as folder:
         job = job_from_request({**request, "result": folder})
         job.check()
+        if stored.outdated() and CHANGED not in (job.request()["confirm"] or ()):
+            problem = _("A volume or the transform has been moved or edited since. The result is the one from before.")
+            raise Unconfirmed(CHANGED, problem)
         yield from _write_result(stored, folder)
         call = worker.call(worker_side.hand_on, request=job.request(), output=str(output))
         doubt = yield from part(cleaning_up_after(call, output), 0.2, 1)

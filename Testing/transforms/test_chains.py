@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from regsure.imaging.resampling import Grid, resample
 from regsure.transforms.chains.inversion import inverted, map_points_back
+from regsure.transforms.chains.solving import solve
 from regsure.transforms.chains.stages import image_on, parts_of
 from regsure.transforms.chains.warping import warp
 from regsure.transforms.itk import map_points
@@ -42,6 +43,18 @@ def test_there_and_back(space, deformed, seed):
     assert np.linalg.norm(back - points, axis=1).max() < 0.1
     assert np.linalg.norm(map_points(transform, back) - there, axis=1).max() < 0.1
     assert np.linalg.norm(map_points_back(transform, there) - points, axis=1).max() < 1e-3
+
+
+def test_a_point_that_is_caught_at_a_kink_is_still_found():
+    def zigzag(points):
+        """Three shears, so it is one-to-one."""
+        sheared = points.copy()
+        for axis in range(3):
+            sheared[:, axis] += 1.5 * np.abs(sheared[:, axis - 1] % 2 - 1)
+        return sheared
+
+    points = np.random.default_rng(0).uniform(-5, 5, (2000, 3))
+    assert np.abs(solve(zigzag, zigzag(points), zigzag(points), 1e-5) - points).max() < 1e-3
 
 
 @pytest.mark.parametrize("space", SPACES)

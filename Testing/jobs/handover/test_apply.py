@@ -17,6 +17,7 @@ from regsure.landmarks.point_files import read_points
 from regsure.transforms.itk import map_points
 from Testing.support.command import regsure as command
 from Testing.support.handover import MOTIONS, Scans, ball, dice, image_of, inside, nodes, ramp, voxels
+from Testing.support.landmark_files import SPELLINGS
 from Testing.support.transforms import AFFINE, GRID_PAIRS, RAS, RIGID, bent, grid, points_in
 
 
@@ -134,6 +135,15 @@ def test_points_go_against_the_transform_and_only_their_coordinates_change(scans
     back = regsure.apply(scans.result, output, scans.folder / "back", inverse=True)
     np.testing.assert_allclose(read_points(back).positions, moving, atol=1e-3)
     assert name.endswith("json") or output.read_bytes().count(b",") == source.read_bytes().count(b",")
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_every_spelling_of_a_point_file_is_written_back(scans, name):
+    fixed = points_in(scans.grids[0], 9)
+    spelled = SPELLINGS[name](map_points(scans.transform, fixed), [f"P{index}" for index in range(9)])
+    (source := scans.folder / name).write_text(spelled, encoding="utf-8", newline="")
+    moved = read_points(applied(scans, source))
+    np.testing.assert_allclose(moved.positions[moved.placed] * (0.001 if moved.unit == "um" else 1), fixed, atol=1e-3)
 
 
 def test_a_chain_leads_through_each_result_in_turn(scans):

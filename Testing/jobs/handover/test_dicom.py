@@ -155,6 +155,7 @@ def test_an_enhanced_series_keeps_its_time_points(scans):
     moved = np.reshape([one.pixel_array for one in datasets(output)], (2, -1))
     assert max(scans.ramp_error(moved[0]), scans.ramp_error(moved[1] / 2)) < ROUNDED
     assert [one.TemporalPositionIdentifier for one in datasets(output)] == [1] * 20 + [2] * 20
+    assert_joins_the_fixed_study(scans, output, source)
 
 
 def rings(where, radius):

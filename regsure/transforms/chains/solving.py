@@ -10,6 +10,8 @@ _MOST_STEPS = 60
 _GOOD_PROGRESS = 0.3  # A step that leaves more of the miss than this calls for a new Jacobian.
 _DIFFERENCE_STEP = 0.1  # In tolerances: finer than any detail of the mapping, and far above rounding.
 _LEAST_DAMPING = 1e-4  # A point that needs shorter steps than this is caught in a fold.
+_RESTARTS = np.array([[1, 1, 1], [-1, -1, 1], [1, -1, -1], [-1, 1, -1]] * 2) * np.repeat([0.5, -1.5], 4)[:, None]
+_MOST_CAUGHT = POINTS_AT_ONCE // 8  # More than so many are caught only by a fold.
 
 
 def lengths(vectors: np.ndarray) -> np.ndarray:
@@ -26,7 +28,10 @@ def _inverse_jacobians(mapping: PointMapping, points: np.ndarray, mapped: np.nda
     return adjugates / determinants[:, None, None]
 
 
-def _solve_some(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float) -> np.ndarray:
+def _newton(
+    mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points, and by how much each still misses."""
     found = starts.copy()
     misses = mapping(found) - targets
     distances = lengths(misses)
@@ -47,6 +52,21 @@ def _solve_some(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, 
         if len(slow):
             mapped = misses[slow] + targets[slow]
             inverses[slow] = _inverse_jacobians(mapping, found[slow], mapped, _DIFFERENCE_STEP * tolerance)
+    return found, distances
+
+
+def _solve_some(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float) -> np.ndarray:
+    """A point can be caught at the kink between two cells of a field. It starts again, as far off as it misses."""
+    found, distances = _newton(mapping, targets, starts, tolerance)
+    for direction in _RESTARTS:
+        caught = np.flatnonzero(distances > tolerance)
+        if not 0 < len(caught) <= _MOST_CAUGHT:
+            break
+        shifts = distances[caught, None] * direction
+        shifts[:, 2] *= starts[caught, 2] != 0  # A 2D point stays in its plane.
+        again, missed = _newton(mapping, targets[caught], found[caught] + shifts, tolerance)
+        better = missed < distances[caught]
+        found[caught[better]], distances[caught[better]] = again[better], missed[better]
     return found
 
 

@@ -51,10 +51,9 @@ class Origin:
     def of(cls, source: ImageSource) -> "Origin | None":
         if not isinstance(source, sitk.Image):
             return cls(str(Path(source).absolute()), time.time())
-        dicom = dicom_source(source)
-        return dicom and cls(
-            os.path.commonpath([file.absolute() for file in dicom.files]), time.time(), dicom.series_uid
-        )
+        if (dicom := dicom_source(source)) is None:
+            return None
+        return cls(os.path.commonpath([file.absolute() for file in dicom.files]), time.time(), dicom.series_uid)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import gzip
 
+import imagecodecs
 import nibabel
 import numpy as np
 import pytest
@@ -126,6 +127,33 @@ def test_a_picture_with_a_palette_has_its_colours(tmp_path, ending):
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 255, (20, 24, 3), "u1")).quantize(40)
     picture.save(path := tmp_path / f"a{ending}")
     np.testing.assert_array_equal(sitk.GetArrayFromImage(read_image(path)), picture.convert("RGB"))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_png_keeps_its_depth(tmp_path, channels, dtype):
+    pixels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (20, 24, channels), dtype).squeeze()
+    (path := tmp_path / "a.png").write_bytes(imagecodecs.png_encode(pixels))
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(read_image(path)), pixels, strict=True)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.mha"])
+def test_frames_are_read_in_any_order(tmp_path, name):
+    by_itk(path := tmp_path / name)
+    with open_movie(path) as movie:
+        for indices in [0], [1, 2, 3], [4, 5, 0, 1, 1, 3, 2]:
+            np.testing.assert_array_equal(movie.read(np.array(indices))[:, 0], VOLUMES[indices])
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">u2", "i8", "f2", "f8"])
+def test_a_plain_tiff_of_any_type(tmp_path, dtype):
+    tifffile.imwrite(path := tmp_path / "a.tif", grey := FRAMES[0].astype("u1").astype(dtype))
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(read_image(path)), grey)
+
+
+def test_white_is_largest_in_a_still_tiff(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", grey := FRAMES[0].astype("u1"), photometric="miniswhite")
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(read_image(path)), 255 - grey)
 
 
 NRRD_HEADERS = [

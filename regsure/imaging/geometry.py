@@ -8,6 +8,8 @@ import numpy as np
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
+FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # From LPS to RAS, and back.
+
 
 def apply_matrix(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Send points (..., 3) through a 4x4 matrix. Points (..., 2) lie in the plane z = 0."""

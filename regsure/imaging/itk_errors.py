@@ -4,6 +4,9 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+import SimpleITK as sitk
 
 from regsure.errors import InputError
 
@@ -41,3 +44,13 @@ def itk_errors(problem: str, remedy: str) -> Iterator[None]:
         if "std::string" not in str(error) and "PathType" not in str(error):
             raise
         raise InputError(f"{problem}: its path is not valid Unicode. Rename it.") from error
+
+
+def itk_header(path: Path, kind: str) -> sitk.ImageFileReader:
+    """ITK's reading of a header, by the ImageIO of that name."""
+    reader = sitk.ImageFileReader()
+    with itk_errors(f"Cannot read {path} as an image", "Check that it is complete, or convert it to NRRD."):
+        reader.SetImageIO(f"{kind}ImageIO")
+        reader.SetFileName(str(path))
+        reader.ReadImageInformation()
+    return reader

@@ -47,7 +47,7 @@ class Movie:
     dicom: list[DicomSource] = field(default_factory=list)  # Of each frame that came from DICOM.
     itk_spacing: tuple[float, ...] | None = None  # What ITK and Slicer read, if that may differ.
     view: Callable[[], np.ndarray] | None = None  # All frames in reading order, where that takes no copy.
-    loaded: Any = None  # The SimpleITK image that ITK read from the file, which saves a still image a copy.
+    load: Callable[[], Any] | None = None  # Gives a lone frame as a SimpleITK image without a copy. Call it once.
     suffix: str = ".npy"  # Of the file that `write` makes; none for a folder.
     write: Callable[..., None] | None = None  # (aligned movie, path, progress): saves it as the source was saved.
     kept: np.ndarray | None = None  # After alignment: which of the source's frames these are,
@@ -129,7 +129,7 @@ class Movie:
         """The same description for other numbers of frames and voxels. It does not own the file."""
         sizes = zip(self.axes, self.source_shape, strict=True)
         source_shape = tuple(size if axis == "C" else shape[AXES.index(axis)] for axis, size in sizes)
-        return replace(self, shape=shape, source_shape=source_shape, resources=ExitStack(), view=None, loaded=None)
+        return replace(self, shape=shape, source_shape=source_shape, resources=ExitStack(), view=None, load=None)
 
     def source_start(self) -> list[int]:
         """`start` along each of the source's axes, fastest first."""

@@ -15,6 +15,7 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError, require_choice
 from regsure.imaging.itk_errors import itk_errors
+from regsure.imaging.paths import is_dicom
 from regsure.outputs import AnyPath, confirm_written, staged_file
 from regsure.tables import read_text
 from regsure.transforms.chains.inversion import inverted
@@ -63,7 +64,7 @@ def _read_by_content(path: Path, sides: Sides) -> sitk.Transform:
         return read_field(path, sides)
     if start.startswith(itk_files.HDF5_SIGNATURE) and path.suffix.casefold() not in (".x5", ".mnc"):
         return itk_files.read_itk_hdf5(path, sides)
-    if dicom.is_dicom_start(start) or path.suffix.casefold() == ".dcm":
+    if is_dicom(path) or path.suffix.casefold() == ".dcm":
         return dicom.read_registration(path, sides)
     if b"\0" not in start:
         return _read_text_file(path, sides)

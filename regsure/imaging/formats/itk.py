@@ -1,6 +1,6 @@
 """SimpleITK images as movies, and movies as images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import caveats, set_caveats
+from regsure.imaging.formats.buffers import pixels_of
 from regsure.imaging.formats.nrrd_writing import as_slicer_sequence, listed_times
 from regsure.imaging.formats.reading import Reading, is_carried
 from regsure.imaging.geometry import index_to_world, place
@@ -22,42 +23,34 @@ from regsure.progress import Progress, portion
 _ITK_TYPES = {"bool": "uint8", "float16": "float32"}  # For those that it lacks.
 
 
-class _Pixels:
-    """Lends an image's buffer to NumPy, and keeps the image alive for as long as the array."""
-
-    def __init__(self, image: sitk.Image) -> None:
-        self.image = image
-        self.__array_interface__ = sitk.GetArrayViewFromImage(image).__array_interface__
-
-
-def pixels_of(image: sitk.Image) -> np.ndarray:
-    return np.asarray(_Pixels(image))
-
-
 def _storable(text: str) -> str:
     """SimpleITK hands out text that was not UTF-8, but does not take it back."""
     return text.encode(errors="replace").decode()
 
 
-def header_movie(header: Any, array: np.ndarray, reading: Reading, suffix: str) -> Movie:
-    """The voxels with the geometry of an image or of a file reader, to be written by ITK."""
+def header_movie(header: Any, shape: Sequence[int], voxels: Callable[..., Movie], reading: Reading) -> Movie:
+    """A movie with the geometry of an image or of a file reader, to be written by ITK.
+
+    `voxels` makes it from its axes and facts, as `array_movie` does.
+    """
     dimension = header.GetDimension()
     facts = {key: header.GetMetaData(key) for key in header.GetMetaDataKeys() if key == _storable(key)}
     own = "?TZYX"[-dimension:]
-    if array.ndim > dimension:
+    if len(shape) > dimension:
         listed = facts.get("NRRD_kinds[pixel]") in ("list", "time") or "axis 3 index type" in facts
-        own += "C" if dimension > 3 else reading.component_axis(array.shape[-1], listed=listed)
-    axes, notes = reading.named_axes(own, array.shape, "The image")
-    movie = array_movie(array, axes, index_to_world=index_to_world(header), unit="mm", placed=True, notes=notes)
+        own += "C" if dimension > 3 else reading.component_axis(shape[-1], listed=listed)
+    axes, notes = reading.named_axes(own, shape, "The image")
+    movie = voxels(axes, index_to_world=index_to_world(header), unit="mm", placed=True, notes=notes)
     if dimension == 4 and axes[0] == "T":
         movie.times = header.GetOrigin()[3] + np.arange(len(movie)) * header.GetSpacing()[3]
     movie.metadata = {key: value for key, value in facts.items() if is_carried(key) and "[UNKNOWN_" not in value}
-    movie.suffix, movie.write = suffix, partial(_write, header)
+    movie.write = partial(_write, header)
     return movie
 
 
 def image_movie(image: sitk.Image, reading: Reading) -> Movie:
-    movie = header_movie(image, pixels_of(image), reading, ".nrrd")
+    pixels = pixels_of(image)
+    movie = header_movie(image, pixels.shape, partial(array_movie, pixels, suffix=".nrrd"), reading)
     movie.caveats = caveats(image)
     if movie.axes.endswith("T"):
         movie.times = listed_times(movie.metadata, len(movie))
@@ -83,9 +76,7 @@ def images_movie(images: Sequence[sitk.Image]) -> Movie:
     return movie
 
 
-def movie_image(movie: Movie, frame: int | None = None) -> sitk.Image:
-    """One frame, or else all, in the movie's unit. Channels become components, and several frames a fourth axis."""
-    start, stop = (0, len(movie)) if frame is None else (frame, frame + 1)
+def _copied(movie: Movie, start: int, stop: int) -> sitk.Image:
     require_size("The image", (*movie.frame_shape[::-1], stop - start), movie.shape[1])
     frames = movie.view()[start:stop] if movie.view else movie.read(np.arange(start, stop))
     voxels = np.moveaxis(frames.reshape(-1, *movie.shape[1:]), 1, -1)
@@ -93,9 +84,16 @@ def movie_image(movie: Movie, frame: int | None = None) -> sitk.Image:
         voxels = voxels[0] if "Z" in movie.axes else voxels[0, 0]
     voxels = np.ascontiguousarray(voxels, _ITK_TYPES.get(movie.dtype.name, movie.dtype))
     several = movie.shape[1] > 1
-    image = movie.loaded if len(movie) == 1 else None
-    if image is None:
-        image = sitk.GetImageFromArray(voxels if several else voxels[..., 0], several)
+    return sitk.GetImageFromArray(voxels if several else voxels[..., 0], several)
+
+
+def movie_image(movie: Movie, frame: int | None = None, loaded: sitk.Image | None = None) -> sitk.Image:
+    """One frame, or else all, in the movie's unit. Channels become components, and several frames a fourth axis.
+
+    `loaded` is an image that holds these voxels already, and becomes the result.
+    """
+    start, stop = (0, len(movie)) if frame is None else (frame, frame + 1)
+    image = _copied(movie, start, stop) if loaded is None else loaded
     place(image, movie.index_to_world)
     if stop - start > 1 and movie.times is not None and movie.times[-1] > movie.times[0]:
         image.SetOrigin([*image.GetOrigin()[:3], movie.times[0]])

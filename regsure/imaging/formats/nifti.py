@@ -3,7 +3,6 @@
 ITK itself fills up a truncated file, turns NaN into 0, drops a shear, and takes the voxels of x.nii for x.nii.gz.
 """
 
-import io
 import math
 from functools import partial
 from pathlib import Path
@@ -11,23 +10,21 @@ from typing import Any
 
 import nibabel
 import numpy as np
-import SimpleITK as sitk
 from isal import igzip
 from nibabel.freesurfer.mghformat import MGHHeader
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import NO_SLICE_SPACING
-from regsure.imaging.formats.raw import raw_movie, unpacked_bytes
+from regsure.imaging.formats.raw import packed_movie, raw_movie
 from regsure.imaging.formats.reading import Reading
-from regsure.imaging.geometry import index_to_world, translations
-from regsure.imaging.itk_errors import itk_errors
+from regsure.imaging.geometry import FLIP, index_to_world, translations
+from regsure.imaging.itk_errors import itk_header
 from regsure.imaging.limits import refusing_damage, require_size
 from regsure.imaging.movie import Movie, array_movie
 from regsure.imaging.paths import ending_of
 from regsure.progress import Progress, portion
 from regsure.verdict import Reason
 
-_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MILLIMETRES, _SECONDS = {1: 1000.0, 3: 0.001}, {16: 1e-3, 24: 1e-6}  # By the codes in xyzt_units.
 _SCANNER, _RAS_DISPLACEMENTS = 1, 1006
 _NIFTI_2 = Reason("file_caveat", "is NIfTI-2, which ITK does not read. It is placed as nibabel and FSL place it.")
@@ -57,10 +54,13 @@ def _is_packed(path: Path) -> bool:
         return file.read(2) == b"\x1f\x8b" and ending_of(path).endswith("gz")  # A browser may unpack a download.
 
 
+def _stream(path: Path) -> Any:
+    return igzip.open(path) if _is_packed(path) else path.open("rb")
+
+
 def read_header(path: Path) -> Any:
     """nibabel's header, unmended."""
-    file = partner_files(path)[0]
-    with refusing_damage(path, "NIfTI"), igzip.open(file) if _is_packed(file) else file.open("rb") as stream:
+    with refusing_damage(path, "NIfTI"), _stream(partner_files(path)[0]) as stream:
         start = stream.read(nibabel.Nifti2Header.sizeof_hdr)
         if ending_of(path).startswith(".mg"):
             return MGHHeader(start)
@@ -79,13 +79,13 @@ def stated_shape(path: Path) -> tuple[int, ...]:
 
 def _in_lps(header: Any, affine: np.ndarray) -> np.ndarray:
     scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
-    return np.asarray(_RAS_TO_LPS @ np.diag([scale, scale, scale, 1]) @ affine)
+    return np.asarray(FLIP @ np.diag([scale, scale, scale, 1]) @ affine)
 
 
 def _placement(path: Path, header: Any, is_volume: bool) -> tuple[np.ndarray, list[Reason]]:
     """The matrix from indices to LPS millimetres, and what the header leaves in doubt."""
     if isinstance(header, MGHHeader):
-        return _RAS_TO_LPS @ header.get_affine(), [] if header["goodRASFlag"] else [_NO_ORIENTATION]
+        return FLIP @ header.get_affine(), [] if header["goodRASFlag"] else [_NO_ORIENTATION]
     is_nifti = bytes(header["magic"]).startswith(b"n")  # Analyze has other fields where NIfTI has the codes.
     qform_code, sform_code = (int(header[name]) if is_nifti else 0 for name in ("qform_code", "sform_code"))
     sform = _in_lps(header, header.get_sform())
@@ -100,11 +100,7 @@ def _placement(path: Path, header: Any, is_volume: bool) -> tuple[np.ndarray, li
         axes = sform[:3, :3] / np.linalg.norm(sform[:3, :3], axis=0)
         if not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4):  # As a tilted CT gantry leaves it.
             return sform, [_SHEARED]
-    reader = sitk.ImageFileReader()
-    with itk_errors(f"Cannot read {path} as an image", "Export it again, or convert it to NRRD."):
-        reader.SetImageIO("NiftiImageIO")
-        reader.SetFileName(str(path))
-        reader.ReadImageInformation()
+    reader = itk_header(path, "Nifti")
     to_world = index_to_world(reader)
     if has_sform and is_volume:
         furthest_shift = (np.abs(to_world - sform) @ [*header["dim"][1:4], 1]).max()
@@ -144,7 +140,7 @@ def _scaled(movie: Movie, header: Any) -> np.ndarray | None:
     return None if voxels is None else movie.in_source_order(voxels)
 
 
-def _open(path: Path, reading: Reading) -> Movie:
+def open_image(path: Path, reading: Reading) -> Movie:
     header, (header_file, data_file) = read_header(path), partner_files(path)
     size, dtype, offset = tuple(map(int, header.get_data_shape())), header.get_data_dtype(), header.get_data_offset()
     require_size(path, [max(side, 0) for side in size[:3]])
@@ -155,16 +151,18 @@ def _open(path: Path, reading: Reading) -> Movie:
     axes, notes = reading.named_axes(own, shape, path)
     if not isinstance(header, MGHHeader) and header_file == data_file:
         offset = max(offset, header.sizeof_hdr)
-    length = offset + math.prod(shape) * dtype.itemsize
-    content = unpacked_bytes(data_file, 0, length) if _is_packed(data_file) else None
     to_world, caveats = _placement(path, header, "Z" in axes and size[2] > 1)
     facts = {"index_to_world": to_world, "unit": "mm", "placed": True, "notes": notes, "caveats": caveats}
-    movie = raw_movie(data_file, offset, shape, axes, dtype, content, **facts)
+    if _is_packed(data_file):
+        movie = packed_movie(data_file, 0, offset, shape, dtype, axes, **facts)
+    else:
+        movie = raw_movie(data_file, offset, shape, dtype, axes, **facts)
     if (scaled := _scaled(movie, header)) is not None:
         movie = array_movie(scaled, axes, **facts | {"notes": movie.notes})
-    if isinstance(header, MGHHeader):  # Its repetition time follows the voxels.
-        with path.open("rb") if content is None else io.BytesIO(content.data) as stream:
-            header = MGHHeader.from_fileobj(stream)
+    if isinstance(header, MGHHeader):
+        if reading.role != "still" or len(movie) > 1:  # Its repetition time follows the voxels.
+            with _stream(path) as stream:
+                header = MGHHeader.from_fileobj(stream)
         start, step = 0.0, float(header["tr"]) / 1000
     else:
         seconds = _SECONDS.get(int(header["xyzt_units"]) & 56, 1.0)
@@ -174,11 +172,6 @@ def _open(path: Path, reading: Reading) -> Movie:
     movie.suffix = ending_of(path) if header_file == data_file else ".nii"
     movie.write = partial(_write, header, to_world, [axis for axis in range(max(letters)) if axis not in letters])
     return movie
-
-
-def open_image(path: Path, reading: Reading) -> Movie:
-    with refusing_damage(path, "NIfTI"):
-        return _open(path, reading)
 
 
 def _write(

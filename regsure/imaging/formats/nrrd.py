@@ -1,6 +1,5 @@
 """NRRD through pynrrd, with Slicer's volume sequences, .seq.nrrd."""
 
-import math
 import re
 from functools import partial
 from itertools import takewhile
@@ -13,9 +12,8 @@ import SimpleITK as sitk
 
 from regsure.imaging.caveats import NO_SLICE_SPACING
 from regsure.imaging.formats.nrrd_writing import INDEX_KEY, as_slicer_sequence, listed_times, write_as_source
-from regsure.imaging.formats.raw import raw_movie, unpacked_bytes
+from regsure.imaging.formats.raw import packed_movie, raw_movie
 from regsure.imaging.formats.reading import PIXEL, Reading, is_carried
-from regsure.imaging.geometry import homogeneous
 from regsure.imaging.limits import refusing_damage, require_size
 from regsure.imaging.movie import Movie, array_movie
 from regsure.verdict import Reason
@@ -37,17 +35,16 @@ def _header(path: Path) -> tuple[Any, list[str], int]:
         return nrrd.read_header([line for line in lines if not _KEY_VALUE.match(line)]), lines, file.tell()
 
 
-def read_fields(path: Path) -> dict[str, Any]:
-    return dict(_header(path)[0])
-
-
-def partner_files(path: Path) -> list[Path]:
-    fields = read_fields(path)
+def _data_files(path: Path, fields: Any) -> list[Path]:
     return [path.parent / fields[name] for name in ("data file", "datafile") if name in fields]
 
 
+def partner_files(path: Path) -> list[Path]:
+    return _data_files(path, _header(path)[0])
+
+
 def stated_shape(path: Path) -> tuple[int, ...]:
-    return tuple(read_fields(path).get("sizes", ()))
+    return tuple(_header(path)[0].get("sizes", ()))
 
 
 def _steps(fields: Any) -> np.ndarray:
@@ -88,14 +85,13 @@ def _own_axes(fields: Any, steps: np.ndarray, is_sequence: bool, reading: Readin
 
 def _voxels(path: Path, fields: Any, start: int, axes: str, **facts: Any) -> Movie:
     shape, dtype = tuple(fields["sizes"][::-1].tolist()), nrrd.reader._determine_datatype(fields)
-    file, start = next(((file, 0) for file in partner_files(path)), (path, start))
+    file, start = next(((file, 0) for file in _data_files(path, fields)), (path, start))
     skips = any(fields.get(name) for name in ("line skip", "lineskip", "byte skip", "byteskip"))
     if fields["encoding"] == "raw" and file.is_file() and not skips:
-        return raw_movie(file, start, shape, axes, dtype, **facts)
+        return raw_movie(file, start, shape, dtype, axes, **facts)
     require_size(path, shape)
     if fields["encoding"] in ("gzip", "gz") and file.is_file() and not skips:  # pynrrd takes twice as long.
-        content = unpacked_bytes(file, start, math.prod(shape) * dtype.itemsize)
-        return raw_movie(file, 0, shape, axes, dtype, content, **facts)
+        return packed_movie(file, start, 0, shape, dtype, axes, **facts)
     if fields["encoding"] == "hex" or re.search("^LIST|%", file.name):  # pynrrd reads neither.
         return array_movie(sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="NrrdImageIO")), axes, **facts)
     with path.open("rb") as stream:
@@ -103,7 +99,7 @@ def _voxels(path: Path, fields: Any, start: int, axes: str, **facts: Any) -> Mov
         return array_movie(nrrd.read_data(fields, stream, str(path), "C"), axes, **facts)
 
 
-def _open(path: Path, reading: Reading) -> Movie:
+def open_image(path: Path, reading: Reading) -> Movie:
     fields, lines, end = _header(path)
     pairs = (found.groups() for found in map(_KEY_VALUE.match, lines) if found and not found[1].startswith("#"))
     facts = {key: re.sub(r"\\[n\\]", lambda escape: _ESCAPES[escape[0]], value) for key, value in pairs}
@@ -119,7 +115,7 @@ def _open(path: Path, reading: Reading) -> Movie:
         to_world[:3, 2] = np.cross(to_world[:3, 0], to_world[:3, 1])
     space = fields.get("space", "").casefold()
     signs = next((signs for name, signs in _TO_LPS.items() if space.startswith(name)), (1, 1, 1))
-    to_world = homogeneous(np.diag(signs), np.zeros(3)) @ to_world
+    to_world = np.diag([*signs, 1]) @ to_world
     stated = np.isfinite(fields.get("spacings", [])).sum() if "space directions" not in fields else len(spatial)
     caveats = [NO_SLICE_SPACING] if stated < 3 else []
     if units := [unit for unit in fields.get("space units", ())[:3] if not re.match("mm|millimet|$", unit)]:
@@ -137,8 +133,3 @@ def _open(path: Path, reading: Reading) -> Movie:
         return as_slicer_sequence(movie, label)
     movie.suffix, movie.write = ".nrrd", partial(write_as_source, lines, np.nan_to_num(steps), origin)
     return movie
-
-
-def open_image(path: Path, reading: Reading) -> Movie:
-    with refusing_damage(path, "NRRD"):
-        return _open(path, reading)

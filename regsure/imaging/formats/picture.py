@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin
 from regsure.errors import InputError
 from regsure.imaging.formats.itk import header_movie
 from regsure.imaging.formats.reading import PIXEL, Reading
-from regsure.imaging.itk_errors import itk_errors
+from regsure.imaging.itk_errors import itk_header
 from regsure.imaging.limits import cut_short, refusing_damage, require_size
-from regsure.imaging.movie import Movie
+from regsure.imaging.movie import Movie, array_movie
 
 # By their first bytes. Image.open would refuse a large slide, for which we have our own limit.
 _KINDS = {b"\x89P": PngImagePlugin.PngImageFile, b"\xff\xd8": JpegImagePlugin.JpegImageFile}
@@ -39,8 +40,7 @@ def stated_shape(path: Path) -> tuple[int, ...]:
 def _pixels(path: Path, picture: Any) -> np.ndarray:
     require_size(path, picture.size, len(picture.getbands()))
     if picture.format == "PNG":  # Pillow would cut 16-bit colours down to 8.
-        decode = imagecodecs.spng_decode if picture.mode in ("RGB", "RGBA") else imagecodecs.png_decode  # Faster.
-        pixels = np.asarray(decode(path.read_bytes()))
+        pixels = np.asarray(imagecodecs.png_decode(path.read_bytes()))
         return pixels[..., 0] if pixels.shape[2:] == (2,) else pixels  # Grey, without its alpha.
     if math.prod(picture.size) > _MOST_PIXELS_PER_BYTE * path.stat().st_size:
         raise cut_short(path)
@@ -49,18 +49,14 @@ def _pixels(path: Path, picture: Any) -> np.ndarray:
 
 
 def open_image(path: Path, reading: Reading) -> Movie:
-    with refusing_damage(path, "a picture"), _opened(path) as picture:
+    with _opened(path) as picture:
         pixels = _pixels(path, picture)
-    grid, reader = sitk.Image(1, 1, sitk.sitkUInt8), sitk.ImageFileReader()
-    itk_spacing = (1.0, 1.0)
-    with suppress(InputError), itk_errors("", ""):
-        reader.SetImageIO(f"{picture.format}ImageIO")
-        reader.SetFileName(str(path))
-        reader.ReadImageInformation()
-        itk_spacing = reader.GetSpacing()
+    grid, itk_spacing = sitk.Image(1, 1, sitk.sitkUInt8), (1.0, 1.0)
+    with suppress(InputError):
+        itk_spacing = itk_header(path, picture.format).GetSpacing()
     if picture.format == "PNG" and min(itk_spacing) > 0:
         grid.SetSpacing(itk_spacing)
-    movie = header_movie(grid, pixels, reading, ".png")
+    movie = header_movie(grid, pixels.shape, partial(array_movie, pixels, suffix=".png"), reading)
     movie.unit = PIXEL if grid.GetSpacing() == (1, 1) else "mm"
     movie.itk_spacing, movie.placed = itk_spacing, False
     return movie

@@ -1,4 +1,4 @@
-"""Arrays inside files, which stream unless they are packed; and NumPy's own .npy."""
+"""Arrays inside files, which stream unless they are packed."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 from isal import igzip
-from numpy.lib import format as npy
 
 from regsure.errors import InputError
-from regsure.imaging.caveats import NO_SLICE_SPACING
-from regsure.imaging.formats.reading import Reading
-from regsure.imaging.limits import cut_short, refusing_damage, require_size
+from regsure.imaging.formats.buffers import blank_image, fits_image
+from regsure.imaging.limits import cut_short, require_size
 from regsure.imaging.movie import Movie, array_movie, in_reading_order, new_movie
 from regsure.progress import Progress
 
@@ -24,61 +23,76 @@ def stopped_early(count: int, planned: int) -> str:
     return f"The recording was stopped early: it holds {count} whole frames of the {planned} that its header names."
 
 
-def unpacked_bytes(path: Path, start: int, length: int) -> np.ndarray:
-    """What gzip packed from `start` on: about `length` bytes. Asking for more makes it compare its checksum."""
-    content = np.empty(min(length, _BEST_RATIO * path.stat().st_size) + _SPARE_BYTES, np.uint8)
-    filled = 0
+def _require_frame_size(path: Path, shape: Sequence[int], axes: str) -> None:
+    require_size(path, [max(side, 0) for side, axis in zip(shape, axes, strict=True) if axis != "T"])
+
+
+def _recorded(
+    path: Path, stored: int, shape: Sequence[int], dtype: np.dtype, axes: str, facts: dict[str, Any]
+) -> tuple[int, ...]:
+    """The shape that `stored` bytes fill. Data that ends too soon, but with a whole frame, is noted as stopped."""
+    count, rest = divmod(stored, math.prod(shape[1:]) * dtype.itemsize or 1)
+    if count >= shape[0]:
+        return tuple(shape)
+    if axes[0] != "T" or count < 1 or rest:
+        raise cut_short(path)
+    facts["notes"] = [*facts.get("notes", ()), stopped_early(count, shape[0])]
+    return (count, *shape[1:])
+
+
+def packed_movie(
+    path: Path, start: int, offset: int, shape: Sequence[int], dtype: np.dtype, axes: str, **facts: Any
+) -> Movie:
+    """The movie whose values lie in order, from `offset` on, in what gzip packed from `start` on."""
+    _require_frame_size(path, shape, axes)
+    length = min(max(math.prod(shape), 0), _BEST_RATIO * path.stat().st_size // dtype.itemsize)
+    if fits_image(axes, dtype) and length == math.prod(shape):
+        image, values = blank_image(shape, dtype)
+        facts["load"] = lambda: image
+    else:
+        values = np.empty(length, dtype)
+    content, filled = values.reshape(-1).view(np.uint8), 0
     with path.open("rb") as file:
         file.seek(start)
         with igzip.open(file) as stream:
+            stream.seek(offset)
             while count := stream.readinto(content[filled : filled + _PIECE_BYTES].data):
                 filled += count
-    return content[:filled]
+            stream.read(_SPARE_BYTES)  # Asking for more makes it compare its checksum.
+    shape = _recorded(path, filled, shape, dtype, axes, facts)
+    return array_movie(np.ndarray(shape, dtype, content), axes, **facts)
 
 
-def raw_movie(
-    path: Path,
-    offset: int,
-    shape: Sequence[int],
-    axes: str,
-    dtype: np.dtype,
-    content: np.ndarray | None = None,
-    **facts: Any,
-) -> Movie:
-    """The movie whose values lie in order in a file, or in its unpacked `content`, from `offset` on.
-
-    Data that ends too soon, but with a whole frame, is a recording that was stopped.
-    """
-    require_size(path, [max(side, 0) for side, axis in zip(shape, axes, strict=True) if axis != "T"])
-    stored = (path.stat().st_size if content is None else len(content)) - offset
-    count, rest = divmod(stored, math.prod(shape[1:]) * dtype.itemsize or 1)
-    if count < shape[0]:
-        if axes[0] != "T" or count < 1 or rest:
-            raise cut_short(path)
-        facts["notes"] = [*facts.get("notes", ()), stopped_early(count, shape[0])]
-        shape = (count, *shape[1:])
-    if content is not None:
-        return array_movie(np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape), axes, **facts)
-
-    def read_whole_frames(indices: np.ndarray) -> np.ndarray:
-        frames = np.empty((len(indices), *shape[1:]), dtype)
-        with path.open("rb") as file:
-            for index, frame in zip(indices.tolist(), frames, strict=True):
-                file.seek(offset + index * frame.nbytes)
-                if file.readinto(frame.reshape(-1).view(np.uint8).data) < frame.nbytes:
-                    raise InputError(f"{path} was cut short while it was being read. Run again when it is complete.")
-        return in_reading_order(frames, axes)
+def raw_movie(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype, axes: str, **facts: Any) -> Movie:
+    """The movie whose values lie in order in a file, from `offset` on."""
+    _require_frame_size(path, shape, axes)
+    shape = _recorded(path, path.stat().st_size - offset, shape, dtype, axes, facts)
 
     def view() -> np.ndarray:
         # Mapped anew each time, as the pages of a lasting map would pile up in this process's memory.
-        return in_reading_order(np.asarray(np.memmap(path, dtype, "r", offset, tuple(shape))), axes)
+        return in_reading_order(np.asarray(np.memmap(path, dtype, "r", offset, shape)), axes)
+
+    def fill(values: np.ndarray, start: int) -> None:
+        with path.open("rb") as file:
+            file.seek(offset + start)
+            if file.readinto(values.reshape(-1).view(np.uint8).data) < values.nbytes:
+                raise InputError(f"{path} was cut short while it was being read. Run again when it is complete.")
 
     def read(indices: np.ndarray) -> np.ndarray:
-        if "T" not in axes:
-            return in_reading_order(np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(shape), axes)
-        return read_whole_frames(indices) if axes[0] == "T" else view()[indices]
+        if "T" in axes[1:]:
+            return view()[indices]
+        frames = np.empty((len(indices), *shape[axes.count("T") :]), dtype)
+        run_starts = np.flatnonzero(np.diff(indices, prepend=-2) != 1)  # Frames in a row are read at once.
+        for index, run in zip(indices[run_starts].tolist(), np.split(frames, run_starts)[1:], strict=True):
+            fill(run, index * run[0].nbytes)
+        return in_reading_order(frames, "T" + axes.removeprefix("T"))
 
-    return new_movie(shape, axes, dtype, read, view=view, **facts)
+    def load() -> sitk.Image:
+        image, values = blank_image(shape, dtype)
+        fill(values, 0)
+        return image
+
+    return new_movie(shape, axes, dtype, read, view=view, load=load if fits_image(axes, dtype) else None, **facts)
 
 
 def write_raw(
@@ -96,23 +110,3 @@ def write_raw(
                 file.seek(offset + (number * len(movie) + done) * (run.nbytes // len(frames)))
                 file.write(run.reshape(-1).view(np.uint8).data)
             done += len(frames)
-
-
-def open_npy(path: Path, reading: Reading) -> Movie:
-    with refusing_damage(path, "a NumPy array"), path.open("rb") as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, columns_first, dtype = read_header(file)
-        offset = file.tell()
-    axes = reading.array_axes(shape)
-    if not columns_first:
-        return raw_movie(path, offset, shape, axes, dtype, write=write_npy, caveats=[NO_SLICE_SPACING])
-    movie = raw_movie(path, offset, shape[::-1], axes[::-1], dtype, write=write_npy, caveats=[NO_SLICE_SPACING])
-    movie.axes, movie.source_shape = axes, shape
-    return movie
-
-
-def write_npy(movie: Movie, path: Path, progress: Progress | None) -> None:
-    with path.open("wb") as file:
-        header = {"descr": movie.dtype.str, "fortran_order": False, "shape": tuple(map(int, movie.source_shape))}
-        npy.write_array_header_1_0(file, header)
-    write_raw(movie, path, path.stat().st_size, progress)

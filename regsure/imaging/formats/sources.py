@@ -18,15 +18,16 @@ from regsure.imaging.caveats import NO_CALIBRATION, NO_SLICE_SPACING, PRINT_SPAC
 from regsure.imaging.formats.folder import files_movie, frame_files, image_files, stacked
 from regsure.imaging.formats.interleaved import unfolded
 from regsure.imaging.formats.itk import image_movie, images_movie, movie_image
-from regsure.imaging.formats.raw import open_npy, write_npy
+from regsure.imaging.formats.npy import write_npy
 from regsure.imaging.formats.reading import MILLIMETRES, PIXEL, Reading
-from regsure.imaging.limits import MOST_FRAME_VALUES
+from regsure.imaging.limits import MOST_FRAME_VALUES, refusing_damage
 from regsure.imaging.movie import Movie, array_movie
 from regsure.imaging.paths import ending_of, files_under, format_of, is_dicom
 from regsure.imaging.time_points import not_a_still
 from regsure.verdict import Reason
 
 _PREVIEWS = 4  # A DICOM export may hold so many pictures for each of its files.
+_TITLES = {"nifti": "NIfTI", "metaimage": "MetaImage", "picture": "a picture", "npy": "a NumPy array"}
 
 
 def reader_module(path: Path) -> Any:
@@ -38,14 +39,14 @@ def reader_module(path: Path) -> Any:
 def open_file(path: Path, reading: Reading) -> Movie:
     if not path.stat().st_size:
         raise InputError(f"{path} is empty. Copy or export it again.")
-    if format_of(path) == "npy":
-        return open_npy(path, reading)
     if format_of(path) == "dicom" and not is_dicom(path):
         raise InputError(
             f"Cannot read {path}: its format is not supported. RegSure reads DICOM, NRRD, NIfTI, MGZ, MetaImage, TIFF, "
             "PNG, JPEG, BMP and .npy. Unpack an archive, and convert another format with Slicer."
         )
-    movie: Movie = reader_module(path).open_image(path, reading)
+    reader = reader_module(path)
+    with refusing_damage(path, _TITLES.get(format_of(path), format_of(path).upper())):
+        movie: Movie = reader.open_image(path, reading)
     return movie
 
 
@@ -188,4 +189,4 @@ def read_still(path: Path, series: str | None, spacing: Sequence[float] | float 
     with refusing_unreadable(path), _open_path(path, Reading("still", series=series)) as movie:
         frame = _time_point(movie, series, path)
         _calibrate(movie, spacing)
-        return movie_image(movie, frame)
+        return movie_image(movie, frame, movie.load() if movie.load else None)

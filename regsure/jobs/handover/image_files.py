@@ -8,12 +8,12 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.files import write_image
-from regsure.imaging.geometry import index_to_world
+from regsure.imaging.geometry import FLIP, index_to_world
 from regsure.imaging.paths import ending_of, format_of
 from regsure.jobs.handover.images import joined, segment_fields, time_axis
 from regsure.outputs import staged_file
 from regsure.transforms.formats.fields import VECTORS
-from regsure.transforms.formats.frames import FLIP, ImageFrame
+from regsure.transforms.formats.frames import ImageFrame
 
 _SCANNER = 1  # NIfTI's code of a space.
 _KEPT_NIFTI_FIELDS = ("intent_code", "intent_p1", "intent_p2", "intent_p3", "intent_name", "cal_min", "cal_max")

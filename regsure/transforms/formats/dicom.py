@@ -15,10 +15,6 @@ from regsure.transforms.formats.frames import Sides
 from regsure.transforms.formats.matrices import affine_matrix
 
 
-def is_dicom_start(start: bytes) -> bool:
-    return start[128:132] == b"DICM"
-
-
 def _matrix(items: Any) -> np.ndarray:
     """The product of a sequence of matrices, of which the first acts first."""
     rows = (np.array(item.FrameOfReferenceTransformationMatrix, float).reshape(4, 4).tolist() for item in items or ())

@@ -1,7 +1,6 @@
 """Deformations that are stored as images: the fields of ITK, ANTs, greedy and Slicer, and those of FSL and NiftyReg."""
 
 import re
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,11 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.files import read_image
-from regsure.imaging.geometry import apply_matrix, grid_indices, translations
-from regsure.imaging.limits import require_size
+from regsure.imaging.geometry import FLIP, apply_matrix, grid_indices, translations
+from regsure.imaging.limits import refusing_damage, require_size
 from regsure.transforms.chains.inversion import inverted
 from regsure.transforms.chains.stages import CUBIC, TRILINEAR, Lattice, assembled, inverse_matrix
-from regsure.transforms.formats.frames import FLIP, ImageFrame, Sides, unstated_convention
+from regsure.transforms.formats.frames import ImageFrame, Sides, unstated_convention
 
 FIELD_ENDINGS = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 # NIfTI's intent codes.
@@ -106,7 +105,7 @@ def _unsupported_fsl(path: Path) -> InputError:
 def _read_nifti(path: Path, sides: Sides) -> sitk.Transform:
     import nibabel
 
-    try:
+    with refusing_damage(path, "NIfTI"):
         image: Any = nibabel.load(path)
         header = image.header
         intent, shape = int(header["intent_code"]), header.get_data_shape()
@@ -121,13 +120,6 @@ def _read_nifti(path: Path, sides: Sides) -> sitk.Transform:
             raise _not_a_field(path)
         require_size(path, shape)
         vectors = np.asarray(image.dataobj, float).reshape(*shape[:3], -1).transpose(2, 1, 0, 3)
-    except (
-        nibabel.filebasedimages.ImageFileError,
-        nibabel.spatialimages.HeaderDataError,
-        EOFError,
-        zlib.error,
-    ) as error:
-        raise ValueError("it is truncated, or not NIfTI") from error
     if shape[-1] != 3:
         raise InputError(f"{path} is a 2D field in a form that is not supported. Convert it to ITK's.")
     convention = {_RAS_DISPLACEMENTS: "ras", FNIRT_FIELD: "fsl", _FNIRT_CUBIC: "fsl"}.get(intent, sides.convention)

@@ -12,13 +12,12 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.files import ImageSource, read_image
 from regsure.imaging.formats.dicom.source import dicom_source
-from regsure.imaging.geometry import translations
+from regsure.imaging.geometry import FLIP, translations
 from regsure.imaging.resampling import Grid
 from regsure.transforms.chains.stages import corners_of, grid_at, grid_to_world
 from regsure.transforms.conventions import CONVENTIONS
 from regsure.transforms.itk import to_transform
 
-FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # From LPS to RAS, and back.
 NIFTI_ENDINGS = (".nii", ".nii.gz", ".hdr", ".hdr.gz", ".img", ".img.gz")
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.geometry import apply_matrix, homogeneous
+from regsure.imaging.geometry import FLIP, apply_matrix, homogeneous
 from regsure.transforms.chains.stages import corners_of, inverse_matrix
-from regsure.transforms.formats.frames import FLIP, ImageFrame, Sides
+from regsure.transforms.formats.frames import ImageFrame, Sides
 from regsure.transforms.formats.matrices import affine_matrix, matrix_text, number_rows
 
 _VOXEL_TO_VOXEL, _RAS_TO_RAS = 0, 1

@@ -6,10 +6,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.geometry import homogeneous
+from regsure.imaging.geometry import FLIP, homogeneous
 from regsure.tables import parse_number
 from regsure.transforms.chains.stages import inverse_matrix
-from regsure.transforms.formats.frames import FLIP, Sides, unstated_convention
+from regsure.transforms.formats.frames import Sides, unstated_convention
 from regsure.transforms.itk import to_transform
 
 _CHOICES = ("fsl", "niftyreg", "greedy", "itk", "ras")

@@ -8,10 +8,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.geometry import homogeneous
+from regsure.imaging.geometry import FLIP, homogeneous
 from regsure.transforms.chains.inversion import inverted_stages
 from regsure.transforms.chains.stages import CUBIC, Lattice, Stage, assembled, inverse_matrix, through
-from regsure.transforms.formats.frames import FLIP, ImageFrame, Sides
+from regsure.transforms.formats.frames import ImageFrame, Sides
 from regsure.transforms.formats.thin_plate import thin_plate_stages
 
 SIGNATURE = "MNI Transform File"

@@ -4,8 +4,8 @@ import logging
 import math
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -103,19 +103,19 @@ def _recorded(numbers: np.ndarray, pages: list[Any], axes: str, notes: list[str]
 def _paged_movie(path: Path, pages: list[Any], numbers: np.ndarray, axes: str, **facts: Any) -> Movie:
     """The movie whose leading axes are those of `numbers`, which says where each page goes."""
     page, lock = pages[numbers.flat[0]].keyframe, threading.RLock()
-    for entry in (pages[number] for number in numbers.ravel().tolist()):
+    used = [pages[number] for number in numbers.ravel().tolist()]
+    for entry in used:
         if max(map(sum, zip(entry.dataoffsets, entry.databytecounts, strict=True))) > entry.parent.filehandle.size:
             raise cut_short(path)
+    other_files = {entry.parent for entry in used if entry.parent.filehandle.closed}
 
     def read_page(entry: Any, plane: np.ndarray) -> None:
-        with lock, ExitStack() as opened:
-            if entry.parent.filehandle.closed:
-                # tifffile would open another file of the series itself, and close it under the next thread.
-                entry.parent.filehandle.open()
-                opened.callback(entry.parent.filehandle.close)
+        if entry.parent in other_files:  # tifffile would open one itself, and close it under the next thread.
+            with lock, closing(entry.parent.filehandle) as file:
+                file.open()
                 entry.asarray(out=plane, lock=lock, maxworkers=1)
-                return
-        entry.asarray(out=plane, lock=lock, maxworkers=1)
+        else:
+            entry.asarray(out=plane, lock=lock, maxworkers=1)
 
     def read_pages(wanted: np.ndarray) -> np.ndarray:
         planes = np.empty((wanted.size, *page.shape), page.dtype)
@@ -132,26 +132,22 @@ def _paged_movie(path: Path, pages: list[Any], numbers: np.ndarray, axes: str, *
     return new_movie((*numbers.shape, *page.shape), axes, np.uint8 if page.dtype == bool else page.dtype, read, **facts)
 
 
+def _converted(movie: Movie, convert: Callable[[np.ndarray], np.ndarray], channels: int) -> Movie:
+    shape = (len(movie), channels, *movie.frame_shape)
+    return replace(movie, shape=shape, view=None, load=None, read=lambda indices: convert(movie.read(indices)))
+
+
 def _as_shown(movie: Movie, page: Any) -> Movie:
     """A still image in its palette's colours, or grey without alpha and with white largest. Movies stay as stored."""
-    inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and movie.dtype.kind == "u"
     if page.samplesperpixel == movie.shape[1] == 2 and page.extrasamples[:1] in ((1,), (2,)):
-        stored, shape = movie.read, (len(movie), 1, *movie.frame_shape)
-        movie = replace(movie, shape=shape, view=None, read=lambda indices: stored(indices)[:, :1])
+        movie = _converted(movie, lambda frames: frames[:, :1], 1)
     if page.photometric == tifffile.PHOTOMETRIC.PALETTE and movie.shape[1] == 1 and not page.is_imagej:
         # In ImageJ a palette only tints the measured values.
-        entries, colours = movie.read, (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).T
-        shape, colours = (len(movie), 3, *movie.frame_shape), colours.astype(np.uint8)
-        return replace(
-            movie,
-            shape=shape,
-            dtype=colours.dtype,
-            view=None,
-            read=lambda indices: np.moveaxis(colours[entries(indices)[:, 0]], -1, 1),
-        )
-    if inverted:
-        grey = movie.read
-        return replace(movie, view=None, read=lambda indices: 2**page.bitspersample - 1 - grey(indices))
+        colours = (page.colormap >> 8 if page.colormap.max() > 255 else page.colormap).T.astype(np.uint8)
+        movie = _converted(movie, lambda frames: np.moveaxis(colours[frames[:, 0]], -1, 1), 3)
+        movie.dtype = colours.dtype
+    elif page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and movie.dtype.kind == "u":
+        movie = _converted(movie, lambda frames: 2**page.bitspersample - 1 - frames, movie.shape[1])
     return movie
 
 
@@ -187,7 +183,7 @@ def _open(tiff: Any, path: Path, reading: Reading) -> Movie:
         raise InputError(f"{path} belongs to an OME-TIFF in several files. Give this file, not its folder.")
     in_order = len(parts) == 1 and not (page.is_scanimage or elsewhere or None in pages)
     if in_order and series.dataoffset is not None:
-        movie = raw_movie(path, series.dataoffset, shape, axes, page.dtype.newbyteorder(tiff.byteorder), **facts)
+        movie = raw_movie(path, series.dataoffset, shape, page.dtype.newbyteorder(tiff.byteorder), axes, **facts)
     else:
         pages = list(tiff.pages) if series.kind == "scanimage" else [entry for part in parts for entry in part]
         if numbers is None:

@@ -146,8 +146,10 @@ def test_frames_are_read_in_any_order(tmp_path, name):
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "i8", "f2", "f8"])
-def test_a_plain_tiff_of_any_type(tmp_path, dtype):
-    tifffile.imwrite(path := tmp_path / "a.tif", grey := FRAMES[0].astype("u1").astype(dtype))
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_a_tiff_stack_of_any_type(tmp_path, dtype, compression):
+    grey = FRAMES.astype("u1").astype(dtype)
+    tifffile.imwrite(path := tmp_path / "a.tif", grey, compression=compression)
     np.testing.assert_array_equal(sitk.GetArrayFromImage(read_image(path)), grey)
 
 

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 import tifffile
 
 from regsure.errors import InputError
 from regsure.imaging.caveats import NO_SLICE_SPACING
+from regsure.imaging.formats.buffers import blank_image, fits_image
 from regsure.imaging.formats.raw import raw_movie, stopped_early
 from regsure.imaging.formats.reading import Reading
 from regsure.imaging.formats.tiff import ome, scanimage
@@ -117,19 +119,25 @@ def _paged_movie(path: Path, pages: list[Any], numbers: np.ndarray, axes: str, *
         else:
             entry.asarray(out=plane, lock=lock, maxworkers=1)
 
-    def read_pages(wanted: np.ndarray) -> np.ndarray:
-        planes = np.empty((wanted.size, *page.shape), page.dtype)
+    def fill(values: np.ndarray, wanted: np.ndarray) -> None:
         with _parsing(path):
-            for number, plane in zip(wanted.ravel().tolist(), planes, strict=True):
+            for number, plane in zip(wanted.ravel().tolist(), values.reshape(-1, *page.shape), strict=True):
                 read_page(pages[number], plane)
-        return in_reading_order(planes.reshape(*wanted.shape, *page.shape), axes)
 
     def read(indices: np.ndarray) -> np.ndarray:
-        if "T" in axes[: numbers.ndim]:
-            return read_pages(numbers.take(indices, axes.index("T")))
-        return read_pages(numbers)[indices] if "T" in axes else read_pages(numbers)
+        by_time = "T" in axes[: numbers.ndim]
+        wanted = numbers.take(indices, axes.index("T")) if by_time else numbers
+        fill(values := np.empty((*wanted.shape, *page.shape), page.dtype), wanted)
+        frames = in_reading_order(values, axes)
+        return frames[indices] if "T" in axes and not by_time else frames
 
-    return new_movie((*numbers.shape, *page.shape), axes, np.uint8 if page.dtype == bool else page.dtype, read, **facts)
+    def load() -> sitk.Image:
+        image, values = blank_image(shape, page.dtype)
+        fill(values, numbers)
+        return image
+
+    shape, dtype = (*numbers.shape, *page.shape), np.uint8 if page.dtype == bool else page.dtype
+    return new_movie(shape, axes, dtype, read, load=load if fits_image(axes, page.dtype) else None, **facts)
 
 
 def _converted(movie: Movie, convert: Callable[[np.ndarray], np.ndarray], channels: int) -> Movie:

@@ -17,7 +17,7 @@ from Testing.support.movies import film, jitter, turn
 def _table(folder):
     with (folder / "motion.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    return {name: np.array([float(row[name]) for row in rows]) for name in rows[0]}
+    return {name: np.array([float(row[name] or "nan") for row in rows]) for name in rows[0]}
 
 
 def test_the_demo_finds_its_poor_frames_and_raises_the_ssim(tmp_path):

@@ -46,7 +46,7 @@ def test_turns_that_no_shift_can_match(model, degrees):
 
 def test_a_model_that_cannot_follow_the_motion_is_not_called_reliable():
     frames = film(SHIFTS, (64, 64), matrices=[turn(3 * index) for index in range(24)])
-    aligned = regsure.align_sequence(frames)
+    aligned = regsure.align_sequence(frames, "translation")
     assert aligned.verdict == "check"
     assert any("richer model" in reason for reason in aligned.reasons)
 

@@ -11,6 +11,7 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import regsure
@@ -55,6 +56,18 @@ def test_the_pixels_are_what_itk_makes_of_the_transforms(case, canvas, interpola
         expected = sitk.Resample(image, box.size[:dimension], aligned.transform(index), way, origin, spacing)
         assert np.mean(np.abs(result[index] - sitk.GetArrayFromImage(expected)) > 0.02) < 0.001
     assert canvas != "common" or result.all()
+
+
+def test_cubic_interpolation_is_itks_within_the_range_of_the_frame(case):
+    frames, spacing, aligned = case
+    index = (aligned.anchor + 1) % len(frames)
+    image = sitk.GetImageFromArray(frames[index])
+    image.SetSpacing(spacing)
+    expected = sitk.GetArrayFromImage(sitk.Resample(image, aligned.transform(index), sitk.sitkBSpline, np.nan))
+    inner = ndimage.minimum_filter(np.isfinite(expected), 7, mode="constant")  # ITK mirrors at another place.
+    result = aligned.apply(frames, "anchor", interpolation="cubic")[index]
+    np.testing.assert_allclose(result[inner], expected[inner].clip(frames[index].min(), frames[index].max()), atol=0.3)
+    assert inner.sum() > 500
 
 
 def test_the_world_transform_moves_the_same_voxels_on_an_oblique_mirrored_grid(case):

@@ -111,7 +111,7 @@ MISLEADING = {
 @pytest.mark.parametrize("kind", MISLEADING)
 def test_what_a_shift_cannot_settle_is_not_called_reliable(kind):
     frames, cause = MISLEADING[kind]
-    aligned = regsure.align_sequence(frames())
+    aligned = regsure.align_sequence(frames(), "translation")
     assert aligned.verdict == "check"
     assert any(cause in reason for reason in aligned.reasons)
 
@@ -136,7 +136,7 @@ def _wash_in(contrast):
 @pytest.mark.parametrize("model", ["rigid", "deformable"])
 def test_a_bright_front_of_contrast_agent_is_not_taken_for_motion(model):
     assert misses(regsure.align_sequence(_wash_in(200), model), SHIFTS).max() < 0.6
-    assert regsure.align_sequence(_wash_in(500), model).verdict == "check"  # It outshines all else.
+    assert misses(regsure.align_sequence(_wash_in(500), model), SHIFTS).max() < 0.6  # It outshines all else.
 
 
 def test_a_field_of_noise_does_not_turn_a_small_object():

@@ -13,7 +13,8 @@ from regsure.scene.task import Node, Steps
 from regsure.scene.volumes import PlacedVolume, VoxelGrid
 
 
-def _visible_segments(node: Node) -> Iterator[PlacedVolume]:
+def visible_segments(node: Node) -> Iterator[tuple[str, PlacedVolume]]:
+    """Each with its name."""
     name = slicer.vtkSegmentationConverter.GetSegmentationBinaryLabelmapRepresentationName()
     segmentation, display = node.GetSegmentation(), node.GetDisplayNode()
     if not segmentation.ContainsRepresentation(name):
@@ -28,7 +29,7 @@ def _visible_segments(node: Node) -> Iterator[PlacedVolume]:
             data.GetImageToWorldMatrix(matrix)
             layer = PlacedVolume.of_data(data, transforms.from_matrix(transforms.array_of(matrix)), labels=True)
             inside = (layer.voxels == segment.GetLabelValue()).view(np.uint8)
-            yield PlacedVolume(inside, layer.placement, labels=True).then(transforms.to_world(node))
+            yield segment.GetName(), PlacedVolume(inside, layer.placement, labels=True).then(transforms.to_world(node))
 
 
 def _box(node: Node) -> PlacedVolume:
@@ -41,7 +42,7 @@ def _box(node: Node) -> PlacedVolume:
 
 def _regions(node: Node) -> Iterator[PlacedVolume]:
     if isinstance(node, slicer.vtkMRMLSegmentationNode):
-        return _visible_segments(node)
+        return (region for _name, region in visible_segments(node))
     if isinstance(node, slicer.vtkMRMLMarkupsROINode):
         return iter([_box(node)])
     volume = PlacedVolume.of(node)

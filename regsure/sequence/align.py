@@ -1,7 +1,7 @@
-"""`align_sequence`: from frames to a transform, a quality score and a poor flag for each."""
+"""`align_sequence`: from frames to a transform, an estimated error, a quality score and a poor flag for each."""
 
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, cast
 
 import numpy as np
@@ -10,32 +10,24 @@ from regsure.errors import InputError, require_choice
 from regsure.imaging.formats.sources import open_movie
 from regsure.imaging.movie import Movie
 from regsure.progress import Progress, portion
-from regsure.sequence.artefacts.audit import audit
-from regsure.sequence.artefacts.fixed_pattern import find_moving_layer
 from regsure.sequence.content import choose_view
 from regsure.sequence.estimate import AlignmentOptions, Estimate
-from regsure.sequence.frames.store import FrameStore
-from regsure.sequence.frames.view import View
-from regsure.sequence.judging import judge
+from regsure.sequence.judging import default_tolerance, judge
 from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
-from regsure.sequence.robust import CoarseAlignment, align_coarsely, robust_estimate
-from regsure.sequence.spectral.spectra import Spectra
-from regsure.sequence.translation.search import FramePositions
+from regsure.sequence.steps import find_motion
 from regsure.tasks import run_tasks
 from regsure.transforms.bspline import BSpline
 from regsure.verdict import Reason
 
 # Coefficients that differ by less than this part of the node spacing cannot fold (Choi and Lee, 2000).
 _FOLD_FREE_RANGE = 0.3
-_FAINT = 0.25  # A median quality so low that binning may have drowned the detail.
-_CLOSER_LOOK = 16  # Times as many voxels for the spectra then.
 
 
 def align_sequence(
     frames: Any,
-    model: str = "translation",
+    model: str = "auto",
     spacing: Sequence[float] | float | None = None,
     *,
     method: str = "robust",
@@ -45,6 +37,7 @@ def align_sequence(
     channel: int | None = None,
     mask: Any = None,
     node_spacing: float | None = None,
+    tolerance: float | None = None,
     axes: str | None = None,
     series: str | None = None,
     planes: int | None = None,
@@ -54,7 +47,7 @@ def align_sequence(
     """Find the motion of every frame of a 2D or 3D sequence. The result's `apply` resamples the frames.
 
     frames: an array (t, [z,] y, x), a SimpleITK image, a file, a folder, or a list of frames or of their files.
-    model: "translation", "rigid", "affine" or "deformable".
+    model: "translation", "rigid", "affine" or "deformable"; or "auto", which is one of the first two.
     spacing: (x, y[, z]). By default the file's, or 1.
     method: "robust"; the published "two-stage"; or its baselines "one-stage", "sequential" and "template".
     anchor: the frame that the others are brought to, counted from 0. By default it is chosen.
@@ -63,11 +56,12 @@ def align_sequence(
     channel: the channel to estimate on, counted from 0. By default the most telling one, or their mean.
     mask: an array, image or file of one frame's shape. Only what lies in its non-zero part counts.
     node_spacing: of the deformable model's B-spline, in the units of the spacing.
+    tolerance: the largest error of a frame that is called reliable, in the units of the spacing.
     axes: one letter of TCZYX for each axis, where the array or the file does not tell.
     series: which series of a file or DICOM folder that holds several.
     planes, channels: how many of each take turns in the pages, channels fastest, where the file does not tell.
     """
-    options = AlignmentOptions(model, method, width, groups, anchor, node_spacing)
+    options = AlignmentOptions(model, method, width, groups, anchor, node_spacing, tolerance)
     with open_movie(frames, axes=axes, series=series, spacing=spacing, planes=planes, channels=channels) as movie:
         return align_movie(movie, options, channel, mask, portion(progress))
 
@@ -79,35 +73,21 @@ def align_movie(
     _check(options, movie)
     progress = movie.watch(progress)
     view = choose_view(movie, channel, mask, portion(progress, 0, 0))
-    if options.method != "robust":
-        from regsure.sequence.published import published_estimate as estimate_by  # It loads the engine.
-    else:
-        estimate_by = robust_estimate
-    coarse_share = 0.5 if (options.model, options.method) == ("translation", "robust") else 0.1
-
-    def attempt(report: Progress) -> tuple[Spectra, FramePositions, Estimate]:
-        spectra, coarse = _best_coarse_alignment(view, options, portion(report, 0, coarse_share))
-        return spectra, coarse.placement, estimate_by(spectra, coarse, options, portion(report, coarse_share, 1))
-
-    spectra, placement, estimate = attempt(progress)
-    checking = portion(progress, 1, 1)
-    moving = find_moving_layer(spectra, placement, estimate, checking)
-    if moving is not None:
-        if moving.is_tissue:
-            moving.leave_out_pattern(checking)
-            spectra, placement, estimate = attempt(checking)
-        estimate.warnings += moving.warnings(estimate)
-    estimate.warnings += audit(spectra, estimate, options.model, checking)
-    verdict, reasons = judge(estimate)
+    tolerance = default_tolerance(movie) if options.tolerance is None else float(options.tolerance)
+    review, model = find_motion(view, options, progress)
+    estimate = review.estimate
+    verdict, reasons = judge(review, view, model, tolerance, movie.unit)
     return Alignment(
-        motion=_motion(estimate, options.model, movie, portion(progress, 1, 1)),
-        model=options.model,
+        motion=_motion(estimate, model, movie, portion(progress, 1, 1)),
+        model=model,
         method=options.method,
         anchor=int(estimate.anchor),
         local_anchors=[int(frame) for frame in estimate.local_anchors],
         poor_frames=np.flatnonzero(~estimate.good).tolist(),
         quality=estimate.quality,
         parents=estimate.parents,
+        errors=review.findings.error,
+        tolerance=tolerance,
         edge_weights=estimate.edge_weights,
         groups=estimate.groups,
         verdict=verdict,
@@ -118,35 +98,6 @@ def align_movie(
     )
 
 
-def _best_coarse_alignment(
-    view: View, options: AlignmentOptions, progress: Progress
-) -> tuple[Spectra, CoarseAlignment]:
-    """On binned frames; and again on finer ones if those hardly match."""
-    spectra, coarse = _coarse_alignment(Spectra.binned_for_speed(view), options, progress)
-    good = coarse.placement.good
-    quality = coarse.placement.quality
-    if len(view) == 1:
-        quality[:] = 1
-    elif spectra.factors.max() > 1 and np.median(np.where(good, quality, 0)[spectra.detail > 0]) < _FAINT:
-        # Binning drowns small, sparse spots in the noise around them, so look again more closely.
-        finer_spectra, finer = _coarse_alignment(
-            Spectra(view, _CLOSER_LOOK * spectra.size), options, portion(progress, 1, 1)
-        )
-        if finer.placement.good.sum() >= good.sum():
-            return finer_spectra, finer
-    return spectra, coarse
-
-
-def _coarse_alignment(
-    spectra: Spectra, options: AlignmentOptions, progress: Progress
-) -> tuple[Spectra, CoarseAlignment]:
-    with FrameStore(len(spectra.view), spectra.fourier.shape, np.complex64) as store:
-        spectra.fill(store, portion(progress, 0, 0.4))
-        if not spectra.detail.any():
-            raise InputError("Every frame is blank, so there is nothing to align. Check the channel and the mask.")
-        return spectra, align_coarsely(spectra, options, portion(progress, 0.4, 1))
-
-
 def _check(options: AlignmentOptions, movie: Movie) -> None:
     require_choice("model", options.model, MODELS)
     require_choice("method", options.method, METHODS)
@@ -155,6 +106,8 @@ def _check(options: AlignmentOptions, movie: Movie) -> None:
         _require_whole("groups", options.groups, 1, len(movie))
     if options.anchor is not None:
         _require_whole("anchor", options.anchor, 0, len(movie) - 1)
+    if options.tolerance is not None and not (isinstance(options.tolerance, Real) and 0 < options.tolerance < np.inf):
+        raise InputError(f"'tolerance' must be a positive number, not {options.tolerance!r}.")
     least_spacing = 2 * movie.spacing[:2].min()
     if options.node_spacing is not None and not least_spacing <= options.node_spacing < np.inf:
         raise InputError(f"'node_spacing' must be at least two pixels, {least_spacing:g}, not {options.node_spacing}.")

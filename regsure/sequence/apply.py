@@ -13,6 +13,7 @@ from regsure.imaging.limits import MOST_FRAME_VALUES
 from regsure.imaging.movie import Movie
 from regsure.imaging.resampling import air_or_zero
 from regsure.sequence.canvas import OutputCanvas
+from regsure.sequence.frames.cubic import CubicImage, source_voxels
 from regsure.sequence.frames.warp import VOXEL_EDGE, shifted, warped
 from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import INTERPOLATIONS
@@ -42,8 +43,8 @@ def aligned_movie(
         raise InputError(f"The canvas '{box.name}' would be {box.size} voxels, which is too large. Choose 'anchor'.")
     if not len(kept):
         raise InputError("Every frame is poor, so dropping the poor ones would leave none.")
-    nearest = interpolation == "nearest" or movie.dtype == bool
-    resampler = _Resampler(motion, box, _checked_fill(fill, movie, anchor), nearest, movie.progress.check)
+    interpolation = "nearest" if movie.dtype == bool else interpolation
+    resampler = _Resampler(motion, box, _checked_fill(fill, movie, anchor), interpolation, movie.progress.check)
     return replace(
         movie.resized((len(kept), movie.shape[1], *box.shape)),
         read=lambda indices: resampler(movie.read(kept[indices]), kept[indices]),
@@ -55,20 +56,21 @@ def aligned_movie(
 
 
 class _Resampler:
-    """Linear interpolation never leaves the range of its inputs, so no value can turn negative or wrap around."""
+    """No interpolation leaves the range of a frame's values, so no value can turn negative or wrap around."""
 
     def __init__(
-        self, motion: SequenceMotion, canvas: OutputCanvas, fill: float, nearest: bool, check: Callable[[], None]
+        self, motion: SequenceMotion, canvas: OutputCanvas, fill: float, interpolation: str, check: Callable[[], None]
     ) -> None:
         self._motion = motion
         self._canvas = canvas
         self._fill = fill
-        self._nearest = nearest
+        self._nearest = interpolation == "nearest"
+        self._cubic = interpolation == "cubic"
         self._check = check
         # Pure shifts have a faster kernel, which takes them as (z, y, x) voxels.
         only_shifts = motion.bends is None and (motion.matrices[:, :3, :3] == np.eye(3)).all()
-        self._shifts = motion.voxel_matrices[:, 2::-1, 3] if only_shifts else None
-        if nearest and self._shifts is not None:
+        self._shifts = motion.voxel_matrices[:, 2::-1, 3] if only_shifts and not self._cubic else None
+        if self._nearest and self._shifts is not None:
             self._shifts = np.floor(self._shifts + 0.5)
 
     def __call__(self, frames: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -77,6 +79,7 @@ class _Resampler:
         floats = frames.astype(np.float32 if exact_in_single else float, order="C", copy=False)
         poses = [self._motion.pose(index).sealed() for index in indices.tolist()] if self._shifts is None else []
         result = np.empty((*frames.shape[:2], *self._canvas.shape), frames.dtype)
+        splines = [[CubicImage(image) for image in channels] for channels in floats] if self._cubic else []
         for depths, rows in slabs(self._canvas.shape):
             self._check()
             target = result[:, :, depths, rows]
@@ -90,10 +93,15 @@ class _Resampler:
             else:
                 to_world = self._motion.from_voxels
                 slab_to_world = to_world @ translations(corner)
-                for pose, channels, slab in zip(poses, floats, target, strict=True):
+                for row, (pose, channels, slab) in enumerate(zip(poses, floats, target, strict=True)):
                     images = warped(
                         pose, channels, to_world, slab.shape[1:], slab_to_world, self._fill, VOXEL_EDGE, self._nearest
                     )
+                    if splines:
+                        places = source_voxels(pose, to_world, slab.shape[1:], slab_to_world)
+                        images = np.stack(
+                            [one.at(places, image) for one, image in zip(splines[row], images, strict=True)]
+                        )
                     _store(images, slab)
         return result
 

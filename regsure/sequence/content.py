@@ -15,6 +15,7 @@ from regsure.imaging.movie import Movie
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress
 from regsure.sequence.artefacts.still_pixels import usable_pixels
+from regsure.sequence.drawings import is_placed
 from regsure.sequence.frames.view import View
 from regsure.sequence.options import LEAST_SIDE
 from regsure.sequence.spectral.spectra import Spectra
@@ -88,12 +89,7 @@ def _mask_values(source: Any, movie: Movie) -> np.ndarray:
         drawn_on = movie_image(movie, 0) if movie.placed else None
         volume = Volume.from_image(read_labels(source, drawn_on, as_mask=True))
         volume = volume.with_voxels(np.nan_to_num(volume.voxels) != 0)
-        if movie.placed and _is_placed(volume.to_world) and volume.dimension == 3 and shape[0] > 1:
+        if movie.placed and is_placed(volume.to_world) and volume.dimension == 3 and shape[0] > 1:
             volume = volume.resampled(shape, movie.index_to_world)
         return volume.voxels >= 0.5
     return np.nan_to_num(np.asarray(source, float))
-
-
-def _is_placed(index_to_world: np.ndarray) -> bool:
-    """Whether a grid has more than a spacing."""
-    return not np.array_equal(index_to_world, np.abs(np.diag(np.diag(index_to_world))))

@@ -18,6 +18,7 @@ class AlignmentOptions:
     groups: int | None
     anchor: int | None
     node_spacing: float | None
+    tolerance: float | None
 
 
 @dataclass

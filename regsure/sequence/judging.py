@@ -2,13 +2,28 @@
 
 import numpy as np
 
+from regsure.imaging.movie import Movie
 from regsure.sequence.estimate import Estimate
+from regsure.sequence.evidence.review import Review
+from regsure.sequence.frames.view import LEAST_LAYERS, View
 from regsure.verdict import Reason, Verdict
 
 _MOST_POOR = 0.25  # Of the frames. Poor frames are told by what is usual, which so many would begin to shape.
 _WEAK_QUALITY = 0.15  # A median correlation. Below it, noise limits the precision.
 _LONG_RUN = 50  # So many poor frames in a row are more likely another field than a mishap.
 _MOST_RUNS_NAMED = 5
+_LEAST_VALUES = 12**2  # In a frame, to fit more than a shift.
+
+_LEAST_MM, _MOST_MM, _LEAST_PIXELS = 2.0, 5.0, 1.5  # Of the default tolerance.
+_LEAST_OF_SIDE, _MOST_OF_SIDE = 0.005, 0.02  # Of the longest side. Under a microscope, 2 mm would excuse any result.
+_REGION_TOLERANCES = 2  # By so many, one region may be off while the frame as a whole is within the tolerance.
+_TURN_TOLERANCES = 0.5  # A rotation moves the rim about twice as far as the field on average.
+_REMEDIES = {
+    "translation": "Try a richer model, such as the deformable one",
+    "rigid": "Try the deformable model",
+    "affine": "Try the deformable model",
+    "deformable": "Try a smaller node spacing",
+}
 
 
 def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
@@ -17,15 +32,107 @@ def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
     return [(start, stop - 1) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
 
 
-def judge(estimate: Estimate) -> tuple[Verdict, list[Reason]]:
+def default_tolerance(movie: Movie) -> float:
+    """The largest voxel side. As for a pair it is from 2 to 5 mm, and in other units a pixel and a half at least."""
+    spacing = movie.spacing[: movie.dimension]
+    pixel = spacing[:2].max()
+    extent = np.max(spacing * movie.frame_shape[::-1][: movie.dimension])
+    if movie.unit == "mm":
+        usual = np.clip(spacing.max(), min(_LEAST_MM, _MOST_OF_SIDE * extent), max(_MOST_MM, pixel))
+    else:
+        usual = max(spacing.max(), _LEAST_PIXELS * pixel)
+    return float(max(usual, _LEAST_OF_SIDE * extent))
+
+
+def judge(review: Review, view: View, model: str, tolerance: float, unit: str) -> tuple[Verdict, list[Reason]]:
     """The verdict and its reasons."""
+    estimate = review.estimate
     if len(estimate.good) == 1:
         return Verdict.RELIABLE, [Reason("single_frame", "There is only one frame, so nothing was moved.")]
     if estimate.good.sum() < 2:
         text = "No two frames match. They may be blank, pure noise or unrelated; check the channel and the mask."
         return Verdict.FAILED, [Reason("no_frames_match", text)]
-    warnings = [*estimate.warnings, *_quality_warnings(estimate)]
-    return Verdict.CHECK if warnings else Verdict.RELIABLE, [_tally(estimate.good), *warnings]
+    warnings = [
+        *estimate.warnings,
+        *_error_warnings(review, view, model, tolerance, unit),
+        *_quality_warnings(estimate),
+        *_size_warnings(view, model),
+    ]
+    if warnings:
+        return Verdict.CHECK, [_tally(estimate.good), *warnings]
+    text = (
+        f"The estimated error of the good frames is at most {review.findings.error[estimate.good].max():.2g} {unit}, "
+        f"within the tolerance of {tolerance:.3g} {unit}."
+    )
+    return Verdict.RELIABLE, [_tally(estimate.good), Reason("within_tolerance", text), *_bending_notes(review, model)]
+
+
+def _bending_notes(review: Review, model: str) -> list[Reason]:
+    bent = review.estimate.good & review.findings.bends
+    if model == "deformable" or not bent.any():
+        return []
+    text = (
+        f"In {_named(bent)}, small parts of the field move or change on their own. To follow tissue that bends, such "
+        "as a heart, choose the deformable model."
+    )
+    return [Reason("bending_left", text)]
+
+
+def _error_warnings(review: Review, view: View, model: str, tolerance: float, unit: str) -> list[Reason]:
+    findings = review.findings
+    good = review.estimate.good
+    warnings = []
+    known = np.isfinite(findings.error)
+    over = good & known & (findings.error > tolerance)
+    astray = (good & (findings.worst_miss > _REGION_TOLERANCES * tolerance)) | (
+        over & (findings.worst_miss > tolerance)
+    )
+    if astray.any():
+        worst = np.argmax(findings.worst_miss * astray)
+        place = ", ".join(f"{index:.0f}" for index in review.places[worst, : len(view.moving_axes)])
+        text = (
+            f"In {_named(astray)}, a part of the field is still out of place: by up to "
+            f"{findings.worst_miss[worst]:.1f} {unit}, around the voxel ({place}) of frame {worst}. "
+            f"{_REMEDIES[model]}, or draw a mask around what should stand still."
+        )
+        warnings.append(Reason("motion_left", text))
+    if (over & ~astray).any():
+        text = (
+            f"The estimated error of {_named(over & ~astray)} is up to {findings.error[over & ~astray].max():.2g} "
+            f"{unit} over the whole field, more than the tolerance of {tolerance:.3g} {unit}."
+        )
+        warnings.append(Reason("above_tolerance", text))
+    turned = good & findings.surely_turned & (findings.turn > _TURN_TOLERANCES * tolerance)
+    if turned.any():
+        text = f"The tissue is turned in {_named(turned)}, which leaves its rim out of place. Choose the rigid model."
+        warnings.append(Reason("rotation_left", text))
+    if (good & ~known).any():
+        text = (
+            f"The error of {_named(good & ~known)} is unknown: too much of the field is faint, changed or far out of "
+            f"place. Look at them. {_REMEDIES[model]}, if they still move."
+        )
+        warnings.append(Reason("error_unknown", text))
+    return warnings
+
+
+def _named(flags: np.ndarray) -> str:
+    """Some frames in words, as in "frames 3, 7 to 12 and 20 more"."""
+    runs = runs_of(flags)[:_MOST_RUNS_NAMED]
+    names = ", ".join(str(first) if first == last else f"{first} to {last}" for first, last in runs)
+    more = np.count_nonzero(flags[runs[-1][1] + 1 :])
+    noun = "frame" if flags.sum() == 1 else "frames"
+    return f"{noun} {names} and {more:,} more" if more else f"{noun} {names}"
+
+
+def _size_warnings(view: View, model: str) -> list[Reason]:
+    warnings = []
+    if model != "translation" and view.size < _LEAST_VALUES:
+        text = f"Frames this small do not determine the {model} model. Choose translation."
+        warnings.append(Reason("frames_too_small", text))
+    if 1 < view.shape[0] < LEAST_LAYERS:
+        text = f"A stack of only {view.shape[0]} slices was aligned in their plane. Motion across them remains."
+        warnings.append(Reason("thin_stack", text))
+    return warnings
 
 
 def _quality_warnings(estimate: Estimate) -> list[Reason]:

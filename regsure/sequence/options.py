@@ -1,9 +1,9 @@
 """The values that the options of `align_sequence` take. Needs only the standard library."""
 
-MODELS = ("translation", "rigid", "affine", "deformable")
+MODELS = ("auto", "translation", "rigid", "affine", "deformable")
 METHODS = ("robust", "two-stage", "one-stage", "sequential", "template")
 CANVASES = ("auto", "anchor", "common", "all")
-INTERPOLATIONS = ("linear", "nearest")
+INTERPOLATIONS = ("linear", "cubic", "nearest")
 GRAPH_WIDTH = 6
 
 MOST_GRAPH_WIDTH = 64

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from regsure.imaging.geometry import apply_matrix
 from regsure.progress import Progress, portion
 from regsure.sequence.estimate import AlignmentOptions, Estimate
 from regsure.sequence.frames.store import FrameStore
@@ -19,11 +18,8 @@ from regsure.sequence.spectral.fourier import ShiftMatches
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.tasks import batches, run_tasks
 from regsure.transforms.transform import LinearTransform, Transform
-from regsure.verdict import Reason
 
 _LEAST_OVERLAP = 0.25  # Of the field. On less, a fit is more likely to go wrong than to help.
-_ALLOWED_MISS = 2  # Voxels from the coarse position, which is about that precise.
-_ALLOWED_MISS_OF_SIDE = 0.03  # More for a frame that turns or bends, as it has no single shift.
 _RANGE_FRAMES = 16  # Set the range of the histograms.
 _ENTROPY_BINS = 256
 _LEAST_COMPARED = 16  # Voxels that two images must share to have a mean squared error.
@@ -53,7 +49,7 @@ def published_estimate(
     placement = coarse.placement
     groups = np.zeros(count, int) if route.groups is None else route.groups
     anchors = route.local_anchors or [route.anchor]
-    estimate = Estimate(
+    return Estimate(
         route.poses,
         route.anchor,
         anchors,
@@ -63,26 +59,6 @@ def published_estimate(
         placement.quality,
         placement.good,
     )
-    astray = _count_astray(route.poses, coarse, fitter)
-    if astray:
-        text = (
-            f"The method '{options.method}' puts {astray} good frames far from where they match the frames around "
-            "them. The method 'robust' is less easily led astray."
-        )
-        estimate.warnings.append(Reason("baseline_astray", text))
-    return estimate
-
-
-def _count_astray(poses: list[Transform], coarse: CoarseAlignment, fitter: FrameFitter) -> int:
-    """How many good frames lie far from where the coarse alignment put them."""
-    good = coarse.placement.good
-    view = fitter.view
-    places = np.array([apply_matrix(np.linalg.inv(pose.linear), view.centre) for pose in poses])
-    misses = (places[:, ::-1] / view.spacing + coarse.placement.positions)[good]
-    allowed: float = _ALLOWED_MISS
-    if fitter.model != "translation":
-        allowed += _ALLOWED_MISS_OF_SIDE * max(view.shape)
-    return int(np.sum(np.linalg.norm(misses - np.median(misses, axis=0), axis=1) > allowed))
 
 
 class _Published:
@@ -105,10 +81,11 @@ class _Published:
         self.shifts = coarse.graph.matches.shifts[: len(self.pairs)]
         self.scores = coarse.graph.matches.scores[: len(self.pairs)]
         self.entropies = np.zeros(len(self.frames))
+        self.first_anchor = int(coarse.placement.good.argmax()) if options.anchor is None else options.anchor
 
     def to_template(self, progress: Progress) -> _MethodResult:
-        """Every frame on one frame, by default the first."""
-        anchor = self.options.anchor or 0
+        """Every frame on one frame, by default the first that is not poor."""
+        anchor = self.first_anchor
         spectra = self.spectra
         template = spectra.of_frames(np.array([anchor]))
 
@@ -127,7 +104,7 @@ class _Published:
 
     def in_sequence(self, progress: Progress) -> _MethodResult:
         """Every frame on the one before it, as StackReg does (Thévenaz and others, 1998, doi:10.1109/83.650848)."""
-        anchor = self.options.anchor or 0
+        anchor = self.first_anchor
         tree = Tree.of_edges(self.pairs, 1 - self.scores, np.flatnonzero(np.diff(self.pairs) == 1), anchor)
         return _MethodResult(self._along(tree, self.options.model, progress), anchor, tree)
 

@@ -4,6 +4,7 @@ import json
 import zipfile
 import zlib
 from dataclasses import dataclass, field
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -48,6 +49,10 @@ class Alignment:
     unit: str = "px"  # Of the spacing, and so of the transforms.
     index_to_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # The input's voxels in LPS.
     edge_weights: np.ndarray | None = None  # Of each frame's edge to its parent. Files of 0.1 and 0.2 have none.
+    # Each frame's estimated error as an RMS over its field, or inf where nothing is known, as for poor frames; and the
+    # largest that is called reliable. Both are in `unit`. Files of 0.1 and 0.2 have neither.
+    errors: np.ndarray | None = None
+    tolerance: float | None = None
 
     def __len__(self) -> int:
         return len(self.motion)
@@ -88,6 +93,29 @@ class Alignment:
         placement = self.index_to_world if index_to_lps is None else np.asarray(index_to_lps, float)
         return self.motion.placed_transform(index, placement)
 
+    def propagate(self, labels: Any, frame: int) -> np.ndarray:
+        """Carry what was drawn on input frame `frame` onto every input frame.
+
+        labels: a label map of one frame, as an array, image or file; it gives (t, [z,] y, x), with no new values.
+            Or (n, 2 or 3) points, such as a contour's, in the coordinates of `transform`; they give (t, n, 2 or 3).
+        """
+        from regsure.sequence import propagation  # These load scipy.
+        from regsure.sequence.drawings import labels_on_grid
+
+        self.require_frame(frame)
+        motion = self.motion
+        if not isinstance(labels, str | PathLike | sitk.Image):
+            labels = np.asarray(labels)
+            if labels.ndim == 2 and labels.shape[1] in (motion.dimension, 3):  # No frame is so narrow.
+                return propagation.carried_points(motion, labels.astype(float), frame)
+        drawn = labels_on_grid(labels, motion.shape, self.index_to_world)
+        carried = np.stack(list(propagation.carried_labels(motion, drawn, frame)))
+        return carried[:, 0] if motion.dimension == 2 else carried
+
+    def require_frame(self, frame: object) -> None:
+        if not (isinstance(frame, Integral) and 0 <= int(frame) < len(self)):
+            raise InputError(f"'frame' must be a whole number from 0 to {len(self) - 1}, not {frame!r}.")
+
     def canvas(self, canvas: str = "auto") -> OutputCanvas:
         """The box of the anchor's voxel grid that `apply` fills."""
         return choose_canvas(self.motion, ~self.poor, canvas)
@@ -111,7 +139,7 @@ class Alignment:
         canvas: "anchor" (the input's shape), "common" (what every good frame covers), "all" (what any covers),
             or "auto", which is "anchor" unless a good frame would lose half of itself, and then "all".
         axes, series, planes, channels: as for `align_sequence`. A channel axis after time or last needs no `axes`.
-        interpolation: "linear", or "nearest" for label maps.
+        interpolation: "linear"; "cubic", which is sharper and slower; or "nearest" for label maps.
         fill: the value outside a frame. By default 0, or air for CT.
         """
         from regsure.imaging.formats.sources import open_movie
@@ -147,6 +175,8 @@ class Alignment:
         arrays |= {name: value for name, value in vars(self.motion).items() if value is not None}
         if self.edge_weights is not None:
             arrays["edge_weights"] = self.edge_weights
+        if self.errors is not None:
+            arrays |= {"errors": self.errors, "tolerance": self.tolerance}
         with Path(path).open("wb") as file:
             np.savez(file, facts=json.dumps(facts), **arrays)
 
@@ -183,6 +213,8 @@ class Alignment:
             verdict=Verdict(facts["verdict"]),
             reasons=reasons_from(facts),
             edge_weights=stored.get("edge_weights"),
+            errors=stored.get("errors"),
+            tolerance=float(stored["tolerance"]) if "errors" in stored else None,
         )
         if not alignment._is_whole():
             raise ValueError("its arrays do not fit together")
@@ -201,9 +233,10 @@ class Alignment:
             expected.append((self.edge_weights, (count,)))
         if motion.bends is not None:
             expected += [(motion.bends, (count, *motion.bends.shape[1:4], 3)), (motion.lattices, (count, 4, 4))]
-        return (
+        return bool(
             0 < count <= MOST_FRAMES
             and all(np.shape(array) == shape and np.isfinite(array).all() for array, shape in expected)
+            and (self.errors is None or (self.errors.shape == (count,) and (self.errors >= 0).all()))
             and len(motion.shape) == 3
             and min(*motion.shape, *motion.spacing, *np.linalg.det(motion.matrices)) > 0
             and all(index in range(count) for index in (self.anchor, *self.local_anchors, *self.poor_frames))

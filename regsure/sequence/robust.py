@@ -1,6 +1,7 @@
 """The default method: the published two stages, with poor frames set aside and averages in place of single frames."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,14 +14,11 @@ from regsure.sequence.graph.linking import FrameGraph, link_frames
 from regsure.sequence.graph.quality import textured_share
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.translation.search import FramePositions, search_averages
-from regsure.sequence.translation.subpixel import refine_shifts
 from regsure.transforms.transform import LinearTransform, Transform
 from regsure.verdict import Reason
 
 _MARGIN_QUANTILE = 0.95  # The averages' margin holds all but the farthest shifts,
 _MOST_MARGIN = 0.25  # up to this part of the field.
-_LOOSE_MATCH = 0.5  # A frame's correlation with its average, as a part of that with its best neighbour.
-_MOST_LOOSE = 0.02  # Of the frames. So few are let pass as mishaps.
 # In choosing an anchor, these outweigh any difference in quality, which runs from 0 to 1.
 _GOOD_BONUS, _TRUSTED_BONUS = 2, 1
 _FINAL_GOOD_BONUS = 1e3  # A drift may span many fields.
@@ -58,8 +56,9 @@ def align_coarsely(spectra: Spectra, options: AlignmentOptions, progress: Progre
 def robust_estimate(
     spectra: Spectra, coarse: CoarseAlignment, options: AlignmentOptions, progress: Progress
 ) -> Estimate:
-    """Choose the anchors, and fit the model. `coarse.placement` is refined along the way."""
+    """Choose the anchors, and fit the model from `coarse.placement`."""
     view = spectra.view
+    coarse = replace(coarse, placement=copy.deepcopy(coarse.placement))  # The fit rescores the frames.
     placement = coarse.placement
     members = coarse.members
     anchors = [_most_typical(frames, placement, coarse.graph, spectra) for frames in members]
@@ -69,13 +68,11 @@ def robust_estimate(
     poses: list[Transform]
     warnings: list[Reason] = []
     if options.model == "translation":
-        refine_shifts(view, placement, members, spectra.factors, progress)
         positions = placement.positions
         matrices = translations(((positions - positions[anchor]) * view.spacing)[:, ::-1])
         poses = [LinearTransform(matrix) for matrix in matrices]
     else:
         poses, warnings = _fit_model(spectra, coarse, options, anchors, anchor, progress)
-    warnings += _unmodelled_change(coarse, options.model)
     tree = coarse.graph.tree.hung_from(anchor)
     return Estimate(
         poses,
@@ -85,7 +82,7 @@ def robust_estimate(
         tree.parents,
         tree.weights,
         placement.quality,
-        placement.good,
+        placement.good.copy(),
         warnings,
     )
 
@@ -113,20 +110,6 @@ def _fit_model(
     refinement = Refinement(fitter, spectra, coarse.graph, placement)
     poses = refinement.run(coarse.members, anchors, anchor, progress)
     return poses, refinement.warnings
-
-
-def _unmodelled_change(coarse: CoarseAlignment, model: str) -> list[Reason]:
-    placement = coarse.placement
-    loose = placement.good & (placement.quality < _LOOSE_MATCH * coarse.graph.support)
-    if loose.sum() <= _MOST_LOOSE * len(loose):
-        return []
-    text = (
-        f"Some frames ({loose.sum():,}) match their neighbours far better than their group's average, so the "
-        f"tissue changes in a way that the {model} model does not undo."
-    )
-    if model != "deformable":
-        text += " A richer model may follow them."
-    return [Reason("unmodelled_change", text)]
 
 
 def _most_typical(frames: np.ndarray, placement: FramePositions, graph: FrameGraph, spectra: Spectra) -> int:

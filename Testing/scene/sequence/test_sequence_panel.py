@@ -7,10 +7,11 @@ import slicer
 import tifffile
 
 from regsure.samples import make_sequence
-from regsure.scene import transforms
+from regsure.scene import transforms, volumes
 from regsure.scene.sequence.logic import add_sequence, sample_sequence
 from regsure.scene.task import Task
 from Testing.SlicerHost.views import chart_picture
+from Testing.support.movies import film, jitter
 from Testing.support.scene import scene_state, scratch_files
 
 MOVIE = make_sequence("head", count=10, spacing=2.5, poor={4: "blank"})
@@ -112,3 +113,39 @@ def test_cancel_leaves_nothing_beside_a_file(host, tmp_path):
     panel.status.cancelButton.click()
     assert "Cancelled" in panel.status.message.title.text
     assert [path.name for path in tmp_path.iterdir()] == ["movie.npy"]
+
+
+def test_a_drawing_is_carried_from_the_shown_frame_and_undone(host):
+    panel, view = host.panel("MSTSequence"), host.slice_view()
+    shifts = jitter(6).round()
+    panel.ui.sequence.setCurrentNode(add_sequence(film(shifts)[:, None], MATRIX, "Movie"))
+    rows, columns = np.indices((48, 64))
+    discs = np.array([[np.hypot(columns - 30 - x, rows - 24 - y) < 7] for x, y in shifts], np.uint8)
+    labels = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode", "Cell")
+    volumes.fill_volume(labels, discs[4], MATRIX)
+    segmentation = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Outlined")
+    slicer.vtkSlicerSegmentationsModuleLogic.ImportLabelmapToSegmentationNode(labels, segmentation)
+    segmentation.GetSegmentation().GetNthSegment(0).SetName("Nucleus")
+    path = np.c_[np.add(shifts, (30, 24)), np.zeros(6), np.ones(6)] @ MATRIX[:3].T
+    points = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode", "Tip")
+    points.AddControlPoint(*path[4])
+    state = scene_state()
+    host.click(panel, panel.ui.alignButton)
+    assert not panel.ui.carryButton.enabled
+    panel.logic.showFrame(4)
+    panel.ui.drawing.setCurrentNode(labels)
+    host.click(panel, panel.ui.carryButton)
+    shown = slicer.mrmlScene.GetNodeByID(view.logic.GetSliceCompositeNode().GetLabelVolumeID())
+    panel.logic.showFrame(1)
+    np.testing.assert_array_equal(slicer.util.arrayFromVolume(shown), discs[1])
+
+    carried = panel.logic.propagate(segmentation, frame=4)
+    np.testing.assert_array_equal(slicer.util.arrayFromVolume(carried.sequenceNode.GetNthDataNode(2)), discs[2])
+    np.testing.assert_allclose(
+        slicer.util.arrayFromTableColumn(carried.tableNode, "1 Nucleus"), discs[0].sum() * 2.5**2
+    )
+    carried = panel.logic.propagate(points, frame=4)
+    found = [carried.sequenceNode.GetNthDataNode(index).GetNthControlPointPosition(0) for index in range(6)]
+    np.testing.assert_allclose(found, path, atol=0.1)
+    host.click(panel, panel.ui.undoButton)
+    assert scene_state() == state

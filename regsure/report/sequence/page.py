@@ -8,6 +8,7 @@ from regsure.progress import Progress
 from regsure.report.page import write_page, write_thumbnail
 from regsure.report.record import Record
 from regsure.report.sequence.plots import plot_uris
+from regsure.report.sequence.record import Curves
 from regsure.sequence.judging import runs_of
 from regsure.sequence.result import Alignment
 from regsure.sequence.summary import SequenceSummary
@@ -20,9 +21,14 @@ _GREY_PERCENTILES = (0.5, 99.8)  # So that a few extreme pixels do not darken th
 
 
 def write_sequence_page(
-    folder: Path, record: Record, alignment: Alignment, summary: SequenceSummary, progress: Progress
+    folder: Path,
+    record: Record,
+    alignment: Alignment,
+    summary: SequenceSummary,
+    carried: Curves | None,
+    progress: Progress,
 ) -> None:
-    plots = plot_uris(alignment, summary.frames, summary.ssim)
+    plots = plot_uris(alignment, summary.frames, summary.ssim, carried)
     progress(0.8, "Writing the report")
     means = _shaded(summary.means)
     write_thumbnail(folder, means[1])

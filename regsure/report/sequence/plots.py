@@ -1,5 +1,7 @@
 """The plots of an aligned sequence: its tree, and its motion and quality over time."""
 
+import itertools
+
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from regsure.report.page import figure_uri
-from regsure.report.sequence.record import motion_columns
+from regsure.report.sequence.record import Curves, motion_columns
 from regsure.sequence.judging import runs_of
 from regsure.sequence.result import Alignment
 
@@ -19,12 +21,39 @@ _MANY = 2000  # Frames, past which marks are drawn as a picture and lines by the
 _MOST_MARKS = 4 * _MANY  # More only cover one another, and drawing them would take longer than aligning.
 _CROWDED = 300  # Frames, past which the tree is drawn as a picture with straight edges.
 _BOW, _MOST_BOWS = 0.06, 8  # An edge sags by this much quality for each frame that it skips, so as not to hide others.
+_MOST_CURVES, _LONGEST_NAME = 8, 24  # That a legend has room for.
 _WIDTH = 10.4  # Inches.
 
 
-def plot_uris(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -> dict[str, str]:
-    """Both plots, for a page. `ssim` is that of the `frames`, before and after."""
-    return {"tree": figure_uri(_tree_figure(alignment)), "motion": figure_uri(_motion_figure(alignment, frames, ssim))}
+def plot_uris(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray, carried: Curves | None) -> dict[str, str]:
+    """The plots, for a page. `ssim` is that of the `frames`, before and after."""
+    return {
+        "tree": figure_uri(_tree_figure(alignment)),
+        "motion": figure_uri(_motion_figure(alignment, frames, ssim)),
+        "carried": "" if carried is None else figure_uri(_curves_figure(carried, len(alignment))),
+    }
+
+
+def _curves_figure(curves: Curves, count: int) -> Figure:
+    figure = Figure((_WIDTH, 3.2), dpi=130)
+    figure.subplots_adjust(0.09, 0.15, 0.99, 0.84)
+    axes = figure.subplots()
+    for name, values in itertools.islice(curves.values.items(), _MOST_CURVES):
+        axes.plot(*_envelope(values), linewidth=1.2, label=f" {name[:_LONGEST_NAME]}")  # A leading _ would hide it.
+    _style_axes(axes, curves.title, count)
+    axes.set_xlabel("frame")
+    return figure
+
+
+def _plot_errors(axes: Axes, errors: np.ndarray, tolerance: float, poor: np.ndarray) -> None:
+    known = np.isfinite(errors)
+    top = 1.2 * max(tolerance, errors[known].max(initial=0))
+    axes.plot(*_envelope(np.where(known, errors, np.nan)), ".-", color=_LINES[0], linewidth=0.8, markersize=3)
+    axes.axhline(tolerance, color=_INK, linewidth=0.8, linestyle="--", label="tolerance")
+    unknown = np.flatnonzero(~known & ~poor)[:_MOST_MARKS]
+    if len(unknown):
+        axes.plot(unknown, np.full(len(unknown), 0.95 * top), "^", color=_LINES[1], markersize=4, label="unknown")
+    axes.set_ylim(0, top)
 
 
 def _tree_figure(alignment: Alignment) -> Figure:
@@ -75,17 +104,21 @@ def _tree_edges(alignment: Alignment, frames: np.ndarray, colours: np.ndarray, s
 def _motion_figure(alignment: Alignment, frames: np.ndarray, ssim: np.ndarray) -> Figure:
     kinds = motion_columns(alignment)
     count = len(alignment)
-    height = 0.6 + 1.9 * (len(kinds) + 1)
+    errors = [] if alignment.errors is None else [f"estimated error ({alignment.unit})"]
+    labels = [*kinds, *errors, "SSIM with the anchor"]
+    height = 0.6 + 1.9 * len(labels)
     figure = Figure((_WIDTH, height), dpi=130)
     figure.subplots_adjust(0.07, 0.5 / height, 0.99, 1 - 0.35 / height, hspace=0.3)
-    panels = figure.subplots(len(kinds) + 1, sharex=True)
+    panels = figure.subplots(len(labels), sharex=True)
+    if alignment.errors is not None and alignment.tolerance is not None:
+        _plot_errors(panels[-2], alignment.errors, alignment.tolerance, alignment.poor)
     for axes, parts in zip(panels, kinds.values(), strict=False):
         for colour, (name, values) in zip(_LINES, parts.items(), strict=False):
             axes.plot(*_envelope(values), color=colour, linewidth=1 if count < 400 else 0.6, label=name)
     for colour, name, values in zip((_GREY, _LINES[0]), ("before", "after"), ssim, strict=True):
         panels[-1].plot(frames, values, ".-", color=colour, linewidth=0.8, markersize=3, label=name)
     spans = [[(a - 0.5, 0), (b + 0.5, 0), (b + 0.5, 1), (a - 0.5, 1)] for a, b in runs_of(alignment.poor)[:_MANY]]
-    for axes, label in zip(panels, [*kinds, "SSIM with the anchor"], strict=True):
+    for axes, label in zip(panels, labels, strict=True):
         if spans:
             shade = PolyCollection(spans, facecolors=_POOR, alpha=0.13, transform=axes.get_xaxis_transform())
             shade.set(label="poor frames", rasterized=len(spans) > 100)
@@ -100,7 +133,7 @@ def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(values) <= _MANY:
         return np.arange(len(values)), values
     starts = np.linspace(0, len(values), _MANY // 2, endpoint=False).astype(int)
-    return starts.repeat(2), np.c_[np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)].ravel()
+    return starts.repeat(2), np.c_[np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)].ravel()
 
 
 def _style_axes(axes: Axes, label: str, count: int) -> None:
@@ -110,4 +143,8 @@ def _style_axes(axes: Axes, label: str, count: int) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e1e5eb")
     axes.set_axisbelow(True)
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=4, frameon=False, fontsize=9, borderaxespad=0)
+    legend = axes.legend(
+        loc="lower right", bbox_to_anchor=(1, 0.97), ncols=4, frameon=False, fontsize=9, borderaxespad=0
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # So do the names of points.

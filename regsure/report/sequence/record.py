@@ -1,5 +1,7 @@
 """The figures of an aligned sequence, for report.json and motion.csv."""
 
+import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,14 @@ from regsure.verdict import Reason, reason_values
 if TYPE_CHECKING:  # The process that draws the plots need not load the kernels.
     from regsure.imaging.movie import Movie
     from regsure.sequence.summary import SequenceSummary
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One quantity of several things, over the frames."""
+
+    title: str
+    values: dict[str, np.ndarray]
 
 
 def sequence_values(
@@ -34,11 +44,25 @@ def sequence_values(
         "anchor": alignment.anchor,
         "local_anchors": alignment.local_anchors,
         "poor_frames": alignment.poor_frames,
+        **_error_values(alignment),
         "largest_shift": np.linalg.norm(alignment.shifts[good], axis=1).max(initial=0),
         "ssim_before": before,
         "ssim_after": after,
         "canvas": canvas,
         "aligned": f"aligned{movie.suffix}",
+    }
+
+
+def _error_values(alignment: Alignment) -> dict[str, float | None]:
+    """The worst good frame's estimated error, if all are known. A batch shows it where it is in millimetres."""
+    if alignment.errors is None:
+        return {"largest_error": None, "tolerance": None, "error_mm": None}
+    worst = alignment.errors[~alignment.poor].max(initial=0)
+    error = float(worst) if np.isfinite(worst) else None
+    return {
+        "largest_error": error,
+        "tolerance": alignment.tolerance,
+        "error_mm": error if alignment.unit == "mm" else None,
     }
 
 
@@ -76,14 +100,28 @@ def motion_columns(alignment: Alignment) -> dict[str, dict[str, np.ndarray]]:
     return kinds
 
 
-def write_motion_table(path: Path, alignment: Alignment, movie: "Movie") -> None:
+def frame_columns(alignment: Alignment, movie: "Movie") -> dict[str, np.ndarray]:
+    """The first columns of a table with a row for each frame."""
     columns: dict[str, np.ndarray] = {"frame": np.arange(len(alignment))}
     if movie.times is not None:
-        columns[f"time ({movie.time_unit})" if movie.time_unit else "time"] = movie.times.round(9)
+        columns[f"time ({movie.time_unit})" if movie.time_unit else "time"] = movie.times
+    return columns
+
+
+def write_motion_table(path: Path, alignment: Alignment, movie: "Movie") -> None:
+    columns = frame_columns(alignment, movie)
     for kind, parts in motion_columns(alignment).items():
         name, _, unit = kind.partition(" ")
-        # Adding 0.0 turns -0.0 into 0.0.
-        columns |= {f"{name} {part} {unit}".strip(): values.round(6) + 0.0 for part, values in parts.items()}
+        columns |= {f"{name} {part} {unit}".strip(): values.round(6) for part, values in parts.items()}
     columns |= {"quality": alignment.quality.round(4), "poor": alignment.poor.astype(int)}
     columns |= {"group": alignment.groups, "parent": alignment.parents}
-    write_table(path, list(columns), zip(*(values.tolist() for values in columns.values()), strict=True))
+    if alignment.errors is not None:
+        columns[f"error ({alignment.unit})"] = alignment.errors.round(6)
+    write_columns(path, columns)
+
+
+def write_columns(path: Path, columns: dict[str, np.ndarray]) -> None:
+    """What is unknown stays an empty cell."""
+    # Adding 0 turns -0.0 into 0.0.
+    rows = zip(*((values.round(9) + 0).tolist() for values in columns.values()), strict=True)
+    write_table(path, list(columns), ([value if math.isfinite(value) else "" for value in row] for row in rows))

@@ -148,7 +148,7 @@ def apply(stored: StoredAlignment, node: Node) -> Steps[Node]:
     """A new sequence of a node's frames, moved by a stored alignment."""
     frames = Frames(node)
     with unpacked(stored.archive) as folder:
-        options = {name: stored.options.get(name) for name in ("canvas", "drop_poor")}
+        options = {name: stored.options.get(name) for name in ("canvas", "drop_poor", "interpolation")}
         steps = _resample(frames, options | {"transforms": folder / TRANSFORMS})
         _archive, aligned = yield from part(steps, 0, 1, needs=(node, stored.node))
     browser = browser_of(node) or stored.browser

@@ -16,7 +16,7 @@ from regsure.progress import Progress
 from regsure.samples import SampleSequence, make_sequence
 from regsure.scene import transforms, volumes
 from regsure.scene.scratch import unused_folder
-from regsure.scene.sequence import aligning
+from regsure.scene.sequence import aligning, propagating
 from regsure.scene.sequence.frames import browser_of, go_to, sequence_behind
 from regsure.scene.sequence.settings import MSTSequenceSettings
 from regsure.scene.sequence.stored import StoredAlignment
@@ -57,6 +57,14 @@ class SceneAlignment(Alignment):
     stackNode: Node = None  # The aligned frames as one volume, if the input was one.
     tableNode: Node = None
     folder: Path | None = None
+
+
+@dataclass(eq=False)
+class ScenePropagation:
+    sequenceNode: Node  # Label maps or markups, one for each input frame.
+    node: Node  # Shows those of the browser's current frame.
+    chartNode: Node  # The labels' sizes or the points' distances, over the frames.
+    tableNode: Node
 
 
 class MSTSequenceLogic(ScriptedLoadableModuleLogic):
@@ -128,6 +136,15 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
 
     def applySteps(self, sequenceNode: Node) -> Steps[Node]:
         return aligning.apply(self._latest(), sequence_behind(sequenceNode))
+
+    def propagate(self, node: Node, frame: int | None = None, progress: Progress | None = None) -> ScenePropagation:
+        """Carry a segmentation, a label map or markups from one input frame, by default the shown one, through all."""
+        return run(self.propagateSteps(node, frame), progress)
+
+    def propagateSteps(self, node: Node, frame: int | None = None) -> Steps[ScenePropagation]:
+        stored = self._latest()
+        sequence, chart = yield from propagating.propagate(stored, node, frame)
+        return ScenePropagation(sequence, stored.proxy(sequence), chart, chart.GetNthPlotSeriesNode(0).GetTableNode())
 
     def showAfter(self, after: bool = True) -> None:
         """Show the aligned frames in the slice views, or the original ones."""

@@ -15,7 +15,7 @@ class MSTSequenceSettings(Settings):
     sequence = Reference()
     file = Value("")
     outputFolder = Value("")
-    model = Value("translation")
+    model = Value("auto")
     method = Value("robust")
     mask = Reference()
     channel = Value(-1)
@@ -25,8 +25,10 @@ class MSTSequenceSettings(Settings):
     axes = Value("")
     series = Value("")
     canvas = Value("auto")
+    interpolation = Value("linear")
     dropPoor = Value(False)
     other = Reference()
+    drawing = Reference()
     result = Reference()  # The node of the latest StoredAlignment.
 
     def obstacle(self) -> str:
@@ -45,6 +47,7 @@ class MSTSequenceSettings(Settings):
             "groups": self.groups or None,
             "width": self.graphWidth,
             "canvas": self.canvas,
+            "interpolation": self.interpolation,
             "drop_poor": self.dropPoor,
         }
         if self.source == "file":

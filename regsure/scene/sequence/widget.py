@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import ctk
+import slicer
 from slicer.i18n import tr as _
 
 from regsure.scene.panel import Panel, fill_table, model_labels
 from regsure.scene.sequence.frames import browser_of
-from regsure.scene.sequence.logic import MSTSequenceLogic, SceneAlignment
+from regsure.scene.sequence.logic import MSTSequenceLogic, SceneAlignment, ScenePropagation
 from regsure.scene.sequence.plots import show_chart
 from regsure.scene.sequence.stored import StoredAlignment
 from regsure.scene.status import verdict_title
@@ -23,7 +24,8 @@ class MSTSequenceWidget(Panel):
     def choices(self) -> Mapping[str, Mapping[str, str]]:
         return {
             "source": {"scene": _("In the scene"), "file": _("A file on disk")},
-            "model": model_labels(MODELS),
+            "model": {"auto": _("Automatic")} | model_labels(model for model in MODELS if model != "auto"),
+            "interpolation": {"linear": _("Linear"), "cubic": _("Cubic"), "nearest": _("Nearest voxel")},
             "method": {
                 "robust": _("Robust"),
                 "two-stage": _("Two-stage tree, as published"),
@@ -54,6 +56,7 @@ class MSTSequenceWidget(Panel):
         self.onClick(ui.motionButton, lambda: show_chart(logic.stored.motionChart))
         self.onClick(ui.qualityButton, lambda: show_chart(logic.stored.qualityChart))
         self.onClick(ui.applyButton, lambda: self.start(logic.applySteps(self.settings.other), self._showApplied))
+        self.onClick(ui.carryButton, lambda: self.start(logic.propagateSteps(self.settings.drawing), self._showCarried))
         ui.poorTable.connect("itemSelectionChanged()", self._jump)
 
     def refresh(self) -> None:
@@ -92,6 +95,8 @@ class MSTSequenceWidget(Panel):
         self.enable(ui.qualityButton, lacks("qualityChart"))
         self.enable(ui.poorTable, "" if stored and stored.folder else lacks("browser", "transforms"))
         self.enable(ui.applyButton, no_result or ("" if settings.other else _("Choose the other sequence.")))
+        undrawn = "" if settings.drawing else _("Choose what to carry.")
+        self.enable(ui.carryButton, lacks("input", "browser") or undrawn)
         browser = (stored and stored.browser) or (browser_of(settings.sequence) if settings.sequence else None)
         for widget in (ui.playWidget, ui.seekWidget):
             widget.setMRMLSequenceBrowserNode(browser)
@@ -134,6 +139,13 @@ class MSTSequenceWidget(Panel):
     def _showApplied(self, sequence: Node) -> None:
         show_volumes(browser_of(sequence).GetProxyNode(sequence))
         self.status.message.show("note", _("Made {name}").format(name=sequence.GetName()))
+
+    def _showCarried(self, carried: ScenePropagation) -> None:
+        self.logic.showAfter(False)
+        if carried.node.IsA("vtkMRMLLabelMapVolumeNode"):
+            slicer.util.setSliceViewerLayers(label=carried.node)
+        show_chart(carried.chartNode)
+        self.status.message.show("note", _("Made {name}").format(name=carried.sequenceNode.GetName()))
 
     def _report(self) -> None:
         stored = self.logic.stored

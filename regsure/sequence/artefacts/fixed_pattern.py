@@ -3,14 +3,12 @@
 Where it is the stronger of the two, the frames match best as they are, and seem perfectly still.
 """
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from regsure.progress import Progress
 from regsure.sequence.artefacts.layers import LayerFit, Layers
-from regsure.sequence.estimate import Estimate
 from regsure.sequence.frames.view import View
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.translation.search import FramePositions
@@ -27,7 +25,6 @@ _UNMOVED_MATCH = 0.4  # Of the aligned frames' correlation. Unmoved frames that 
 _SPREAD_NOISE = 0.1  # Voxels by which two measures of the motion's spread differ anyway.
 _LEAST_MISS = 0.2  # Voxels. A layer's shifts are no more precise,
 _LEAST_MISS_BINNED = 0.1  # nor than this part of a binned voxel.
-_OVERSHOOT = 0.3  # Of the miss. Shifts that spread so much wider than the layer's overshoot them.
 _SAME_PLACE = 0.05  # Of the longest shift.
 
 _LEAST_COVER = 0.55  # Of the field. What moves in less of it is an object on a still background.
@@ -36,7 +33,26 @@ _SURE_COVER = 0.75  # Needed unless the layer explains the changes well.
 _WELL_EXPLAINED = 0.5
 _LEAST_EXPLAINED = 0.3  # Cells that flash in turn explain less.
 _LEAST_EXPLAINED_IF_COVERED = 0.1  # Where the cover is sure, the rest may be noise.
-_LEAST_GAIN = 0.05  # Over what the alignment explains without any pattern.
+# Of what the layer explains. Two layers are free to fit any change, so one picture wins if it explains this much.
+_ONE_PICTURE = 0.3
+_INDEPENDENT = 0.1  # Unless the layers are so unlike, as a squared correlation, that they are two pictures,
+_LEAST_GAIN = 0.05  # and explain this much more.
+_SAME_PICTURE = 0.4  # Layers that are so alike are one picture in two contrasts.
+_FAR = 1.5  # Binned voxels. Frames that move so far match unmoved only through something still.
+
+PATTERN_LEFT_OUT = Reason(
+    "pattern_left_out",
+    "A pattern that stays put while the tissue moves was left out of the estimate. It remains in the aligned frames "
+    "and now moves there, so SSIM may fall.",
+)
+PATTERN_HOLDS_FRAMES = Reason(
+    "pattern_holds_frames", "A pattern that stays put may hold the frames back. Draw a mask, or subtract a dark frame."
+)
+ALIGNED_ON_BACKGROUND = Reason(
+    "aligned_on_background",
+    "Something moves in a part of the field, and the frames were aligned on what stays put around it. If that is a "
+    "pattern of the sensor, draw a mask close around the tissue.",
+)
 
 
 @dataclass
@@ -53,32 +69,22 @@ class MovingLayer:
         needed_cover = _LEAST_COVER if self.fit.explained > _WELL_EXPLAINED else _SURE_COVER
         return not self.pinned or self.cover >= needed_cover
 
-    def leave_out_pattern(self, progress: Progress) -> None:
-        """Estimate the pattern on finer voxels, and have the view subtract it from now on."""
+    def view_without_pattern(self, progress: Progress) -> View:
+        """The pattern is estimated anew, on finer voxels."""
         view = self.layers.view
         factors = view.binning(_FINE_VALUES[len(view.moving_axes)])
         if (factors < self.layers.factors).any():
             self.layers = Layers(view, self.layers.frames, factors, progress)
             self.fit = self.layers.settled(self.fit.shifts)
-        self.layers.leave_out_pattern(self.fit)
-        text = (
-            "A pattern that stays put while the tissue moves was left out of the estimate. It remains in the aligned "
-            "frames and now moves there, so SSIM may fall."
-        )
-        view.notes.append(Reason("pattern_left_out", text))
+        return self.layers.view_without_pattern(self.fit)
 
-    def warnings(self, estimate: Estimate) -> list[Reason]:
-        """About the final alignment."""
-        if not self.is_tissue:
-            text = (
-                "Something moves in a part of the field, and the frames were aligned on what stays put around it. If "
-                "that is a pattern of the sensor, draw a mask close around the tissue."
-            )
-            return [Reason("aligned_on_background", text)]
-        shifts, uneven = _achieved_shifts(self.layers.view, estimate, self.layers.frames)
-        if _missed(self.layers, self.fit, shifts, uneven).max() > 2 * _DRAGGED:
-            text = "A pattern that stays put still holds the frames back. Draw a mask, or subtract a dark frame."
-            return [Reason("pattern_holds_frames", text)]
+    def is_followed(self, placement: FramePositions) -> bool:
+        """Whether an alignment that knew nothing of the layer's shifts found them too."""
+        shifts = _centred(placement.positions[self.layers.frames])
+        return bool(_missed(self.layers, self.fit, shifts).max() <= 2 * _DRAGGED)
+
+    def warnings(self) -> list[Reason]:
+        """About an alignment on this layer."""
         if self.pinned and self.cover < _SURE_COVER:
             text = (
                 f"What moves fills only {self.cover:.0%} of the field, and the frames were aligned on it. If the "
@@ -92,28 +98,29 @@ class MovingLayer:
 
 
 def find_moving_layer(
-    spectra: Spectra, placement: FramePositions, estimate: Estimate, progress: Progress
+    spectra: Spectra, coarse_positions: np.ndarray, placement: FramePositions, progress: Progress
 ) -> MovingLayer | None:
     """Look for a moving layer, where the frames match as they are or the fit moved them less than the spectra did."""
     view = spectra.view
-    good = np.flatnonzero(estimate.good & (spectra.detail > 0))
+    good = np.flatnonzero(placement.good & (spectra.detail > 0))
     while len(good) >= _LEAST_FRAMES:
         frames = spectra.some_of(good, _FRAMES)
-        coarse = placement.positions[frames] - np.median(placement.positions[frames], axis=0)
-        shifts, uneven = _achieved_shifts(view, estimate, frames)
+        coarse = _centred(coarse_positions[frames])
+        shifts = _centred(placement.positions[frames])
         held_back = (shifts.std(axis=0) < (1 - _DRAGGED / 2) * coarse.std(axis=0) - _SPREAD_NOISE).any()
         if not held_back and not _match_unmoved(spectra, frames, coarse):
             return None
         layers = Layers(view, frames, spectra.factors, progress)
         fit = layers.improved(coarse)  # A pattern may have only shrunk the shifts.
-        if fit.sure and _missed(layers, fit, shifts, uneven).max() < _DRAGGED:
+        far = (shifts.std(axis=0) > _FAR * spectra.factors).any()
+        if fit.sure and not far and _missed(layers, fit, shifts).max() < _DRAGGED:
             return None
         fit = layers.best(fit.shifts)
         if fit.sure:
             cover = layers.cover(fit)
-            if fit.explained >= (_LEAST_EXPLAINED_IF_COVERED if cover >= _SURE_COVER else _LEAST_EXPLAINED):
-                dragged = _missed(layers, fit, shifts, uneven) >= _DRAGGED
-                if not dragged.any() or fit.explained < layers.explained_without_pattern(shifts) + _LEAST_GAIN:
+            if fit.explained >= _least_explained(cover):
+                dragged = _missed(layers, fit, shifts) >= _DRAGGED
+                if not (dragged.any() or far) or not _beats_one_picture(layers, fit, shifts):
                     return None
                 pinned = dragged & (coarse.std(axis=0) < _PINNED * fit.shifts.std(axis=0))
                 return MovingLayer(layers, fit, cover, bool(pinned.any()))
@@ -121,6 +128,23 @@ def find_moving_layer(
             break
         good = _middle_tenth(good)  # Over the whole sequence, the field may have drifted out of view.
     return None
+
+
+def _least_explained(cover: float) -> float:
+    if cover >= _SURE_COVER:
+        return _LEAST_EXPLAINED_IF_COVERED
+    return _LEAST_EXPLAINED if cover >= _LEAST_COVER else _WELL_EXPLAINED
+
+
+def _beats_one_picture(layers: Layers, fit: LayerFit, shifts: np.ndarray) -> bool:
+    """Both predict the changes of frames and places that they were not fitted on."""
+    likeness = layers.likeness(fit)
+    if likeness > _SAME_PICTURE:
+        return False
+    one_picture = layers.explained_without_pattern(shifts)
+    if one_picture < _ONE_PICTURE * fit.explained:
+        return True
+    return fit.explained > one_picture + _LEAST_GAIN and likeness < _INDEPENDENT
 
 
 def _middle_tenth(frames: np.ndarray) -> np.ndarray:
@@ -134,13 +158,8 @@ def _takes_two_places(shifts: np.ndarray) -> bool:
     return bool(np.minimum(from_first, from_farthest).max() < _SAME_PLACE * from_first.max())
 
 
-def _achieved_shifts(view: View, estimate: Estimate, frames: np.ndarray) -> tuple[np.ndarray, float]:
-    """The frames' mean shifts, and by how much the shifts differ within a field. Both are in voxels."""
-    reach = np.where(np.greater(view.shape, 1), view.spacing * view.shape / 4, 0)[::-1]
-    corners = view.centre + reach * np.array(list(itertools.product((-1, 1), repeat=3)))
-    moves = np.array([estimate.poses[frame].map(corners) for frame in frames])[..., ::-1] / view.spacing
-    moves -= np.median(moves, axis=0)
-    return moves.mean(axis=1), float(np.sqrt(moves.var(axis=1).sum(axis=1).mean()))
+def _centred(positions: np.ndarray) -> np.ndarray:
+    return positions - np.median(positions, axis=0)
 
 
 def _match_unmoved(spectra: Spectra, frames: np.ndarray, shifts: np.ndarray) -> bool:
@@ -152,16 +171,9 @@ def _match_unmoved(spectra: Spectra, frames: np.ndarray, shifts: np.ndarray) -> 
     return bool(unmoved > _UNMOVED_MATCH * aligned)
 
 
-def _missed(layers: Layers, fit: LayerFit, shifts: np.ndarray, uneven: float) -> np.ndarray:
-    """Along each axis, how much of the layer's motion `shifts` miss.
-
-    A small part of a voxel counts as none. So does less than `uneven`: where the tissue also turns or bends, two
-    measures of its shift differ without any pattern.
-    """
+def _missed(layers: Layers, fit: LayerFit, shifts: np.ndarray) -> np.ndarray:
+    """Along each axis, how much of the layer's motion `shifts` miss. A small part of a voxel counts as none."""
     own, others = (values[fit.found] if fit.found.any() else values for values in (fit.shifts, shifts))
     misses = (own - others).std(axis=0)
-    reach = own.std(axis=0)
-    noticeable = misses > np.maximum(_LEAST_MISS + uneven, _LEAST_MISS_BINNED * layers.factors)
-    # Shifts that overshoot the layer's were not held back by anything, and are the more precise of the two.
-    overshooting = others.std(axis=0) >= reach + _OVERSHOOT * misses
-    return np.where(noticeable & ~overshooting, misses / np.maximum(reach, 1e-9), 0)
+    noticeable = misses > np.maximum(_LEAST_MISS, _LEAST_MISS_BINNED * layers.factors)
+    return np.where(noticeable, misses / np.maximum(own.std(axis=0), 1e-9), 0)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from regsure.progress import Progress
+from regsure.sequence.evidence.cells import CellGrid, correlation
 from regsure.sequence.frames.averages import average
 from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import IDENTITY, binned_grid, warped
@@ -27,6 +28,8 @@ _COVER_WINDOWS = 16  # Across the field.
 _COVER_CORRELATION = 0.6  # Of that in the whole field, for a window to count as covered.
 _USUAL_DETAIL_QUANTILE = 0.6
 _STRONG_DETAIL = 3  # Times the usual power. What stays put is damped from about here on.
+_BLOCK_SIDE = 4  # Binned voxels, over which a turn or a bend is taken as a shift.
+_RIDGE = 0.01  # Of the terms' power in the blocks around one.
 _MESSAGE = "Looking for a fixed pattern"
 
 
@@ -109,7 +112,12 @@ class Layers:
         fits = [self.settled(shifts), self.settled(rough)]
         if fits[1].similarity > _LEAST_SIMILARITY:
             fits.append(self.settled(-rough))
-        return max(fits, key=lambda fit: (fit.sure, fit.similarity * fit.score))
+        fit = max(fits, key=lambda fit: (fit.sure, fit.similarity * fit.score))
+        # Spectra tell a shift only up to whole fields, which the alignment has settled.
+        period = self._fourier.padded * self.factors
+        misses = fit.shifts - shifts
+        fit.shifts -= period * np.rint((misses - misses[0]) / period)
+        return fit
 
     def _rough_shifts(self) -> np.ndarray:
         """From the changes. A texture that moves one way changes as its negative does the other; the mean decides."""
@@ -119,10 +127,23 @@ class Layers:
         return fourier.match(most.repeat(len(changes), axis=0), changes).shifts * self.factors
 
     def explained_without_pattern(self, shifts: np.ndarray) -> float:
-        """A fit's `explained`, if the whole picture moved by `shifts`."""
-        aligned = self._fourier.moved(self._spectra, shifts / self.factors)
+        """A fit's `explained`, if one picture moved by `shifts` and also turned, bent or changed its contrast.
+
+        Any small change of one picture can pass for a layer that moves, so this is what a pattern has to beat.
+        """
+        fourier = self._fourier
+        aligned = fourier.moved(self._spectra, shifts / self.factors)
         others = (aligned.sum(axis=0) - aligned) / np.float32(len(aligned) - 1)
-        return self._scores(others * self._transfer_functions(shifts)[0])[1]
+        predicted = others * self._transfer_functions(shifts)[0]
+        pictures = fourier.moved(others, -shifts / self.factors)
+
+        def local_change(frame: int) -> np.ndarray:
+            rest = fourier.backward(self._changes[frame] - predicted[frame])
+            return _locally_predicted(rest, fourier.backward(pictures[frame]), fourier.axes)
+
+        changes = run_tasks(local_change, range(len(others)), self._progress, _MESSAGE)
+        rigidly = self._scores(predicted)[1]
+        return max(rigidly, self._scores(predicted + fourier.forward(np.stack(changes)))[1])
 
     def cover(self, fit: LayerFit) -> float:
         """In how much of the field the frames change as the moving tissue predicts."""
@@ -135,21 +156,26 @@ class Layers:
         inner = tuple(slice(side // _COVER_WINDOWS, side - side // _COVER_WINDOWS) for side in both.shape)
         return float(np.mean((both > _COVER_CORRELATION * fit.similarity * np.sqrt(np.abs(first * second)))[inner]))
 
-    def leave_out_pattern(self, fit: LayerFit) -> None:
-        """Have the view subtract the mean of the whole frames, less the tissue's share in it."""
+    def likeness(self, fit: LayerFit) -> float:
+        """The mean squared correlation of the two layers in small cells. The fit does not make them independent."""
+        transfer, blur = self._transfer_functions(fit.shifts)
+        tissue = _least_squares_layer(self._changes, transfer, _FIT_DAMPING)
+        layers = self._fourier.backward(np.stack([tissue, self._mean[0] - blur * tissue]))
+        moving, still = CellGrid(layers.shape[1:], len(self._fourier.axes)).at_cells(layers)
+        return float(np.average(correlation(moving, still) ** 2, weights=moving.var(axis=1) + 1e-30))
+
+    def view_without_pattern(self, fit: LayerFit) -> View:
+        """A view that subtracts the mean of the whole frames, less the tissue's share in it."""
         fourier = self._fourier
         view = self.view
         images = self._images
         changes = fourier.forward(images - self._gains * images.mean(axis=0))
         transfer, blur = self._transfer_functions(fit.shifts)
-        weights = np.sum(transfer.real**2 + transfer.imag**2, axis=0)
-        share = fourier.backward(
-            blur * np.sum(changes * transfer.conj(), axis=0) / (weights + _PATTERN_DAMPING * weights.max())
-        )
+        share = fourier.backward(blur * _least_squares_layer(changes, transfer, _PATTERN_DAMPING))
         share = share[tuple(map(slice, images.shape[1:]))]
         share = warped(IDENTITY, share, binned_grid(self.factors[::-1]), view.shape, np.eye(4), reach=np.inf)
         mean = average(view.read, self.frames, view.shape, view.size, self._progress)
-        view.leave_out(mean - share, mean)
+        return view.without(mean - share, mean)
 
     def _transfer_functions(self, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the tissue's spectrum is multiplied by in each frame's change, and in the mean."""
@@ -164,6 +190,31 @@ class Layers:
             float(np.vdot(*pair).real) for pair in ((predicted, changes), (predicted, predicted), (changes, changes))
         )
         return both / max(first * second, 1e-60) ** 0.5, (2 * both - first) / max(second, 1e-30)
+
+
+def _least_squares_layer(changes: np.ndarray, transfer: np.ndarray, damping: float) -> np.ndarray:
+    """The spectrum that best gives the frames' changes when it is multiplied by their transfer functions."""
+    weights = np.sum(transfer.real**2 + transfer.imag**2, axis=0)
+    return np.sum(changes * transfer.conj(), axis=0) / (weights + damping * weights.max() + 1e-30)
+
+
+def _locally_predicted(change: np.ndarray, picture: np.ndarray, axes: list[int]) -> np.ndarray:
+    """The part of a change that a local shift and gain of the picture explain.
+
+    Each block of voxels is held out, and predicted by least squares from the blocks around it.
+    """
+    terms = np.stack([picture, *(np.gradient(picture, axis=axis) for axis in axes), change])
+    sides = (1, _BLOCK_SIDE, _BLOCK_SIDE)  # Each slice has its own gain.
+    products = terms[:-1, None] * terms[None]
+    for axis, side in enumerate(sides, 2):
+        products = np.add.reduceat(products, np.arange(0, products.shape[axis], side), axis)
+    window = (1, 3, 3)
+    around = ndimage.uniform_filter(products, window, mode="constant", axes=(2, 3, 4)) * np.prod(window) - products
+    around = np.moveaxis(around, (0, 1), (-2, -1)).astype(float)
+    ridge = _RIDGE * np.trace(around, axis1=-2, axis2=-1)[..., None, None] + 1e-30
+    weights = np.linalg.solve(around[..., :-1] + ridge * np.eye(len(terms) - 1), around[..., -1:])[..., 0]
+    blocks = np.ix_(*(np.arange(length) // side for length, side in zip(change.shape, sides, strict=True)))
+    return np.einsum("zyxt,tzyx->zyx", weights[blocks], terms[:-1]).astype(np.float32)
 
 
 def _damp_still_detail(curvatures: np.ndarray) -> np.ndarray:

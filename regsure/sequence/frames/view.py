@@ -1,5 +1,6 @@
 """The part of a movie that motion is estimated on: one channel, inside a mask, as float32 with NaN for no data."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from regsure.verdict import Reason
 
 LEAST_LAYERS = 4  # No motion is sought along a thinner axis.
 _PROBED_SLABS = 4  # Of a large frame, to measure how much of a pattern it holds.
+_LEAST_IN_MEAN = 0.1  # Of a pattern. Its share in a frame is measured against that in the mean, which must not vanish.
 _SAME_WIDTH = 1.01  # Axes whose voxels are this alike are binned together.
 _RANGE_FRAMES, _RANGE_VOXELS = 8, 4001  # A sample for the range of values. Odd, so as not to fall on a few columns.
 
@@ -91,13 +93,16 @@ class View:
             images[:, self._hidden[part]] = np.nan
         return images
 
-    def leave_out(self, pattern: np.ndarray, mean: np.ndarray) -> None:
-        """From now on, read the frames without `pattern`, which is a part of their `mean`."""
+    def without(self, pattern: np.ndarray, mean: np.ndarray) -> "View":
+        """A view that reads the frames without `pattern`, which is a part of their `mean`."""
         parts = spread(np.array(slabs(self.shape)), _PROBED_SLABS)
         probes = [(tuple(part), np.nan_to_num(_slopes(pattern[None, *part]))) for part in parts]
-        usual = sum(float(np.nansum(probe * _slopes(mean[None, *part]))) for part, probe in probes)
-        self._pattern = pattern
-        self._probes = [(part, probe / max(usual, 1e-30)) for part, probe in probes]
+        in_mean = sum(float(np.nansum(probe * _slopes(mean[None, *part]))) for part, probe in probes)
+        in_itself = sum(float(np.sum(probe**2)) for _, probe in probes)
+        view = copy.copy(self)
+        view._pattern = pattern
+        view._probes = [(part, probe / max(in_mean, _LEAST_IN_MEAN * in_itself, 1e-30)) for part, probe in probes]
+        return view
 
     def binning(self, most_values: int, least_side: int = 16) -> np.ndarray:
         """The factors that leave at most `most_values` voxels, as near to cubes as can be."""

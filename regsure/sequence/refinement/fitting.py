@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from regsure.engine.linear.motion import optimize_poses
 from regsure.engine.measures.scoring import SampledMeasure
@@ -15,8 +14,10 @@ from regsure.imaging.pyramid import filter_array
 from regsure.imaging.volume import Volume
 from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import binned
+from regsure.sequence.refinement.contrast import BrightnessRange
 from regsure.sequence.refinement.patches import patch_correlation
 from regsure.sequence.refinement.spline_fit import SplineFit
+from regsure.sequence.refinement.turns import turned
 from regsure.transforms.bspline import BSpline
 from regsure.transforms.transform import LinearTransform, Transform
 
@@ -34,11 +35,6 @@ _MOST_NODES = 40_000  # Bounds the memory that the frames' B-splines take.
 _CLOSE = 0.85  # After a fit this similar, the next level but one can follow.
 _TRUST = 0.95  # In a tracked start. Below 1, so that errors die away where no data correct them.
 
-# Rotation vectors in degrees. A fit finds a turn from about half the distance between two of them.
-_TURNS = {
-    2: np.array([(0, 0, angle) for angle in (0, 12, -12, 25, -25, 40, -40)], float),
-    3: np.concatenate([np.zeros((1, 3)), 15 * np.eye(3), -15 * np.eye(3)]),
-}
 _FULL_OVERLAP = 0.5  # A start that overlaps less has its similarity discounted in proportion.
 _FIRST_START_BONUS = 0.1  # Of its dissimilarity: by so much another start must beat the expected one.
 
@@ -83,11 +79,13 @@ class FrameFitter:
 
     def pyramid(self, image: np.ndarray, margin: np.ndarray | int = 0) -> list[Volume]:
         """A frame or window of the finest level at all levels, coarsest first."""
-        blur = np.array([_BLUR, _BLUR, _BLUR if self.dimension == 3 else 0])
         volumes = []
         finer = self.levels[-1]
         for factors in reversed(self.levels):
             image = binned(image[None], factors // finer)[0]
+            voxel = (factors * self.view.spacing)[::-1]
+            blur = _BLUR * np.minimum(_MOST_ANISOTROPY * voxel[:2].max() / voxel, 1)  # Thick slices are blurred enough.
+            blur[self.dimension :] = 0
             volumes.append(Volume(filter_array(image, blur), self.view.placement(factors, margin)))
             finer = factors
         return volumes[::-1]
@@ -111,16 +109,12 @@ class FrameFitter:
 
     def turned(self, matrix: np.ndarray) -> np.ndarray:
         """`matrix`, and the same with the frame turned about its centre in several ways."""
-        degrees = _TURNS[self.dimension]
-        turns = translations(np.zeros_like(degrees))
-        turns[:, :3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
-        return translations(self.view.centre) @ turns @ translations(-self.view.centre) @ matrix
+        return turned(matrix, self.view.centre, self.dimension)
 
     def _lattice(self, node_spacing: float | None) -> BSpline:
         extent = np.array(self.view.shape) * self.view.spacing
-        spacing = node_spacing or max(
-            extent.max() / _CELLS_ACROSS[self.dimension], _LEAST_CELL * self.view.spacing[1:].min()
-        )
+        cells = _CELLS_ACROSS[self.dimension]
+        spacing = node_spacing or max(extent.max() / cells, _LEAST_CELL * self.view.spacing[1:].min())
         shape = (self.view.shape + 2 * self.margin).tolist()
         while np.prod(np.ceil(shape * self.view.spacing / spacing) + 3, where=np.array(shape) > 1) > _MOST_NODES:
             spacing *= 1.1
@@ -193,10 +187,16 @@ class FixedImage:
         levels = zip(self._volumes, self._measures, strict=True)
         return [SplineFit(lattice, volume, measure, dimension, _BLUR) for volume, measure in levels]
 
+    @cached_property
+    def _brightness(self) -> BrightnessRange:
+        # The coarsest level of a frame still shows a lesion, but that of a volume does not.
+        return BrightnessRange(self._volumes, min(self._fitter.dimension - 2, len(self._volumes) - 1))
+
     def _fit_spline(self, pyramid: Sequence[Volume], start: Transform, tracked: bool) -> FrameFit:
         lattice = self._fitter.lattice
         matrix = start.linear
         assert lattice is not None
+        pyramid = self._brightness.without_changes(pyramid, matrix)
         first = lattice.approximating(start.map, matrix)
         coefficients = first.coefficients.reshape(-1, 3)
         rest = coefficients * _TRUST if tracked else np.zeros_like(coefficients)

@@ -15,6 +15,7 @@ from regsure.imaging.volume import Volume
 _MOST_POINTS = {2: 20_000, 3: 40_000}  # The time of a fit is in proportion to them.
 _PATCH_SIDE = {2: 10, 3: 6}  # Voxels: enough for a correlation in a noisy frame.
 
+_THICK = 3  # Times a pixel. Thicker slices differ too much to share a patch.
 _LEAST_SIDE_WITH_RIM = 8  # A shorter axis has no outermost voxels to spare.
 _LEAST_PATCH_POINTS = 12  # After thinning.
 _THINNING_PATTERN = (1, 3, 5)  # Unequal steps along x, y and z spread the kept points evenly over a patch.
@@ -28,7 +29,7 @@ def patch_correlation(volume: Volume, dimension: int, textured: float, *, everyw
     `textured` is the part of the field that shows more than noise. A B-spline needs patches `everywhere`, while a
     matrix is best served by those of highest contrast.
     """
-    points = _tiled_points(volume, dimension, everywhere)
+    points = _tiled_points(volume, dimension, everywhere, _MOST_POINTS[dimension])
     values = volume.at(points)
     usable = np.ptp(values, axis=1) > 0  # Neither flat nor with NaN.
     if usable.any():
@@ -45,11 +46,10 @@ def patch_correlation(volume: Volume, dimension: int, textured: float, *, everyw
     return SampledMeasure(score_signed, floor, *flat, weights / weights.mean(), volume.voxels[None], volume.to_index)
 
 
-def _tiled_points(volume: Volume, dimension: int, everywhere: bool) -> np.ndarray:
-    """The (patches, points, 3) world points of the tiles that are not flat, thinned to about `_MOST_POINTS`."""
+def _tiled_points(volume: Volume, dimension: int, everywhere: bool, most: int) -> np.ndarray:
+    """The (patches, points, 3) world points of the tiles that are not flat, thinned to about `most`."""
     corners, sides, contrasts = _tiles(volume, dimension)
     offsets = np.indices(sides[::-1].tolist()).reshape(3, -1)[::-1].T
-    most = _MOST_POINTS[dimension]
     if len(corners) * len(offsets) > most:
         if not everywhere:
             corners = corners[np.sort(np.argsort(-contrasts)[: 2 * most // len(offsets)])]
@@ -66,6 +66,9 @@ def _tiles(volume: Volume, dimension: int) -> tuple[np.ndarray, np.ndarray, np.n
     """The first (x, y, z) voxels of the tiles that are not flat, their common size, and their standard deviations."""
     inner = np.where(volume.size >= _LEAST_SIDE_WITH_RIM, volume.size - 2, volume.size)
     sides = np.clip(inner // 2, 1, _PATCH_SIDE[dimension])
+    if dimension == 3 and volume.spacing[2] > _THICK * volume.spacing[:2].max():
+        sides = np.append(np.clip(inner[:2] // 2, 1, _PATCH_SIDE[2]), 1)
+        inner[2] = volume.size[2]
     counts = inner // sides
     first = (volume.size - counts * sides) // 2
     tiled = volume.voxels[tuple(map(slice, first[::-1], (first + counts * sides)[::-1]))]

@@ -152,9 +152,13 @@ class Fourier:
         return self.backward(products.sum(axis=1, keepdims=True) if thin else products)
 
     def match(self, first: np.ndarray, second: np.ndarray) -> ShiftMatches:
-        """The highest point of each correlation of normalised spectra, refined by a parabola along each axis."""
+        """The highest point of each correlation of normalised spectra."""
         products = first.conj()
         products *= second
+        return self.peaks(products)
+
+    def peaks(self, products: np.ndarray) -> ShiftMatches:
+        """`match` from the spectra's products. A parabola along each axis refines the peak."""
         surfaces = self.surfaces(products)
         flat = surfaces.reshape(len(surfaces), -1)
         rows = np.arange(len(surfaces))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regsure.progress import Progress, portion
+from regsure.sequence.graph.clusters import members_of
 from regsure.sequence.graph.linking import FrameGraph, interpolated_in_time
 from regsure.sequence.graph.quality import relative
 from regsure.sequence.graph.tree import agreed_positions, near_pairs
@@ -46,6 +47,15 @@ class FramePositions:
     def positions(self) -> np.ndarray:
         return self.offsets + self.centres[self.groups]
 
+    def move(self, frames: np.ndarray, positions: np.ndarray) -> None:
+        """Put these frames at other positions, as good ones. Each group's centre follows its frames."""
+        moves = np.zeros_like(self.offsets)
+        moves[frames] = positions - self.positions[frames]
+        self.good[frames] = True
+        usual = np.array([np.median(moves[members], axis=0) for members in members_of(self.groups)])
+        self.centres = self.centres + usual
+        self.offsets = self.offsets + moves - usual[self.groups]
+
 
 def search_averages(
     spectra: Spectra, graph: FrameGraph, groups: np.ndarray, members: Sequence[np.ndarray], progress: Progress
@@ -70,7 +80,7 @@ def search_averages(
             good = judged
     placement = FramePositions(offsets, _link_groups(spectra, averages, centres), groups, judged, found.scores)
     own_matches = offsets - moves + found.shifts
-    _place_poor_frames(placement, found.prominence > _LIKELY_PROMINENCE, own_matches, spectra.factors)
+    _place_poor_frames(placement, found.prominence > _LIKELY_PROMINENCE, own_matches)
     if not judged.any():  # Something must be the anchor: the frame that looks least like noise.
         placement.good[np.argmax(spectra.contrast / np.maximum(spectra.detail, 1e-30))] = True
     return placement
@@ -134,7 +144,7 @@ def fits_its_average(found: ShiftMatches, detail: np.ndarray) -> np.ndarray:
     return found.certain & ((similarity >= _LEAST_SIMILARITY) | keeps_signal)
 
 
-def _place_poor_frames(placement: FramePositions, likely: np.ndarray, own: np.ndarray, factors: np.ndarray) -> None:
+def _place_poor_frames(placement: FramePositions, likely: np.ndarray, own: np.ndarray) -> None:
     """In `placement`, put poor frames between their good neighbours, or at their `own` offset if likely and near."""
     good = placement.good
     positions = placement.positions
@@ -143,9 +153,7 @@ def _place_poor_frames(placement: FramePositions, likely: np.ndarray, own: np.nd
         return
     guessed = interpolated_in_time(good, positions) - placement.centres[placement.groups]
     steps = np.abs(np.diff(positions[good], axis=0, prepend=positions[good][:1]))
-    plausible = likely & (np.abs(own - guessed) <= 2 * np.quantile(steps, _USUAL_STEP_QUANTILE, axis=0) + factors).all(
-        axis=1
-    )
+    plausible = likely & (np.abs(own - guessed) <= 2 * np.quantile(steps, _USUAL_STEP_QUANTILE, axis=0)).all(axis=1)
     placement.offsets[~good] = np.where(plausible[:, None], own, guessed)[~good]
 
 

@@ -23,6 +23,7 @@ _MESSAGE = "Refining the shifts"
 _MOST_VALUES = 2**21  # Larger frames are binned: they have voxels to spare.
 _MOST_ROUNDS = 3
 _SETTLED = 0.07  # Voxels. A step leaves a small part of the error that it finds.
+_CLEAR_AVERAGE = 24  # Frames of quality 1. More add no precision; dimmer ones are needed in greater number.
 _LEVEL_RATIO = 4  # Between the binnings of two levels. The coarser is right to well within a voxel of the finer.
 _DAMPING = 1e-4  # Of the strongest axis's curvature.
 _LEAST_GAIN = 0.02  # An image that holds less of the template does not show it, and takes no step.
@@ -146,19 +147,21 @@ class _ShiftLevel:
 
     def _refine_group(self, group: int, progress: Progress | None) -> None:
         frames = self.members[group]
+        quality = np.median(self.placement.quality[frames]) if len(frames) else 1
+        averaged = spread(frames, math.ceil(_CLEAR_AVERAGE / max(quality, 0.01) ** 2))
         for done in range(_MOST_ROUNDS):
             report = portion(progress, 1 - 0.5**done, 1 - 0.5 ** (done + 1))
-            image = average(self._aligned, frames, self.shape, self.view.size, portion(report, 0, 0.4))
+            image = average(self._aligned, averaged, self.shape, self.view.size, portion(report, 0, 0.4))
             self.averages[np.array([group])] = image[None]
-            if len(frames) < 2 or self._step(frames, image, portion(report, 0.4, 1)) < _SETTLED:
+            if len(frames) < 2 or self._step(frames, averaged, image, portion(report, 0.4, 1)) < _SETTLED:
                 return
 
-    def _step(self, frames: np.ndarray, image: np.ndarray, progress: Progress) -> float:
-        """Move the frames towards their average, and return the RMS step."""
+    def _step(self, frames: np.ndarray, averaged: np.ndarray, image: np.ndarray, progress: Progress) -> float:
+        """Move the frames towards the average of some of them, and return the RMS step."""
         template = ShiftTemplate(image, self.weights, self.fourier)
         pieces = batches(frames, self.view.size)
         steps = np.concatenate(run_tasks(lambda some: template.steps(self._aligned(some)), pieces, progress, _MESSAGE))
-        steps -= steps.mean(axis=0)  # The average stays where it is.
+        steps -= steps[np.isin(frames, averaged)].mean(axis=0)  # The average stays where it is.
         self.placement.offsets[frames] += steps * self.factors
         return math.sqrt(3 * np.mean(steps**2))
 

@@ -1,0 +1,21 @@
+"""The one rule: the simpler explanation stands, unless evidence that a step did not optimise speaks for the step.
+
+Evidence is a z-score: a gain over its standard error, which is taken from how much the parts of a frame disagree.
+"""
+
+import numpy as np
+
+SURE = 3.0  # Standard errors. Chance reaches this in about one frame of a thousand.
+# The median evidence that a step gains by fitting noise: over very many frames, and at most over few.
+_CHANCE, _MOST_CHANCE = 0.25, 1.5
+
+
+def helps_usually(evidence: np.ndarray) -> bool:
+    """Whether a step helps most of the frames that it moves. The evidence of the others is NaN."""
+    moved = evidence[~np.isnan(evidence)]
+    return len(moved) > 0 and bool(np.median(moved) > min(_CHANCE + SURE / np.sqrt(len(moved)), _MOST_CHANCE))
+
+
+def loses(evidence: np.ndarray, usually_helps: bool) -> np.ndarray:
+    """The frames that do not keep a step. One frame alone may be too noisy to tell, so the others speak for it too."""
+    return evidence <= (-SURE if usually_helps else SURE)

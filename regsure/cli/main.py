@@ -15,7 +15,7 @@ from regsure.jobs.job import JOB_NAMES, job_class
 
 BAD_INPUT, INTERRUPTED = 2, 130
 # Commands that are not one job. Each is the `command` of its own module.
-_OTHERS = ("demo", "batch", "history")
+_OTHERS = ("demo", "batch", "review", "history")
 
 
 class _Commands(click.Group):

@@ -16,6 +16,7 @@ from regsure.outputs import RECORD, AnyPath, listed_files, remove_leftovers, sta
 from regsure.progress import Progress, portion
 from regsure.report.batch_summary import ERROR, PENDING, RowResult, write_summary
 from regsure.report.record import Record, read_record
+from regsure.report.review import REVIEW_TABLE, latest, read_review, read_review_table
 
 
 def _finished(folder: Path) -> Record | None:
@@ -32,7 +33,8 @@ def _finished(folder: Path) -> Record | None:
 
 def _result(entry: ManifestRow, output: Path, record: Record, *, resumed: bool) -> RowResult:
     files = listed_files(output / entry.folder)
-    return RowResult.of(entry.name, entry.folder, record, files, resumed=resumed)
+    row = RowResult.of(entry.name, entry.folder, record, files, resumed=resumed)
+    return replace(row, review=read_review(output / entry.folder, record))
 
 
 def _resumed(entry: ManifestRow, output: Path) -> RowResult | None:
@@ -120,8 +122,10 @@ def run_batch(
     _require_inputs_kept(entries, output)
     rows = [_resumed(entry, output) or RowResult(entry.name, entry.folder, entry.job.name) for entry in entries]
     pending = [row for row in rows if row.status == PENDING]
+    exported = read_review_table(output / REVIEW_TABLE) if (output / REVIEW_TABLE).is_file() else {}
 
     def summarise() -> None:
+        rows[:] = [replace(row, review=latest([exported.get(row.result), row.review])) for row in rows]
         for folder in output, *(output / row.folder for row in pending):
             remove_leftovers(folder)
         with staged_folder(output, inputs=[manifest]) as scratch:

@@ -4,13 +4,14 @@ import math
 import os
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from regsure.outputs import RECORD
 from regsure.report.page import render
 from regsure.report.record import PAGE, SUMMARY, THUMBNAIL, Record
+from regsure.report.review import COLUMNS, Review, result_id
 from regsure.tables import write_table
 from regsure.verdict import Verdict
 
@@ -19,7 +20,7 @@ ERROR = "error"  # It could not run.
 PENDING = "pending"  # It has not run yet.
 DONE = "done"  # Its job gives no verdict.
 STATUSES = (ERROR, Verdict.FAILED, PENDING, Verdict.CHECK, DONE, Verdict.RELIABLE)  # Worst first.
-_COLUMNS = ("name", "job", "verdict", "error_mm", "strategy", "seconds", "report", "message")
+_COLUMNS = ("name", "job", "verdict", "error_mm", "strategy", "seconds", "report", "message", "decision", "note")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class RowResult:
     report: str = ""  # Relative to the batch's folder, like the thumbnail.
     thumbnail: str = ""
     resumed: bool = False
+    result: str = ""  # Its `result_id`.
+    review: Review | None = None
 
     @property
     def message(self) -> str:
@@ -54,6 +57,7 @@ class RowResult:
             report=f"{folder}/{PAGE if PAGE in files else RECORD}",
             thumbnail=f"{folder}/{THUMBNAIL}" if THUMBNAIL in files else "",
             resumed=resumed,
+            result=result_id(record),
         )
 
 
@@ -82,9 +86,13 @@ def write_summary(folder: Path, manifest: Path, rows: Sequence[RowResult]) -> No
             _rounded(row.seconds),
             row.report,
             row.message,
+            row.review.decision if row.review else "",
+            row.review.note if row.review else "",
         )
         for row in rows
     )
     write_table(folder / SUMMARY, _COLUMNS, cells)
-    page = render("batch.html", title=manifest.name, home=f"{manifest.parent}{os.sep}", rows=rows, counts=tally(rows))
+    filed = {row.result: replace(row.review, identity="").values() for row in rows if row.review}
+    heading = {"title": manifest.name, "home": f"{manifest.parent}{os.sep}", "counts": tally(rows)}
+    page = render("batch.html", **heading, rows=rows, columns=COLUMNS, filed=filed)
     (folder / "index.html").write_text(page, encoding="utf-8", errors="replace")

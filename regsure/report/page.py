@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regsure.report.record import PAGE, THUMBNAIL, Record
+from regsure.report.review import LEVELS, REVIEW_FORMAT, result_id
 from regsure.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -82,7 +83,8 @@ def _templates() -> jinja2.Environment:
         figure=figure_uri, picture=picture_uri, number=_number, decimals=_decimals, setting=_setting
     )
     templates.filters["norm"] = lambda vector: math.hypot(*vector)
-    templates.globals["Verdict"] = Verdict
+    templates.filters["result_id"] = result_id
+    templates.globals.update(Verdict=Verdict, levels=LEVELS, review_format=REVIEW_FORMAT)
     return templates
 
 

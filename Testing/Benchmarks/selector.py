@@ -1,4 +1,4 @@
-"""The gap that each way of choosing closes, and the verdict on hard and hopeless pairs; all on unseen subjects.
+"""The gap that each way of choosing closes, and the pose checks on hard and hopeless pairs; all on unseen subjects.
 
     python -m Testing.Benchmarks.selector DATA_FOLDER WORK_FOLDER
 
@@ -50,23 +50,15 @@ def print_verdicts(trials):
         calibration = fit_calibration([trial for trial in trials if folds[trial.subject] != fold])
         for trial in (trial for trial in trials if folds[trial.subject] == fold):
             judgement = judge(trial.evidence, calibration, trial.effort == "standard")
-            verdict, relative = judgement.verdict(trial.tolerance_mm), trial.error_mm / trial.tolerance_mm
-            held = np.nan if judgement.error_mm is None else trial.error_mm <= judgement.error_mm
             kind = ("real " if trial.real else "simulated ") + trial.flaw
-            groups[trial.effort, kind].append((relative, verdict == "reliable", verdict == "failed", held))
-    print(
-        "| Effort | Pairs | Count | Good | Good and reliable | Beyond twice the tolerance | Of those, reliable ", end=""
-    )
-    print("| Of those, failed | Bound holds |")
+            doubted = judgement.least_error_mm > trial.tolerance_mm
+            groups[trial.effort, kind].append((trial.error_mm / trial.tolerance_mm, doubted, judgement.failed))
+    print("| Effort | Pairs | Count | Good | Of those, doubted | Lost | Of those, doubted | Of those, failed |")
     for (effort, kind), rows in sorted(groups.items()):
-        relative, reliable, failed, held = np.transpose(rows)
-        good, bad, bounded = relative <= 1, relative > 2, held[~np.isnan(held)]
-        counts = (len(rows), good.sum(), reliable[good].sum(), bad.sum(), reliable[bad].sum(), failed[bad].sum())
-        print(
-            f"| {effort} | {kind} |",
-            *(f"{count:.0f} |" for count in counts),
-            f"{bounded.sum():.0f} of {len(bounded)} |",
-        )
+        relative, doubted, failed = np.transpose(rows)
+        good, lost = relative <= 1, relative > 4
+        counts = (len(rows), good.sum(), doubted[good].sum(), lost.sum(), doubted[lost].sum(), failed[lost].sum())
+        print(f"| {effort} | {kind} |", *(f"{count:.0f} |" for count in counts))
 
 
 if __name__ == "__main__":

@@ -107,14 +107,14 @@ def test_the_tolerance_decides_between_reliable_and_check():
 
 @pytest.mark.parametrize("flaw", [{"overlap": 0.05}, {"stretch": np.inf}, {"peak": np.nan}, {"mirror": 2.0}])
 def test_an_implausible_result_fails(flaw):
-    assert judge(GOOD, shipped_selector().calibration, True).verdict(2) == "reliable"
-    assert judge(replace(GOOD, **flaw), shipped_selector().calibration, True).verdict(2) == "failed"
+    assert judge(GOOD, shipped_selector().calibration, True).least_error_mm == 0
+    assert judge(replace(GOOD, **flaw), shipped_selector().calibration, True).failed
 
 
 @given(st.sampled_from(["disagreement", "inverse", "misfit"]), st.floats(0.2, 30), st.floats(0, 30), st.booleans())
-def test_worse_evidence_never_lowers_the_bound(name, length, more, raced):
+def test_worse_evidence_never_lifts_a_doubt(name, length, more, raced):
     better, worse = (
-        judge(replace(GOOD, **{name: value}), shipped_selector().calibration, raced).error_mm or np.inf
+        judge(replace(GOOD, **{name: value}), shipped_selector().calibration, raced).least_error_mm
         for value in (length, length + more)
     )
     assert worse >= better

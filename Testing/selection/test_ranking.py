@@ -204,3 +204,12 @@ def test_scattered_content_gives_finite_scores(spacing):
     candidates = [Candidate("", sitk.TranslationTransform(3, (step, 0, 0))) for step in range(2)]
     rank_candidates(pyramid, pyramid, candidates, ("MR", "MR"), spacing=spacing)
     assert np.isfinite([[*one.scores.values(), *one.components, one.overlap] for one in candidates]).all()
+
+
+def test_a_deformation_that_follows_the_noise_ranks_below_a_true_one():
+    pair = make_pair("head", ("T1", "T1"), "deformable", dimension=2, spacing=1.5, noise=2, seed=3)
+    soft = regsure.register(pair.fixed, pair.moving, "deformable", strategy="lncc+momentum/field-contraction").transform
+    ranking = regsure.rank(pair.fixed, pair.moving, [soft, pair.transform])
+    assert pair.error(soft) > 0.5
+    assert ranking.candidates[0].scores["lncc"] > ranking.candidates[1].scores["lncc"]
+    assert ranking.order == [1, 0]

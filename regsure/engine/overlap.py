@@ -48,13 +48,13 @@ def overlap_with(own: Pyramid, other: Pyramid, matrix: np.ndarray) -> Overlap:
     return Overlap(own if part is base else Pyramid(part), extent)
 
 
-def around(volume: Volume, points: np.ndarray, margin_mm: float) -> Volume:
-    """The part of a volume near the points, if that is much less than the whole."""
+def around(volume: Volume, points: np.ndarray, margin_mm: float, *, worth: float = _WORTH_CROPPING) -> Volume:
+    """The part of a volume near the points, if that is no more than `worth` times the whole."""
     indices, margin = apply_matrix(volume.to_index, points), margin_mm / volume.spacing + 2
     low = np.clip(indices.min(axis=0) - margin, 0, np.maximum(volume.size - _LEAST_SIDE, 0)).astype(int)
     high = np.clip(indices.max(axis=0) + margin + 1, low + _LEAST_SIDE, volume.size).astype(int)
     part = volume.voxels[low[2] : high[2], low[1] : high[1], low[0] : high[0]]
-    if part.size > _WORTH_CROPPING * volume.voxels.size or np.isnan(part).all():
+    if part.size > worth * volume.voxels.size or np.isnan(part).all():
         return volume
     to_world = volume.to_world.copy()
     to_world[:3, 3] = apply_matrix(volume.to_world, low)

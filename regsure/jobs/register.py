@@ -22,7 +22,7 @@ class RegisterJob(PairJob["Registration"]):
     """Align two images, and judge the result.
 
     Writes transform.h5 (fixed points to moving points, as ITK and Slicer read it), inverse.h5 if it is deformable,
-    registered.nrrd, each candidate's transform, report.json and report.html.
+    registered.nrrd, error_map.nrrd, each candidate's transform, report.json and report.html.
     """
 
     name: ClassVar[str] = "register"
@@ -37,7 +37,7 @@ class RegisterJob(PairJob["Registration"]):
     )
     convention: tuple[str, ...] | None = convention_option()
     tolerance_mm: float | None = option(
-        None, "The largest error that counts as reliable. By default the largest voxel side, and at least 2 mm."
+        None, "The largest error that counts as reliable. By default the largest voxel side, from 2 to 5 mm."
     )
     stiffness: float = option(1.0, "A factor on how firmly a deformation resists the images, from 0.1 to 100.")
     keep_volume: Path | None = option(None, "A mask or structure of the moving image whose volume must not change.")

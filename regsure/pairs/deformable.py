@@ -1,5 +1,6 @@
 """The deformable stage of a pair: choose recipes, race them at coarse resolution, finish the best and judge it."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from regsure.pairs.deformable_options import DeformableOptions
 from regsure.pairs.deformable_problem import DeformableProblem
 from regsure.pairs.judging import Judgement
 from regsure.pairs.linear import LinearStage
+from regsure.pairs.local_error.evidence import Witnesses
 from regsure.pairs.result import Deformation, Solution
 from regsure.progress import Progress, portion
 from regsure.selection.recipe_selector import RecipeSelector
@@ -24,10 +26,6 @@ from regsure.transforms.deformation import LatticeTransform
 from regsure.verdict import Reason
 
 _SEVERE_JACOBIAN = 0.1
-_CLEAR_SUPPORT = 0.55  # From here on the images confirm the deformation as a whole.
-# Between images of one contrast a fit errs mostly by noise, some of which cancels in the mean of the two directions.
-_ONE_CONTRAST_ERROR = 0.75
-_UNRESOLVED_VOXELS = 0.4
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class DeformableStage:
     judgement: Judgement
     choice: list[str]
     features: dict[str, float]
+    witnesses: Witnesses
 
 
 def deform_pair(
@@ -82,7 +81,8 @@ def deform_pair(
         solutions.append(Solution(run.recipe.name, transforms[-1], seconds[index] + time.perf_counter() - began, note))
     report(0.9, "Checking the deformation")
     deformation, judgement = _judged(problem, runs[order[0]], transforms[0])
-    return DeformableStage(solutions, deformation, judgement, choice, problem.features)
+    witnesses = Witnesses(transforms[1:], runs[order[0]].fits)
+    return DeformableStage(solutions, deformation, judgement, choice, problem.features, witnesses)
 
 
 def _entrants(
@@ -113,26 +113,20 @@ def _undeformed(linear: LinearStage) -> DeformableStage:
     reason = Reason("not_deformed", "The images share too little structure to be deformed, so the result is linear.")
     solutions = [Solution("undeformed", spline, 0.0)]
     return DeformableStage(
-        solutions, Deformation((jacobian, jacobian), 0.0), Judgement(None, [reason]), [], linear.features
+        solutions,
+        Deformation((jacobian, jacobian), 0.0),
+        Judgement([reason], math.inf),
+        [],
+        linear.features,
+        Witnesses(),
     )
 
 
-def error_bound(inconsistency: float, support: float, same_contrast: bool, voxel: float, extent: float) -> float | None:
-    """In mm: what the directions dispute, what voxels cannot resolve, and what both could miss for lack of support."""
-    if support < CHANCE_SUPPORT:
-        return None
-    unconfirmed = max(0.0, 1 - support / _CLEAR_SUPPORT)
-    disputed = inconsistency * (_ONE_CONTRAST_ERROR if same_contrast else 1) * (1 + 3 * unconfirmed)
-    return disputed + _UNRESOLVED_VOXELS * voxel + unconfirmed**3 * extent / 2
-
-
 def _judged(problem: DeformableProblem, run: RecipeRun, transform: LatticeTransform) -> tuple[Deformation, Judgement]:
-    search, pair = run.search, problem.linear.pair
+    search = run.search
     forward, centres = search.directions[0], search.matches[0].centres
     displacement = search.mean_distance(map_quickly(transform, centres), apply_matrix(transform.linear, centres))
     inconsistency = run.inverse_consistency()
-    voxel = max(pair.fixed.base.voxel_side, pair.moving.base.voxel_side)
-    error = error_bound(inconsistency, search.support, search.same_contrast, voxel, forward.extent)
     region = forward.fixed.level(search.matches[0].spacing)
     jacobians = transform.volume_changes_on(region.voxels.shape, region.to_world)[region.mask]
     deformation = Deformation((float(jacobians.min()), float(jacobians.max())), inconsistency)
@@ -142,7 +136,8 @@ def _judged(problem: DeformableProblem, run: RecipeRun, transform: LatticeTransf
         f"direction disagrees by {inconsistency:.2g} mm."
     )
     support = Reason("support", f"{search.support:.0%} of the image's blocks find the same displacement by themselves.")
-    if error is None:
+    confirmed = search.support >= CHANCE_SUPPORT
+    if not confirmed:
         support = Reason("deformation_unconfirmed", f"{support} That is no more than chance, so nothing confirms it.")
     reasons = [Reason("deformation", size), support]
     if search is not problem.search:
@@ -157,4 +152,4 @@ def _judged(problem: DeformableProblem, run: RecipeRun, transform: LatticeTransf
             "empties, organs slide or one image lacks something. Look at those places."
         )
         reasons.append(Reason("severe_compression", text))
-    return deformation, Judgement(error, reasons)
+    return deformation, Judgement(reasons, 0.0 if confirmed else math.inf)

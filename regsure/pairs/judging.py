@@ -1,4 +1,4 @@
-"""From evidence to an error bound, a verdict and its reasons."""
+"""Checks on a pose as a whole: whether it is lost, mirrored, implausible or one of several."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from regsure.imaging.caveats import BOUNDLESS_CODES
 from regsure.pairs.evidence import PoseEvidence
 from regsure.selection.selector import Calibration
-from regsure.verdict import Reason, Verdict
+from regsure.verdict import Reason
 
 # Probabilities that the images were not matched at all. One cross-check is weaker evidence than a race.
 _WEAK_ALONE, _WEAK_RACED, _LOST = 0.15, 0.3, 0.8
@@ -22,21 +22,11 @@ _FLAT, _NEARLY_FLAT = 1e-4, 0.01  # The conditioning of a symmetric image withou
 _ODD_SIZE_RATIO = 7.0  # Nearer to a confusion of millimetres and centimetres than to any field of view.
 _POSSIBLE_MIRROR, _CLEAR_MIRROR = 1.03, 1.15
 _DEFORMATION_REACH = 2.0  # In units of the scale. A deformation chooses between poses that are nearer than this.
-# A bias that all measures share shows in no evidence, and is levered where the images hardly hold the pose.
-_SHARED_BIAS_VOXELS, _MOST_LEVERED = 0.15, 0.04
 
 _OPEN_POSE = Reason(
     "ambiguous_pose",
     "The images match about as well when slid or turned in one direction, so they leave the pose open.",
 )
-
-
-def bound_terms(evidence: PoseEvidence) -> np.ndarray:
-    """The lengths whose weighted sum bounds the mean error."""
-    e = evidence
-    # Two modalities may place one edge half a voxel apart, so only a misfit beyond that is surely motion.
-    clear_misfit = max(0.0, e.misfit - e.resolution / 2)
-    return np.array([e.disagreement, e.inverse, e.misfit, clear_misfit, e.resolution, e.scale if e.weak_match else 0])
 
 
 def lost_terms(evidence: PoseEvidence) -> np.ndarray:
@@ -52,30 +42,20 @@ def lost_terms(evidence: PoseEvidence) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Judgement:
-    error_mm: float | None
-    reasons: list[Reason]
-    failed: bool = False
+    """What the checks on the pose as a whole found. Where they leave room for a bound, the error map gives it."""
 
-    def verdict(self, tolerance_mm: float) -> Verdict:
-        if self.failed:
-            return Verdict.FAILED
-        return Verdict.RELIABLE if self.error_mm is not None and self.error_mm <= tolerance_mm else Verdict.CHECK
+    reasons: list[Reason]
+    least_error_mm: float = 0.0  # Infinite if no bound can be given.
+    failed: bool = False
 
     def with_caveats(self, caveats: list[Reason]) -> "Judgement":
         """With what the files leave uncertain. No bound holds if that includes left and right, or the slice spacing."""
         unbounded = any(caveat.code in BOUNDLESS_CODES for caveat in caveats)
-        return Judgement(None if unbounded else self.error_mm, self.reasons + caveats, self.failed)
+        return Judgement(self.reasons + caveats, math.inf if unbounded else self.least_error_mm, self.failed)
 
-    def explained(self, tolerance_mm: float) -> list[Reason]:
-        """The reasons, after a sentence on the bound if there is one."""
-        if self.error_mm is None:
-            return self.reasons
-        within = self.error_mm <= tolerance_mm
-        text = (
-            f"The mean error is estimated at {self.error_mm:.2g} mm at most, which is "
-            f"{'within' if within else 'more than'} the tolerance of {tolerance_mm:.2g} mm."
-        )
-        return [Reason("within_tolerance" if within else "above_tolerance", text), *self.reasons]
+
+def _unbounded(*reasons: Reason, failed: bool = False) -> Judgement:
+    return Judgement(list(reasons), math.inf, failed)
 
 
 def _findings(e: PoseEvidence) -> list[Reason]:
@@ -116,35 +96,31 @@ def _leaves_pose_open(e: PoseEvidence) -> bool:
     return abs(e.conditioning) < _FLAT or (e.conditioning < _NEARLY_FLAT and e.peak > _CLEAR_PEAK)
 
 
-def _rival_reason(e: PoseEvidence) -> Reason:
-    return Reason("rival_pose", f"Another pose, {e.rival:.2g} mm away, matches nearly as well.")
-
-
 def _without_bound(e: PoseEvidence, weak: bool, lost: bool) -> Judgement | None:
     """The judgement on a result for which no bound can be given; None if one can."""
     if e.mirror > _CLEAR_MIRROR and not e.too_coarse:
-        return Judgement(None, _mirror_reasons(e, weak), failed=True)
+        return _unbounded(*_mirror_reasons(e, weak), failed=True)
     if e.overlap < _LEAST_OVERLAP:
         finding = Reason("little_overlap", f"Only {e.overlap:.0%} of the smaller image lies in the other.")
-        return Judgement(None, [finding, _remedy(e)], failed=True)
+        return _unbounded(finding, _remedy(e), failed=True)
     if e.stretch > _MOST_STRETCH:
         finding = Reason("implausible", "The transform stretches or mirrors the image beyond what is plausible.")
-        return Judgement(None, [finding, _remedy(e)], failed=True)
+        return _unbounded(finding, _remedy(e), failed=True)
     if lost:
         finding = Reason("no_match", "The images do not match at any pose that was tried.")
-        return Judgement(None, [finding, *_findings(e), _remedy(e)], failed=True)
+        return _unbounded(finding, *_findings(e), _remedy(e), failed=True)
     if e.mirror > _POSSIBLE_MIRROR and not e.too_coarse:
-        return Judgement(None, _mirror_reasons(e, weak))
+        return _unbounded(*_mirror_reasons(e, weak))
     if weak:
-        return Judgement(None, [Reason("weak_match", "The images match only weakly."), *_findings(e), _remedy(e)])
+        return _unbounded(Reason("weak_match", "The images match only weakly."), *_findings(e), _remedy(e))
     if e.too_coarse:
         finding = Reason("too_coarse", "The images have too few voxels in common to tell a match from chance.")
-        return Judgement(None, [finding, *_findings(e), _remedy(e)])
+        return _unbounded(finding, *_findings(e), _remedy(e))
     if e.stretch > _ODD_STRETCH:
         text = f"The transform changes lengths by {e.stretch:.1f} times. Check the spacing of both images."
-        return Judgement(None, [Reason("large_stretch", text), *_findings(e)])
+        return _unbounded(Reason("large_stretch", text), *_findings(e))
     if e.peak < _LEAST_PEAK or _leaves_pose_open(e):
-        return Judgement(None, [_OPEN_POSE, *_findings(e)])
+        return _unbounded(_OPEN_POSE, *_findings(e))
     return None
 
 
@@ -157,22 +133,16 @@ def judge(evidence: PoseEvidence, calibration: Calibration, raced: bool) -> Judg
     weak = indistinct or probability_lost > (_WEAK_RACED if raced else _WEAK_ALONE)
     if unbounded := _without_bound(e, weak, lost=probability_lost > _LOST):
         return unbounded
-    shared_bias = _SHARED_BIAS_VOXELS * e.resolution / math.sqrt(max(e.conditioning, _MOST_LEVERED))
-    error = max(float(calibration.bound[row] @ bound_terms(e)), shared_bias)
-    if e.rival > error:
-        return Judgement(e.rival, [_rival_reason(e), *_findings(e)])
-    return Judgement(error, _findings(e))
+    return Judgement(_findings(e), e.rival)
 
 
 def judge_deformed(start: PoseEvidence, linear: Judgement, deformed: Judgement) -> Judgement:
     """On a deformation. Its own evidence overrules a poor linear match, but cannot choose between distant poses."""
-    if start.mirror > _POSSIBLE_MIRROR or (linear.failed and deformed.error_mm is None):
+    unconfirmed = deformed.least_error_mm == math.inf
+    if start.mirror > _POSSIBLE_MIRROR or (linear.failed and unconfirmed):
         return linear
-    if deformed.error_mm is None:
-        linear_finding = linear.reasons[:1] if linear.error_mm is None else []
-        return Judgement(None, linear_finding + deformed.reasons)
+    if unconfirmed and linear.least_error_mm == math.inf:
+        return _unbounded(*linear.reasons[:1], *deformed.reasons)
     if _leaves_pose_open(start):
-        return Judgement(None, [_OPEN_POSE, *deformed.reasons])
-    if start.rival > max(deformed.error_mm, _DEFORMATION_REACH * start.scale):
-        return Judgement(start.rival, [_rival_reason(start), *deformed.reasons])
-    return deformed
+        return _unbounded(_OPEN_POSE, *deformed.reasons)
+    return Judgement(deformed.reasons, start.rival if start.rival > _DEFORMATION_REACH * start.scale else 0.0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from regsure.pairs.edge_maps import ForestLoader
 from regsure.pairs.evidence import PoseEvidence, gather_evidence
 from regsure.pairs.judging import Judgement, judge
+from regsure.pairs.local_error.evidence import Witnesses
 from regsure.pairs.prepare import Pair
 from regsure.pairs.race import CONSENSUS, RaceOutcome, race, run_alone
 from regsure.pairs.result import Solution
@@ -34,6 +35,9 @@ class LinearStage:
         calibration = selector.calibration or shipped_selector().calibration
         assert calibration is not None
         return judge(self.evidence, calibration, raced=len(self.outcome.runs) > 1)
+
+    def witnesses(self) -> Witnesses:
+        return Witnesses([self.problem.transform(matrix) for matrix in self.outcome.checks], pose=self.evidence)
 
     def solutions(self) -> list[Solution]:
         """The chosen one first."""

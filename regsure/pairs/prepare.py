@@ -26,7 +26,7 @@ from regsure.transforms.transform import Transform
 from regsure.verdict import Reason
 
 _SMALLEST_SIDE = 8
-_LEAST_TOLERANCE_MM = 2.0
+_LEAST_TOLERANCE_MM, _MOST_TOLERANCE_MM = 2.0, 5.0
 _TOLERANCES_ACROSS = 10  # Under a microscope, 2 mm would excuse any result.
 _INITIAL_MARGIN = 5  # The fixed image is this many margins wide.
 SIDES = ("fixed", "moving")
@@ -77,9 +77,9 @@ class Pair:
 
 
 def default_tolerance(pair: Pair) -> float:
-    """In mm: the largest voxel side, and at least 2 mm unless the images are tiny."""
+    """In mm: the largest voxel side, from 2 to 5 mm. It is less only for tiny images."""
     extent = min(pair.fixed.base.content_extent, pair.moving.base.content_extent)
-    return max(pair.largest_voxel_mm, min(_LEAST_TOLERANCE_MM, extent / _TOLERANCES_ACROSS))
+    return min(max(pair.largest_voxel_mm, min(_LEAST_TOLERANCE_MM, extent / _TOLERANCES_ACROSS)), _MOST_TOLERANCE_MM)
 
 
 def checked_image(source: ImageSource, side: str) -> sitk.Image:

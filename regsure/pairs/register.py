@@ -6,16 +6,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral, Real
 
+from regsure.engine.deformable.agreement import map_quickly
 from regsure.engine.linear.search import CLEAR_MARGIN
 from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource
 from regsure.imaging.resampling import Grid
 from regsure.outputs import AnyPath
+from regsure.pairs.conclusion import Conclusion, conclude
 from regsure.pairs.deformable_options import DeformableOptions
 from regsure.pairs.edge_maps import EdgeModel, forest_loader
 from regsure.pairs.history import log_registration
-from regsure.pairs.judging import judge_deformed
+from regsure.pairs.judging import Judgement, judge_deformed
 from regsure.pairs.linear import LinearStage, register_linearly, starting_model
+from regsure.pairs.local_error.estimate import estimate_errors
+from regsure.pairs.local_error.evidence import Witnesses
 from regsure.pairs.prepare import Pair, default_tolerance, prepare_pair
 from regsure.pairs.result import Origin, Registration, Solution
 from regsure.pairs.search import search_pair
@@ -27,7 +31,9 @@ from regsure.selection.ranking import rank_candidates
 from regsure.selection.recipes import RECIPES
 from regsure.selection.selector import Selector, load_selector, recipe_selector_of
 from regsure.selection.strategies import Strategy
+from regsure.transforms.deformation import LatticeTransform
 from regsure.transforms.files import TransformSource
+from regsure.transforms.transform import Transform
 from regsure.verdict import Verdict
 
 _ROUGH_MARGIN = 0.1  # Enough for a pose that only says where to search.
@@ -70,7 +76,7 @@ def register(
     keep_volume: a mask on the moving image, of a structure whose volume the deformation must keep.
     fixed_labels, moving_labels: label maps on both images. Equal labels are drawn together by the deformation.
     modalities: of fixed and moving, from "CT", "MR", "PET", "US" and "other". They are guessed if not given.
-    tolerance_mm: the largest mean error that is called reliable. By default the largest voxel side, and at least 2.
+    tolerance_mm: the largest mean error that is called reliable. By default the largest voxel side, from 2 to 5.
     selector: "fitness" or "classifier" for a shipped network, or a file from `regsure train-selector`.
     edge_model: a forest from `regsure train-edges`, or one for each image. Its edge maps are then registered.
     history: the run database's file or URL, or False.
@@ -109,7 +115,7 @@ def register(
         linear = align(pair, progress=linear_progress)
     pair, judgement = linear.pair, linear.judged(chooser)
     solutions, choice, deformation = linear.solutions(), linear.outcome.choice, None
-    features = linear.features
+    features, witnesses = linear.features, linear.witnesses()
 
     if deforms:
         from regsure.pairs.deformable import deform_pair  # Its libraries would slow the start of every command.
@@ -124,14 +130,14 @@ def register(
         )
         solutions, choice, deformation = deformed.solutions + solutions, choice + deformed.choice, deformed.deformation
         judgement, features = judge_deformed(linear.evidence, judgement, deformed.judgement), deformed.features
+        witnesses = deformed.witnesses
 
-    judgement = judgement.with_caveats(pair.caveats)
-    ranking = _ranked(solutions, linear, deforms, portion(progress, 0.9))
+    report(0.9, "Estimating the error")
+    conclusion = _concluded(pair, solutions[0].transform, witnesses, judgement, tolerance)
+    ranking = _ranked(solutions, linear, deforms, portion(progress, 0.95))
     result = Registration(
         transform=ranking.candidates[0].transform,
-        verdict=judgement.verdict(tolerance),
-        error_mm=judgement.error_mm,
-        reasons=judgement.explained(tolerance),
+        **vars(conclusion),
         candidates=ranking.candidates,
         strategy=solutions[0].name,
         choice=choice,
@@ -166,6 +172,14 @@ def _named_strategy(name: str | None, edge_model: EdgeModel, effort: str) -> Str
     return None if name is None else Strategy.named(name)
 
 
+def _concluded(
+    pair: Pair, transform: Transform, witnesses: Witnesses, judgement: Judgement, tolerance: float
+) -> Conclusion:
+    deforms = isinstance(transform, LatticeTransform)
+    estimate = estimate_errors(pair, partial(map_quickly, transform), witnesses, tolerance, deforms=deforms)
+    return conclude(judgement.with_caveats(pair.caveats), estimate, tolerance, deforms=deforms)
+
+
 def _align_masked(
     pair: Pair,
     align: Callable[..., LinearStage],
@@ -177,7 +191,10 @@ def _align_masked(
     """What a small mask shows may fit in many places. Then the images as a whole say where to look."""
     masked = align(pair, progress=portion(progress, 0, 0.5))
     stands_out = masked.problem.hypotheses.margin >= CLEAR_MARGIN
-    if stands_out or masked.judged(selector).verdict(default_tolerance(pair)) == Verdict.RELIABLE:
+    if stands_out:
+        return masked
+    alone = _concluded(pair, masked.transform, masked.witnesses(), masked.judged(selector), default_tolerance(pair))
+    if alone.verdict == Verdict.RELIABLE:
         return masked
     whole = prepare_whole()
     model = masked.problem.model.replace("affine", "rigid")  # So that it scales neither image.

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
+from numpy.typing import ArrayLike
 
 from regsure.imaging.files import ImageSource
 from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.resampling import Grid
+from regsure.pairs.error_map import ErrorMap, checked_points, nothing_known
 from regsure.selection.candidates import Candidate
 from regsure.transforms.chains.inversion import inverted
 from regsure.transforms.chains.warping import warp
@@ -78,12 +81,24 @@ class Registration:
     fixed_grid: Grid
     deformation: Deformation | None = None
     moving_grid: Grid | None = None  # Releases up to 0.2.0 did not store it.
+    local_error: ErrorMap | None = None  # Nor this. A candidate that the user chose has none either.
+    worst_point: tuple[float, ...] | None = None  # In the fixed image: where to look first.
     origins: tuple[Origin | None, ...] = (None, None)  # Of the fixed and the moving image.
 
     @cached_property
     def inverse(self) -> sitk.Transform:
         """From moving points to fixed points. That of a deformation is computed at its first use."""
         return inverted(self.transform)
+
+    def error_at(self, points: ArrayLike) -> np.ndarray:
+        """Estimated upper bounds in mm on the error at fixed points (n, d); infinite where nothing is known."""
+        return (self.local_error or nothing_known(self.fixed_grid)).at(
+            checked_points(points, len(self.fixed_grid.size))
+        )
+
+    def error_map(self) -> sitk.Image:
+        """`error_at` for every voxel of the fixed image."""
+        return (self.local_error or nothing_known(self.fixed_grid)).on(self.fixed_grid)
 
     def resample(self, image: ImageSource, *, labels: bool | None = None, fill: float | None = None) -> sitk.Image:
         """An image of the moving space on the fixed image's grid. A label map gains no new values.

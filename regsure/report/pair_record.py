@@ -9,8 +9,10 @@ from typing import Any
 import SimpleITK as sitk
 
 from regsure.errors import InputError
+from regsure.imaging.files import write_image
 from regsure.imaging.resampling import Grid
 from regsure.outputs import AnyPath
+from regsure.pairs.error_map import ERROR_MAP, ErrorMap
 from regsure.pairs.result import Deformation, Origin, Registration
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
@@ -20,8 +22,9 @@ from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
 
 def _values(result: Any) -> dict[str, Any]:
-    """The fields of a result that are not transforms and hold none. A report's settings stand for its origins."""
-    names = (field.name for field in fields(result) if field.name not in ("transform", "candidates", "origins"))
+    """The fields of a result that have no file of their own. A report's settings stand for its origins."""
+    apart = ("transform", "candidates", "origins", "local_error")
+    names = (field.name for field in fields(result) if field.name not in apart)
     return {name: plain(getattr(result, name)) for name in names}
 
 
@@ -84,6 +87,7 @@ def registration_from(
         "fixed_grid": grid_from(values["fixed_grid"]),
         "moving_grid": grid_from(values.get("moving_grid")),
         "deformation": deformation,
+        "worst_point": tuple(values["worst_point"]) if values.get("worst_point") else None,
     }
     return Registration(**_known(Registration, values) | restored)
 
@@ -115,6 +119,8 @@ def accept(result: Registration, index: int) -> Registration:
         error_mm=None,
         reasons=[Reason("chosen_by_user", text)],
         deformation=None,
+        local_error=None,
+        worst_point=None,
     )
 
 
@@ -124,6 +130,8 @@ def _candidate_file(folder: Path, index: int) -> Path:
 
 def write_transforms(result: Registration, folder: Path) -> None:
     write_transform(result.transform, folder / TRANSFORM)
+    if result.local_error:
+        write_image(result.local_error.nodes, folder / ERROR_MAP, compress=True)
     for index, candidate in enumerate(result.candidates):
         write_transform(candidate.transform, _candidate_file(folder, index))
 
@@ -134,6 +142,8 @@ def load_registration(folder: AnyPath) -> Registration:
     try:
         files = [_candidate_file(Path(folder), index) for index in range(len(record["candidates"]))]
         result = registration_from(record, read_transform(Path(folder, TRANSFORM)), list(map(read_transform, files)))
+        if Path(folder, ERROR_MAP).exists():
+            result.local_error = ErrorMap(sitk.ReadImage(Path(folder, ERROR_MAP)))
         return replace(result, origins=(origin_from(record, "fixed"), origin_from(record, "moving")))
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{folder} does not hold a registration. Choose a folder that 'register' wrote.") from error

@@ -5,13 +5,14 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from regsure.errors import require_choice
+from regsure.imaging.body import body_level
 
-DEFORMATIONS = ("smooth", "fine", "sliding", "contraction")
+DEFORMATIONS = ("smooth", "fine", "sliding", "contraction", "hinge", "patchy")
 
 _NODES_ACROSS = 48  # Of the field, across the body.
 # The waves that make up a field: how many lie across the body, and their mean size as a part of its width.
 _WAVES = {"smooth": [(3, 0.022)], "fine": [(3, 0.012), (8, 0.01), (16, 0.005)], "sliding": [(5, 0.007)]}
-_WAVES["contraction"] = [(3, 0.005)]
+_WAVES |= {"contraction": [(3, 0.005)], "hinge": [(3, 0.001)], "patchy": []}
 
 
 def _waves(
@@ -47,6 +48,29 @@ def _contraction(positions: np.ndarray, body: np.ndarray, random: np.random.Gene
     return offsets * closeness * random.choice([-0.4, 0.6]) * random.uniform(0.6, 1)
 
 
+def _hinge(positions: np.ndarray, body: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """One end of the body turns about a joint, as a limb or a head does."""
+    inside, dimension = positions[body], positions.shape[-1]
+    along, across = np.linalg.qr(random.standard_normal((dimension, 2)))[0].T
+    centre = inside.mean(axis=0)
+    joint = centre + along * np.quantile((inside - centre) @ along, random.uniform(0.55, 0.93))
+    beyond, aside = (positions - joint) @ along, (positions - joint) @ across
+    angle = np.radians(random.uniform(3, 25)) * (0.5 + 0.5 * np.tanh(beyond / random.uniform(0.02, 0.1)))
+    turned = (beyond + 1j * aside) * (np.exp(1j * angle) - 1)
+    return turned.real[..., None] * along + turned.imag[..., None] * across
+
+
+def _patchy(positions: np.ndarray, body: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A few ragged regions have drifted, and the rest has not, as gas and bowel do between two scans."""
+    heights = _waves(positions, int(random.integers(3, 7)), 1, body, random)[..., 0]
+    foot = np.quantile(heights[body], random.uniform(0.6, 0.93))
+    share = np.clip((heights - foot) / (random.uniform(0.3, 1.2) * heights[body].std()), 0, 1)
+    return share[..., None] * _waves(positions, 1, np.exp(random.uniform(np.log(0.02), np.log(0.2))), body, random)
+
+
+_LOCAL_MOTIONS = {"sliding": _sliding, "contraction": _contraction, "hinge": _hinge, "patchy": _patchy}
+
+
 def random_deformation(image: sitk.Image, kind: str, random: np.random.Generator) -> sitk.Transform:
     """A transform over the image, in proportion to the body that it shows. Resampling through it deforms the image."""
     require_choice("deformation", kind, DEFORMATIONS)
@@ -59,18 +83,12 @@ def random_deformation(image: sitk.Image, kind: str, random: np.random.Generator
     positions = np.moveaxis(np.indices(body.shape)[::-1], 0, -1) * grid.GetSpacing() / width
     strength = random.uniform(0.5, 1.4)
     field = sum(_waves(positions, across, strength * size, body, random) for across, size in _WAVES[kind])
-    if kind in ("sliding", "contraction"):
-        field += (_sliding if kind == "sliding" else _contraction)(positions, body, random)
+    if kind in _LOCAL_MOTIONS:
+        field += _LOCAL_MOTIONS[kind](positions, body, random)
     vectors = sitk.GetImageFromArray(width * field @ np.reshape(image.GetDirection(), (dimension, -1)).T, isVector=True)
     vectors.CopyInformation(grid)
     # Beyond its last node ITK would drop the field at once.
     return sitk.DisplacementFieldTransform(sitk.ZeroFluxNeumannPad(vectors, [2] * dimension, [2] * dimension))
-
-
-def body_level(voxels: np.ndarray) -> float:
-    """A value between the air or the blank surround, and the darker tissues."""
-    low, high = np.percentile(voxels.reshape(-1)[::11], [1, 98])
-    return -400.0 if low < -800 else float(low + 0.08 * (high - low))
 
 
 def with_lesion(image: sitk.Image, random: np.random.Generator, width: float = 0.0) -> tuple[sitk.Image, np.ndarray]:

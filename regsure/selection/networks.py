@@ -15,9 +15,14 @@ class Network:
     hidden: np.ndarray  # (members, features + 1, units), the last row being the bias
     output: np.ndarray  # (members, units + 1, outputs)
 
+    def of_members(self, inputs: np.ndarray) -> np.ndarray:
+        """Each perceptron's outputs (members, examples, outputs) for inputs (examples, features)."""
+        units = np.maximum(inputs @ self.hidden[:, :-1] + self.hidden[:, -1:], 0)
+        return units @ self.output[:, :-1] + self.output[:, -1:]
+
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        units = np.maximum(np.einsum("f,mfu->mu", inputs, self.hidden[:, :-1]) + self.hidden[:, -1], 0)
-        return (np.einsum("mu,mus->ms", units, self.output[:, :-1]) + self.output[:, -1]).mean(axis=0)
+        """The mean outputs for one example."""
+        return self.of_members(inputs[None]).mean(axis=0)[0]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from regsure.selection.scoring import LOCAL_METRICS, Coverage, Scorer
 _FULL_TRUST = 0.6  # Of the widest overlap. Below it a score counts for less.
 _NOTABLE_TRUST, _LEAST_TRUST = 0.9, 0.1  # Below these a candidate gets a note, and is ranked last.
 _DISSENT = 0.3  # The part of the votes that the first component may overrule.
+_UNEVENNESS_PRICE = 0.25
 _FOLDED = 0.002  # The part of the overlap that may be turned inside out.
 # Intensities are related linearly if they correlate this well, and a line explains this much of what any curve does.
 _LINEAR_CORRELATION, _LINEAR_SHARE = 0.7, 0.92
@@ -56,12 +57,23 @@ def rank_candidates(
 
     used = [*_fitting_metrics(candidates, modalities), *(metrics or {})]
     table = np.array([[candidate.scores[name] for name in used] for candidate in candidates])
+    table -= _prices(table, candidates, scorer.coverages)
     votes = np.array([1 / len(INFORMATION_METRICS) if name in INFORMATION_METRICS else 1 for name in used])
     components = rank_components(table, votes)
     for place_in_order, index in enumerate(np.lexsort((-table @ votes, -components[:, 0].round(9), unsound)), 1):
         candidates[index].rank = place_in_order
         candidates[index].components = (float(components[index, 0]), float(components[index, 1]))
     return Ranking(list(candidates), used)
+
+
+def _prices(table: np.ndarray, candidates: Sequence[Candidate], coverages: Sequence[Coverage]) -> np.ndarray:
+    """What each candidate's scores lose for its deformation, since the softest fit always matches best.
+
+    The price is set in local correlation, and carried to each other metric by how widely that one's scores spread.
+    """
+    spread = np.std([candidate.scores["lncc"] for candidate in candidates])
+    rates = table.std(axis=0) / spread if spread else np.ones(table.shape[1])
+    return _UNEVENNESS_PRICE * np.outer([coverage.unevenness for coverage in coverages], rates)
 
 
 def _flaw(coverage: Coverage, trust: float) -> tuple[int, str]:

@@ -26,6 +26,7 @@ _FEWEST_POINTS = 50
 _QUICK_SHARE = 0.4  # Of the points and probes, for a quick ranking.
 _MOST_PROBE_FACTOR = 50  # A small moving image in a large fixed one takes more probes to be found.
 _LEAST_USUAL_OVERLAP = 0.2  # More points make up for those that miss the overlap, up to this limit.
+_LEAST_RATIO = 1e-3  # Of volumes.
 _CROP_MARGIN = 0.1  # Of the smaller image's extent.
 
 
@@ -36,6 +37,7 @@ class Coverage:
     inside: np.ndarray  # For each probe point, whether it lands in the moving image's content.
     stretch: float  # The mean ratio of volumes, or of areas in 2D.
     reversed: float  # The part of the overlap that is turned inside out.
+    unevenness: float = 0.0  # How far the local ratios of volumes typically lie from their median, as a logarithm.
 
 
 def _scoring_spacing(fixed: Pyramid, moving: Pyramid, given: float | None) -> float:
@@ -112,7 +114,9 @@ class Scorer:
         else:  # The side of a slice from which its turn is judged is the moving slice's side that faces the same way.
             normal = np.cross(*self._moving.to_world[:3, :2].T)
             ratios = after @ normal * np.copysign(1, before @ normal) / np.linalg.norm(normal) / np.linalg.norm(before)
-        return Coverage(inside, float(np.abs(ratios).mean()), float(np.mean(ratios <= 0)))
+        changes = np.log(np.abs(ratios) + _LEAST_RATIO)
+        unevenness = float(np.abs(changes - np.median(changes)).mean())
+        return Coverage(inside, float(np.abs(ratios).mean()), float(np.mean(ratios <= 0)), unevenness)
 
     def _compare(self, seen: np.ndarray | slice, values: np.ndarray, levels: np.ndarray) -> dict[str, float]:
         found = level_scores(self._levels[seen], levels) | value_scores(

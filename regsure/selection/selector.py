@@ -22,9 +22,8 @@ _FITNESS_SCALE = 0.03  # A predicted fitness this much lower gets 1/e of the roo
 
 @dataclass(frozen=True)
 class Calibration:
-    """The weights of the verdict's terms. Row 0 is for one strategy with a cross-check, and row 1 for a race."""
+    """The weights of the log odds of a lost pose. Row 0 is for one strategy with a cross-check, row 1 for a race."""
 
-    bound: np.ndarray
     lost: np.ndarray
 
 
@@ -56,8 +55,8 @@ class Selector(FeatureScaling):
 def _read(path: AnyPath) -> Selector:
     with open_model(path, _KIND, _VERSION) as arrays:
         calibration = None
-        if "verdict_bound" in arrays:
-            calibration = Calibration(arrays["verdict_bound"], arrays["verdict_lost"])
+        if "verdict_lost" in arrays:
+            calibration = Calibration(arrays["verdict_lost"])
         selector = Selector(
             tuple(map(str, arrays["features"])),
             arrays["centre"],

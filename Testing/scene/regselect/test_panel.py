@@ -56,6 +56,15 @@ def test_two_clicks_align_the_sample_and_show_it(host):
     assert [np.ptp(picture, axis=-1).max() > 50 for picture in pictures] == [False, False, True]
     assert len(slicer.util.getNodesByClass("vtkMRMLVolumeNode")) == 3
 
+    host.choose(panel, panel.ui.view, "errors")
+    bands = panel.settings.comparison
+    assert (layers.GetBackgroundVolumeID(), layers.GetLabelVolumeID()) == (fixed.GetID(), bands.GetID())
+    red, green, _ = view.grab()[40:56, 40:56, :3].mean(axis=(0, 1))
+    assert green > red + 15
+    assert bands.GetDisplayNode().GetColorNode().GetColorName(1) == "Within 2 mm"
+    host.click(panel, panel.ui.toggleButton)
+    assert layers.GetLabelVolumeID() is None
+
 
 @pytest.mark.parametrize("under", ["fixed", "moving"])
 def test_the_sample_is_aligned_with_either_volume_under_a_parent(host, under):

@@ -13,7 +13,7 @@ from regsure.compiled import compiled
 from regsure.engine.measures.images import equalised
 from regsure.engine.measures.self_similarity import self_similarity
 from regsure.engine.vectors import LANES, add_from, add_into, zeros
-from regsure.imaging.geometry import apply_matrix, grid_indices, translations
+from regsure.imaging.geometry import apply_matrix, translations
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 from regsure.threads import map_threads, split_rows
@@ -26,7 +26,7 @@ _BLOCKS = {2: (7, 7, 1), 3: (4, 4, 4)}  # Their size in voxels.
 _SURROUND = np.full(3, 1.5)  # The blur, in voxels, against which contrast is local.
 # The score that neighbours give up by differing: for each voxel of difference, and at most.
 _STEP_PRICE, _JUMP_PRICE = np.float32(0.03), np.float32(0.25)
-_LEAST_STRUCTURE = 0.02  # The mean squared feature of a block that shows more than noise.
+LEAST_STRUCTURE = 0.02  # The mean squared feature of a block that shows more than noise.
 _CONFIRMING_VOXELS = 1.5  # A block confirms the agreed displacement if its own best one is this near.
 _NOISE_POWER = 0.1  # Of the mean power.
 
@@ -47,38 +47,71 @@ class BlockMatches:
         return float(self.weights @ self.confirmed)
 
 
-def search_displacements(fixed: Pyramid, moving: Pyramid, mapping: PointMapping, spacing: float) -> BlockMatches:
+@dataclass(frozen=True)
+class BlockScores:
+    """Every block of the search, as arrays (z, y, x, ...). Displacements are in voxels, along the grid's axes."""
+
+    spacing: float
+    to_world: np.ndarray  # From a block's index to its centre.
+    voxels: Volume  # How much structure each voxel of the search has; NaN unless both images show it.
+    differences: np.ndarray  # Half the squared distance between the two images' features at each of those voxels.
+    structure: np.ndarray
+    own_best: np.ndarray
+    agreed: np.ndarray
+    scores: np.ndarray  # Where the block stands, at the agreed displacement, and at its own best.
+    found: np.ndarray  # Whether the block has structure, and the agreed displacement lies in the other image.
+
+    @property
+    def confirmed(self) -> np.ndarray:
+        return np.linalg.norm(self.agreed - self.own_best, axis=-1) < _CONFIRMING_VOXELS
+
+
+def score_blocks(fixed: Volume, moving: Volume, mapping: PointMapping, spacing: float) -> BlockScores:
     """Search up to seven voxels of `spacing` mm along each axis, around where `mapping` sends the fixed points."""
-    level = equalised(fixed, spacing)
-    block = np.array(_BLOCKS[level.dimension])
-    reach = np.array([_REACH, _REACH, _REACH if level.dimension == 3 else 0])
-    counts, to_world = _block_grid(level, block, spacing)
-    here = level.resampled(tuple((counts * block)[::-1]), to_world)
+    block = np.array(_BLOCKS[fixed.dimension])
+    reach = np.array([_REACH, _REACH, _REACH if fixed.dimension == 3 else 0])
+    counts, to_world = _block_grid(fixed, block, spacing)
+    here = fixed.resampled(tuple((counts * block)[::-1]), to_world)
     wider_size = counts * block + 2 * reach + (1, 0, 0)  # A vector's last lane reads one voxel more.
-    there = equalised(moving, spacing).warped(tuple(wider_size[::-1]), to_world @ translations(-reach), mapping)
+    there = moving.warped(tuple(wider_size[::-1]), to_world @ translations(-reach), mapping)
     own, other = map_threads(_features, (here, there))
+    standing = tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))
     # What the other image does not show would match something by chance, and drag its neighbours into the overlap.
-    own *= there.mask[tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))]
+    own *= there.mask[standing]
 
     scores = np.zeros((*counts[::-1], 2 * reach[2] + 1, 2 * _REACH + 1, LANES), np.float32)
     split_rows(_score_blocks, counts[1] * counts[2], own, other, scores)
     scores[..., -1] = _NEVER
-    own_best = (_peaks(scores) - reach).reshape(-1, 3)
-    agreed = _agreed_peaks(scores, reach).reshape(-1, 3)
+    own_best, agreed = _peaks(scores) - reach, _agreed_peaks(scores, reach)
 
-    by_blocks = np.stack([counts, block], axis=1)[::-1].ravel()
-    structure = np.sum(own**2, axis=0).reshape(by_blocks).mean(axis=(1, 3, 5)).ravel()
-    centres = grid_indices(counts[::-1].tolist()) * block + (block - 1) / 2
-    kept = (structure > _LEAST_STRUCTURE) & ~np.isnan(there.at(centres + agreed, to_world))
-    confirmed = np.linalg.norm(agreed - own_best, axis=1) < _CONFIRMING_VOXELS
-    weights = structure[kept].astype(float)
-    return BlockMatches(
+    blocks = np.indices(scores.shape[:3])
+    places = (np.moveaxis(np.rint(at + reach).astype(int), -1, 0)[::-1] for at in (0 * agreed, agreed, own_best))
+    power = np.einsum("c...,c...->...", own, own)
+    structure = power.reshape(np.stack([counts, block], axis=1)[::-1].ravel()).mean(axis=(1, 3, 5))
+    shown, differences = here.mask & there.mask[standing], own - other[:, *standing]
+    from_blocks = to_world @ translations((block - 1) / 2) @ np.diag([*block, 1.0])
+    partners = np.moveaxis(blocks[::-1], 0, -1) + agreed / block
+    return BlockScores(
         spacing,
-        apply_matrix(to_world, centres[kept]),
-        mapping(apply_matrix(to_world, (centres + agreed)[kept])).astype(float),
-        confirmed[kept],
-        weights / weights.sum(),
+        from_blocks,
+        here.with_voxels(np.where(shown, power, np.nan)),
+        np.einsum("c...,c...->...", differences, differences) * shown / 2,
+        structure,
+        own_best,
+        agreed,
+        np.stack([scores[*blocks, *place] for place in places], axis=-1),
+        (structure > LEAST_STRUCTURE) & ~np.isnan(there.at(partners, from_blocks)),
     )
+
+
+def search_displacements(fixed: Pyramid, moving: Pyramid, mapping: PointMapping, spacing: float) -> BlockMatches:
+    """The matches of `score_blocks`, on the pyramids' level of that spacing."""
+    blocks = score_blocks(equalised(fixed, spacing), equalised(moving, spacing), mapping, spacing)
+    centres = apply_matrix(blocks.to_world, np.argwhere(blocks.found)[:, ::-1])
+    partners = centres + blocks.agreed[blocks.found] @ blocks.voxels.to_world[:3, :3].T
+    weights = blocks.structure[blocks.found].astype(float)
+    targets = mapping(partners).astype(float)
+    return BlockMatches(spacing, centres, targets, blocks.confirmed[blocks.found], weights / weights.sum())
 
 
 def _block_grid(level: Volume, block: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Pictures of a pair: the fixed image in magenta and the moving image in green, so that agreement is grey."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -8,6 +9,7 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from regsure.imaging.resampling import Grid
+from regsure.pairs.error_map import BAND_COLOURS, BAND_OPACITIES, ErrorMap, bands
 from regsure.report.motion import index_to_world
 
 Picture = NDArray[np.uint8]
@@ -70,7 +72,11 @@ def _grid(size: list[int], origin: Vectors, steps: Vectors) -> Grid:
 class Overlays:
     """The planes that show a pair best under one transform, ready to draw under any other."""
 
-    def __init__(self, fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform) -> None:
+    def __init__(
+        self, fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform, through: Sequence[float] | None = None
+    ) -> None:
+        """The planes cut through a fixed point, or else through the middle of the overlap."""
+        self._through = None if through is None else fixed.TransformPhysicalPointToContinuousIndex(list(through))
         self._fixed, self._moving = _WindowedImage.of(fixed), _WindowedImage.of(moving)
         self.identity = sitk.Transform(fixed.GetDimension(), sitk.sitkIdentity)
         self._planes = self._choose_planes(Grid.of(fixed), transform)
@@ -96,6 +102,7 @@ class Overlays:
         dimension = len(grid.size)
         axes = np.reshape(grid.direction, (dimension, dimension))
         low, high, middle = self._overlap(grid, axes, transform)
+        middle = middle if self._through is None else np.round(self._through)
         # The image's own axes, each standing for the patient axis that it is closest to.
         nearest = max(permutations(range(dimension)), key=lambda order: np.abs(axes[:, order]).trace())
         signs = np.where(axes[:, nearest].diagonal() < 0, -1, 1)
@@ -121,4 +128,15 @@ class Overlays:
             fixed, moving = self._backdrops[name], self._moving.sample(plane, transform)
             channels = np.nan_to_num(np.stack([fixed, moving, fixed], axis=-1))
             pictures[name] = (255 * channels).astype(np.uint8).reshape(plane.size[1], plane.size[0], 3)
+        return pictures
+
+    def draw_errors(self, errors: ErrorMap, tolerance: float) -> dict[str, Picture]:
+        """The fixed image in each plane, tinted by the band of its error bound."""
+        pictures = {}
+        for name, plane in self._planes.items():
+            indices = np.indices(plane.size[::-1], float).reshape(len(plane.size), -1)[::-1].T
+            band = bands(errors.at(index_to_world(plane, indices)), tolerance)
+            grey, opacity = 255 * np.nan_to_num(self._backdrops[name]).reshape(-1, 1), BAND_OPACITIES[band, None]
+            pixels = (1 - opacity) * grey + opacity * BAND_COLOURS[band]
+            pictures[name] = pixels.astype(np.uint8).reshape(plane.size[1], plane.size[0], 3)
         return pictures

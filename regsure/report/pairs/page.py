@@ -5,6 +5,7 @@ from typing import Any
 
 import SimpleITK as sitk
 
+from regsure.pairs.error_map import BAND_COLOURS, band_names
 from regsure.pairs.result import Registration
 from regsure.report.page import figure_uri, write_page, write_thumbnail
 from regsure.report.pairs.overlays import Overlays
@@ -34,12 +35,22 @@ def _context(
     }
 
 
+def _error_context(result: Registration, fixed: sitk.Image, moving: sitk.Image) -> dict[str, Any]:
+    if result.local_error is None or result.worst_point is None:
+        return {"errors": None}
+    at_worst, tolerance = Overlays(fixed, moving, result.transform, result.worst_point), result.tolerance_mm
+    legend = dict(zip(band_names(tolerance), BAND_COLOURS.tolist(), strict=True))
+    pictures = at_worst.draw_errors(result.local_error, tolerance)
+    return {"errors": pictures, "at_worst": at_worst.draw(result.transform), "legend": legend}
+
+
 def write_registration_page(
     folder: Path, record: Record, result: Registration, fixed: sitk.Image, moving: sitk.Image
 ) -> None:
     ranking = Ranking(result.candidates, result.metrics_used)
     chosen = next((index for index in ranking.order if result.candidates[index].name == result.strategy), None)
-    write_page(folder, "register.html", record, **_context(folder, ranking, chosen, result.transform, fixed, moving))
+    context = _context(folder, ranking, chosen, result.transform, fixed, moving)
+    write_page(folder, "register.html", record, **context, **_error_context(result, fixed, moving))
 
 
 def write_ranking_page(folder: Path, record: Record, ranking: Ranking, fixed: sitk.Image, moving: sitk.Image) -> None:

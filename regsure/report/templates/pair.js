@@ -6,7 +6,7 @@ function redraw() {
   document.querySelectorAll(".planes canvas").forEach((canvas) => canvas.remove());
   if (mode === "colours") return;
   for (const picture of document.querySelectorAll(".planes img")) {
-    if (!picture.offsetParent) continue;
+    if (!picture.offsetParent || picture.closest(".tinted")) continue;
     const canvas = document.createElement("canvas"), context = canvas.getContext("2d");
     const width = (canvas.width = picture.naturalWidth), height = (canvas.height = picture.naturalHeight);
     context.drawImage(picture, 0, 0);

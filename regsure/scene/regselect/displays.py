@@ -1,11 +1,14 @@
-"""Volumes that are made only to be looked at: comparisons of a pair, and edge maps."""
+"""Volumes that are made only to be looked at: comparisons of a pair, error maps and edge maps."""
 
 import numpy as np
 import SimpleITK as sitk
 import slicer
 from slicer.i18n import tr as _
 
+from regsure.imaging.resampling import Grid
 from regsure.jobs.job import job_from_request
+from regsure.pairs.error_map import BAND_COLOURS, BAND_OPACITIES, band_names, bands, nothing_known
+from regsure.pairs.result import Registration
 from regsure.scene import transforms, volumes
 from regsure.scene.placement import set_parent
 from regsure.scene.regselect import worker_side
@@ -16,6 +19,8 @@ from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 
 _SQUARES = 8  # Of the checkerboard, along the volume's longest side.
+_MOST_BAND_VOXELS = 160  # Along each axis.
+_BANDS = "RegSure.errorBands"
 
 
 def _grey(voxels: np.ndarray, node: Node) -> np.ndarray:
@@ -53,6 +58,42 @@ def comparison(fixed: Node, moving: Node, view: str) -> Steps[Node]:
     set_parent(node, fixed.GetParentTransformNode())
     volumes.set_window(node, 0, 255)
     show_volumes(node)
+    return node
+
+
+def _band_colours(tolerance: float) -> Node:
+    """The scene's colour table for the bands of this tolerance. The data probe shows their names."""
+    names = band_names(tolerance)
+    for table in slicer.util.getNodesByClass("vtkMRMLColorTableNode"):
+        if table.GetAttribute(_BANDS) == names[0]:
+            return table
+    table = slicer.vtkMRMLColorTableNode()
+    table.SetName(slicer.mrmlScene.GenerateUniqueName(_("Error bands")))
+    table.SetAttribute(_BANDS, names[0])
+    table.SetTypeToUser()
+    table.SetNumberOfColors(len(names) + 1)
+    table.SetColor(0, "", 0, 0, 0, 0)
+    for label, (name, colour, opacity) in enumerate(zip(names, BAND_COLOURS / 255, BAND_OPACITIES, strict=True), 1):
+        table.SetColor(label, name, *colour, opacity)
+    return slicer.mrmlScene.AddNode(table)
+
+
+def error_map(result: Registration, fixed: Node, moving: Node) -> Node:
+    """A label map of the bands of a result's error bound, shown over the pair. It lies in the world."""
+    grid = result.fixed_grid
+    size = np.minimum(grid.size, _MOST_BAND_VOXELS)
+    spacing = np.multiply(grid.spacing, grid.size) / size
+    origin = grid.origin + np.reshape(grid.direction, (3, 3)) @ (spacing - grid.spacing) / 2
+    coarse = Grid(tuple(size.tolist()), tuple(origin), tuple(spacing), grid.direction)
+    bounds = (result.local_error or nothing_known(grid)).on(coarse)
+    labels = sitk.GetImageFromArray(1 + bands(sitk.GetArrayViewFromImage(bounds), result.tolerance_mm))
+    labels.CopyInformation(bounds)
+    node = volumes.add_volume(labels, _("Error map"), labels=True)
+    node.GetDisplayNode().SetAndObserveColorNodeID(_band_colours(result.tolerance_mm).GetID())
+    show_volumes(fixed, moving)
+    slicer.util.setSliceViewerLayers(label=node, labelOpacity=1.0)
+    for view in slicer.util.getNodesByClass("vtkMRMLSliceNode"):
+        view.SetUseLabelOutline(False)
     return node
 
 

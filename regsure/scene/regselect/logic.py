@@ -234,6 +234,16 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         show_volumes(fixedNode, movingNode)
         self.settings.replace("comparison", None)
 
+    def showErrorMap(self) -> Node:
+        """Tint the views by the latest registration's error bound, and return the label map that does it."""
+        stored = self._latest()
+        if stored.fixed is None or stored.moving is None:
+            raise InputError(stored.obstacle())
+        self.endPreviews()
+        node = displays.error_map(stored.result, stored.fixed, stored.moving)
+        self.settings.replace("comparison", node)
+        return node
+
     def comparisonSteps(self, fixedNode: Node, movingNode: Node, view: str) -> Steps[None]:
         """Show a volume made of the two: a "checkerboard", or one in "colours"."""
         steps = displays.comparison(fixedNode, movingNode, view)

@@ -48,6 +48,7 @@ class RegSelectWidget(Panel):
                 "overlay": _("Overlay"),
                 "checkerboard": _("Checkerboard"),
                 "colours": _("Fixed in magenta, moving in green"),
+                "errors": _("Error map"),
             },
         }
 
@@ -130,7 +131,13 @@ class RegSelectWidget(Panel):
     def _compare(self, pair: StoredCandidates | RegSelectSettings) -> None:
         if pair.fixed is None or pair.moving is None:
             return
-        if self.settings.view == "overlay":
+        stored = self.logic.stored
+        # A map is of the result alone, and says nothing of a candidate or of the volumes as they were before.
+        has_map = stored is not None and (pair.fixed, pair.moving) == (stored.fixed, stored.moving)
+        has_map = has_map and stored.previewed is None and (stored.hardened or stored.correction.applied)
+        if self.settings.view == "errors" and has_map:
+            self.logic.showErrorMap()
+        elif self.settings.view in ("overlay", "errors"):
             self.logic.showOverlay(pair.fixed, pair.moving)
         else:
             self.start(self.logic.comparisonSteps(pair.fixed, pair.moving, self.settings.view))

@@ -31,11 +31,11 @@ def _layers(model: MLPRegressor | MLPClassifier) -> list[np.ndarray]:
     return [np.vstack(layer) for layer in zip(model.coefs_, model.intercepts_, strict=True)]
 
 
-def _ensemble(fit: Callable[[int], list[np.ndarray]]) -> Network:
+def ensemble(fit: Callable[[int], list[np.ndarray]], members: int = _MEMBERS) -> Network:
     """Of the hidden and output layers that `fit` gives for several seeds."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The iterations are few on purpose.
-        return Network(*map(np.array, zip(*map(fit, range(_MEMBERS)), strict=True)))
+        return Network(*map(np.array, zip(*map(fit, range(members)), strict=True)))
 
 
 def fit_regressors(inputs: np.ndarray, targets: np.ndarray, scale: float, penalty: float) -> Network:
@@ -48,18 +48,23 @@ def fit_regressors(inputs: np.ndarray, targets: np.ndarray, scale: float, penalt
         hidden, output = _layers(model.fit(inputs, scale * targets))
         return [hidden, output / scale]
 
-    return _ensemble(fit)
+    return ensemble(fit)
+
+
+def classifier_layers(model: MLPClassifier, classes: int) -> list[np.ndarray]:
+    """Of a fitted classifier, with an output for each of the classes, whether it has seen that one or not."""
+    hidden, output = _layers(model)
+    if output.shape[1] == 1:  # With two labels there is one logistic output.
+        output = np.hstack([0 * output, output])[:, -len(model.classes_) :]
+    whole = np.zeros((len(output), classes), output.dtype)
+    whole[-1] = _NEVER_WON
+    whole[:, model.classes_] = output
+    return [hidden, whole]
 
 
 def _classifier(inputs: np.ndarray, fitness: np.ndarray, seed: int) -> list[np.ndarray]:
     model = MLPClassifier((_UNITS,), alpha=3.0, solver="lbfgs", max_iter=120, random_state=seed)
-    hidden, output = _layers(model.fit(inputs, fitness.argmax(axis=1)))
-    if output.shape[1] == 1:  # With two labels there is one logistic output.
-        output = np.hstack([0 * output, output])[:, -len(model.classes_) :]
-    whole = np.zeros((len(output), len(STRATEGIES)))
-    whole[-1] = _NEVER_WON
-    whole[:, model.classes_] = output
-    return [hidden, whole]
+    return classifier_layers(model.fit(inputs, fitness.argmax(axis=1)), len(STRATEGIES))
 
 
 def fit_selector(features: Sequence[Mapping[str, float]], fitness: np.ndarray, kind: str = "fitness") -> Selector:
@@ -69,7 +74,7 @@ def fit_selector(features: Sequence[Mapping[str, float]], fitness: np.ndarray, k
     shortfalls = np.maximum(fitness - fitness.max(axis=1, keepdims=True), -_HOPELESS)  # Only differences decide.
     networks = {
         "fitness": fit_regressors(inputs, shortfalls, _TARGET_SCALE, _PENALTY),
-        "classifier": _ensemble(partial(_classifier, inputs, fitness)),
+        "classifier": ensemble(partial(_classifier, inputs, fitness)),
     }
     return Selector(scaling.features, scaling.centre, scaling.scale, STRATEGIES, networks, kind, None)
 

@@ -71,6 +71,11 @@ class TrainingCase:
         return self.truth.error(transform.map)
 
 
+def drawn(known: Sequence[KnownPair], variants: dict[str, int], otherwise: int = 1) -> list[KnownPair]:
+    """Each pair as often as `variants` says for its family."""
+    return [pair for pair in known for _ in range(variants.get(pair.family, otherwise))]
+
+
 def recipes_for(known: Sequence[KnownPair], variants: int, simulated: int, seed: int = 0) -> list[TrainingRecipe]:
     sources = [*(pair for pair in known for _ in range(variants)), *[None] * simulated]
     return [TrainingRecipe(_FIRST_SEED * (seed + 1) + index, source) for index, source in enumerate(sources)]

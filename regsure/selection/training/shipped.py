@@ -1,4 +1,4 @@
-"""What the shipped selector and the verdict's calibration are made from: open data and simulations alone.
+"""What the shipped selector and the model of the local error are made from: open data and simulations alone.
 
 Each finished label is kept in a work folder, so that a rebuild that was stopped goes on where it was.
 """
@@ -18,10 +18,11 @@ from regsure.pairs.evidence import PoseEvidence
 from regsure.selection.selector import Selector
 from regsure.selection.training.calibration import Trial, fit_calibration, try_pair
 from regsure.selection.training.deformable_labelling import RecipeLabel, label_deformable_pair
+from regsure.selection.training.error_trials import ErrorTrial, error_recipes, error_trials
 from regsure.selection.training.labelling import PairLabel, label_pair
 from regsure.selection.training.manifest import KnownPair
 from regsure.selection.training.networks import fit_selector, fitness_of, held_out_selectors
-from regsure.selection.training.pairs import TrainingRecipe, recipes_for, repeated
+from regsure.selection.training.pairs import TrainingRecipe, drawn, recipes_for, repeated
 from regsure.selection.training.validation import better_network, gap_table
 from regsure.threads import Mapper
 
@@ -40,17 +41,13 @@ _DEFORMED_VARIANTS = {
 _DEFORMED_AGAIN = {"atlas": 2, "body-mr": 2, "ct-ct": 2}
 
 
-def _drawn(known: Sequence[KnownPair], variants: dict[str, int], otherwise: int = 1) -> list[KnownPair]:
-    return [pair for pair in known for _ in range(variants.get(pair.family, otherwise))]
-
-
 def linear_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
-    return repeated(recipes_for(_drawn(known, _LINEAR_VARIANTS), 1, _SIMULATED))
+    return repeated(recipes_for(drawn(known, _LINEAR_VARIANTS), 1, _SIMULATED))
 
 
 def deformable_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
-    recipes = recipes_for(_drawn(known, _DEFORMED_VARIANTS), 1, _DEFORMED_SIMULATED, seed=3)
-    return repeated(recipes + recipes_for(_drawn(known, _DEFORMED_AGAIN, 0), 1, 0, seed=4))
+    recipes = recipes_for(drawn(known, _DEFORMED_VARIANTS), 1, _DEFORMED_SIMULATED, seed=3)
+    return repeated(recipes + recipes_for(drawn(known, _DEFORMED_AGAIN, 0), 1, 0, seed=4))
 
 
 def flawed_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
@@ -89,6 +86,11 @@ def _with_arrays(row: dict[str, Any]) -> dict[str, Any]:
 def deformable_examples(known: Sequence[KnownPair], work: Path, mapper: Mapper) -> list[RecipeLabel]:
     rows = mapper(partial(_kept, work / "deformable", label_deformable_pair), zip(deformable_recipes(known)))
     return [RecipeLabel(**_with_arrays(row)) for row in rows if row]
+
+
+def error_examples(known: Sequence[KnownPair], work: Path, mapper: Mapper) -> list[ErrorTrial]:
+    rows = [row for rows in mapper(partial(_kept, work / "errors", error_trials), error_recipes(known)) for row in rows]
+    return [ErrorTrial(**_with_arrays(row | {"features": _with_arrays(row["features"])})) for row in rows]
 
 
 def linear_examples(known: Sequence[KnownPair], work: Path, mapper: Mapper) -> tuple[list[PairLabel], list[Trial]]:

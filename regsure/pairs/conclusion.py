@@ -1,0 +1,90 @@
+"""The verdict on a transform, from the checks on its pose and from its error map."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+
+from regsure.pairs.error_map import ErrorMap
+from regsure.pairs.judging import Judgement
+from regsure.pairs.local_error.estimate import ErrorEstimate
+from regsure.verdict import Reason, Verdict
+
+SIZEABLE = 0.015  # No more of the body, or of a target, may be far off in a reliable result.
+_SIDES = ("RL", "AP", "IS")  # Towards which LPS coordinates fall and rise.
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    verdict: Verdict
+    error_mm: float | None
+    reasons: list[Reason]
+    local_error: ErrorMap
+    worst_point: tuple[float, ...] | None
+
+
+def _place(point: tuple[float, ...]) -> str:
+    """As Slicer's data probe shows it."""
+    if len(point) == 2:
+        return "x {:.4g}, y {:.4g}".format(*point)
+    return ", ".join(
+        f"{sides[value >= 0]} {abs(value):.4g}" for sides, value in zip(_SIDES, map(round, point), strict=True)
+    )
+
+
+def _apart(first: float, second: float) -> list[str]:
+    """Two lengths, with as many digits as tell them apart."""
+    digits = next((digits for digits in range(2, 7) if f"{first:.{digits}g}" != f"{second:.{digits}g}"), 2)
+    return [np.format_float_positional(length, digits, fractional=False, trim="-") for length in (first, second)]
+
+
+def _mean_reason(error: float, tolerance: float, where: str) -> Reason:
+    within, (bound, limit) = error <= tolerance, _apart(error, tolerance)
+    text = (
+        f"The mean error{where} is estimated at {bound} mm at most, which is {'within' if within else 'more than'} "
+        f"the tolerance of {limit} mm."
+    )
+    return Reason("within_tolerance" if within else "above_tolerance", text)
+
+
+def _where_reasons(estimate: ErrorEstimate, tolerance: float, subject: str, deforms: bool) -> list[Reason]:
+    assert estimate.worst_point is not None
+    place = _place(estimate.worst_point)
+    worst = f"The worst place is near {place} mm, where the error may reach {estimate.worst_mm:.2g} mm."
+    finding = Reason("worst_place", worst)
+    if estimate.far_share > SIZEABLE:
+        far = f"About {estimate.far_share:.0%} of the {subject} may be more than {2 * tolerance:.2g} mm off."
+        finding = Reason("region_off", f"{far} {worst}")
+    remedies = ["place a few landmarks there"]
+    if not deforms:
+        remedies.insert(0, "try the deformable model")
+    if subject != "target":
+        remedies.append("give the structure that matters as the target")
+    return [finding, Reason("next_step", f"Look at that place. If it is wrong, {', or '.join(remedies)}.")]
+
+
+def conclude(
+    judgement: Judgement, estimate: ErrorEstimate, tolerance: float, *, deforms: bool, on_target: bool = False
+) -> Conclusion:
+    """`reliable` needs the bound on the mean to be within the tolerance, and no sizeable region to be far off."""
+    least, reasons = judgement.least_error_mm, judgement.reasons
+    error_map = ErrorMap(sitk.Maximum(estimate.map.nodes, least)) if least else estimate.map
+    if least == math.inf:
+        return Conclusion(Verdict.FAILED if judgement.failed else Verdict.CHECK, None, reasons, error_map, None)
+    if estimate.mean_mm is None:
+        text = (
+            f"The moving image shows too little of the {'target' if on_target else 'fixed one'} to estimate the error."
+        )
+        return Conclusion(Verdict.CHECK, None, [Reason("little_overlap", text), *reasons], error_map, None)
+
+    error = max(estimate.mean_mm, least)
+    reliable = error <= tolerance and estimate.far_share <= SIZEABLE
+    findings = [_mean_reason(error, tolerance, " at the target" if on_target else "")]
+    if least > estimate.mean_mm:
+        findings.append(Reason("rival_pose", f"Another pose, {least:.2g} mm away, matches nearly as well."))
+    elif not reliable:
+        where = _where_reasons(estimate, tolerance, "target" if on_target else "anatomy", deforms)
+        findings = [*findings, *where] if error > tolerance else [*where, *findings]
+    verdict = Verdict.RELIABLE if reliable else Verdict.CHECK
+    return Conclusion(verdict, error, [*findings, *reasons], error_map, estimate.worst_point)

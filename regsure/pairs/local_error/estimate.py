@@ -1,0 +1,133 @@
+"""From local evidence to the error map of a transform, the bound on its mean error, and its worst place."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from regsure.engine.overlap import around
+from regsure.imaging.geometry import apply_matrix, grid_indices
+from regsure.imaging.pyramid import Pyramid, filter_array
+from regsure.imaging.volume import Volume
+from regsure.pairs.error_map import ErrorMap, error_map_of, nodes_over, nothing_known
+from regsure.pairs.local_error.evidence import LocalEvidence, Witnesses, gather_local_evidence
+from regsure.pairs.local_error.model import ErrorDistributions, shipped_error_model
+from regsure.pairs.prepare import Pair
+from regsure.selection.profiles import profile_of
+from regsure.transforms.transform import PointMapping
+
+# In steps of the wide search.
+_NODE_SPACING = 2
+_REACH = 7  # A place that may be further off than the search has looked is unknown.
+# The part of a place's surround that both images must show, for it to have a bound and to count in the verdict.
+_LEAST_SHOWN, _WELL_SHOWN = 0.12, 0.5
+_LIKELY = 0.3  # The chance from which a place counts as far off.
+_TARGET_POINTS, _TARGET_MARGIN = 1000, 0.15  # The margin is a part of the target's extent.
+_ONE_DEVIATION_OUT = 0.16  # What a Gaussian blur leaves of an edge there.
+
+
+@dataclass(frozen=True)
+class ErrorEstimate:
+    """Of the body, or of the target if there is one. Lengths are in mm."""
+
+    map: ErrorMap
+    mean_mm: float | None = None  # A bound on the mean error; None if the images are left apart.
+    far_share: float = 0.0  # The part that may well be off by more than twice the tolerance.
+    worst_point: tuple[float, ...] | None = None  # In the fixed image.
+    worst_mm: float = np.inf  # The bound there.
+
+
+def far_share(errors: ErrorDistributions, tolerance: float) -> float:
+    return float(np.mean(errors.chance_beyond(2 * tolerance) > _LIKELY))
+
+
+def _errors_at(evidence: LocalEvidence, points: np.ndarray) -> ErrorDistributions:
+    return shipped_error_model().distributions(evidence.at(points), evidence.spacing)
+
+
+def _bounds(evidence: LocalEvidence, errors: ErrorDistributions) -> np.ndarray:
+    bounds = errors.quantile(shipped_error_model().levels_for(evidence.witnesses.source)[0])
+    return np.where(bounds < _REACH * evidence.spacing, bounds, np.inf)
+
+
+class _NodeBounds:
+    """The bound at the nodes of a map. `nodes` (z, y, x, 3) lie in the fixed pyramid."""
+
+    def __init__(self, pair: Pair, evidence: LocalEvidence) -> None:
+        self._dimension = len(pair.fixed_grid.size)
+        self._to_image = pair.planes.fixed if pair.planes else np.eye(4)
+        corners = apply_matrix(self._to_image, evidence.blocks.voxels.corners)
+        shape, self._to_world = nodes_over(pair.fixed_grid, corners, _NODE_SPACING * evidence.spacing)
+        nodes = apply_matrix(np.linalg.solve(self._to_image, self._to_world), grid_indices(shape))
+        self.nodes, self.shown = nodes.reshape(*shape, 3), evidence.shown_at(nodes).reshape(shape)
+        self.bounds = np.full(shape, np.inf, np.float32)
+
+    def fill(self, where: np.ndarray, evidence: LocalEvidence) -> ErrorDistributions:
+        errors = _errors_at(evidence, self.nodes[where])
+        self.bounds[where] = _bounds(evidence, errors)
+        return errors
+
+    def map(self) -> ErrorMap:
+        return error_map_of(self.bounds, self._to_world, self._dimension)
+
+    def summary(
+        self, source: str, errors: ErrorDistributions, points: np.ndarray, worst: int, tolerance: float
+    ) -> ErrorEstimate:
+        at_point, on_mean = map(errors.quantile, shipped_error_model().levels_for(source))
+        place = tuple(apply_matrix(self._to_image, points[worst])[: self._dimension].tolist())
+        return ErrorEstimate(
+            self.map(), float(on_mean.mean()), far_share(errors, tolerance), place, float(at_point[worst])
+        )
+
+
+def _around_target(fixed: Pyramid, target: Volume) -> tuple[Pyramid, Volume]:
+    """The fixed image with content only near the target, and the target with content only inside."""
+    inside = target.with_voxels(np.where(np.nan_to_num(target.voxels) != 0, 1, np.nan))
+    margin = max(_TARGET_MARGIN * inside.content_extent, fixed.base.voxel_side)
+    blurred = filter_array(inside.mask.astype(np.float32), margin / target.spacing)
+    near = target.with_voxels(blurred > _ONE_DEVIATION_OUT * blurred.max())
+    part = around(fixed.base, apply_matrix(target.to_world, np.argwhere(near.voxels)[:, ::-1]), margin)
+    kept = near.resampled(part.voxels.shape, part.to_world).voxels > 0.5
+    return Pyramid(part.with_voxels(np.where(kept, part.voxels, np.nan))), inside
+
+
+def estimate_errors(
+    pair: Pair,
+    mapping: PointMapping,
+    witnesses: Witnesses,
+    tolerance: float,
+    *,
+    deforms: bool,
+    target: Volume | None = None,
+) -> ErrorEstimate:
+    """Of any mapping from the pair's fixed pyramid to its moving one. `target` is a mask on the fixed pyramid.
+
+    A target is judged by its own surround alone, since the rest of the image may have been let go for its sake.
+    """
+    gather = partial(gather_local_evidence, deforms=deforms, weak_match=profile_of(pair.modalities).weak_match)
+    evidence = gather(pair.fixed, pair.moving, mapping, witnesses if target is None or deforms else Witnesses())
+    if evidence is None:
+        return ErrorEstimate(nothing_known(pair.fixed_grid))
+    grid = _NodeBounds(pair, evidence)
+    known = grid.shown > _LEAST_SHOWN
+    if not known.any():
+        return ErrorEstimate(grid.map())
+    errors = grid.fill(known, evidence)
+
+    if target is None:
+        points, body = grid.nodes[known], evidence.body
+        counted = (body.with_voxels(body.mask).nearest(points) > 0) & (grid.shown[known] > _WELL_SHOWN)
+        counted |= not counted.any()
+        typical = np.zeros(known.shape, np.float32)
+        typical[known] = errors.quantile(0.5) * counted
+        worst = int(filter_array(typical, np.ones(3))[known][counted].argmax())  # Of a region, and not of one node.
+        return grid.summary(witnesses.source, errors[counted], points[counted], worst, tolerance)
+
+    near, inside = _around_target(pair.fixed, target)
+    local = gather(near, pair.moving, mapping, witnesses)
+    points = inside.random_points(_TARGET_POINTS, np.random.default_rng(0))
+    if local is None or np.mean(local.shown_at(points) > _LEAST_SHOWN) < _WELL_SHOWN:
+        return ErrorEstimate(grid.map())
+    grid.fill(~np.isnan(near.base.at(grid.nodes)), local)
+    errors = _errors_at(local, points)
+    return grid.summary(witnesses.source, errors, points, int(errors.quantile(0.5).argmax()), tolerance)

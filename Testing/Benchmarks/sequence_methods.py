@@ -1,6 +1,7 @@
-"""The five methods side by side: python -m Testing.Benchmarks.sequence_methods DATA_FOLDER {simulated,real}
+"""The five methods side by side: python -m Testing.Benchmarks.sequence_methods DATA_FOLDER {simulated,real,hearts}
 
 `simulated` films a real image of cortex with known motion. `real` uses movies whose own motion is unknown.
+`hearts` carries the end-diastolic outline of the left ventricle to end-systole.
 """
 
 import argparse
@@ -70,16 +71,35 @@ def real(data):
             print(f"{line}, poor {aligned.poor_frames}", flush=True)
 
 
+def hearts(data):
+    """In the one whole cine, and in every other subject's sequence of those two frames alone."""
+    for path in sorted((data / "open/sunnybrook").glob("*_ed.nii.gz")):
+        stem = str(path).removesuffix("ed.nii.gz")
+        images = [sitk.ReadImage(f"{stem}{name}.nii.gz") for name in ("ed", "es", "ed_labels", "es_labels")]
+        *phases, drawn, wanted = map(sitk.GetArrayFromImage, images)
+        cine = Path(f"{stem}cine.nii.gz")
+        frames = sitk.GetArrayFromImage(sitk.ReadImage(cine)) if cine.exists() else np.array(phases)
+        diastole, systole = (int(np.abs(frames - 1.0 * one).sum(axis=(1, 2, 3)).argmin()) for one in phases)
+        aligned = regsure.align_sequence(frames, "deformable", images[0].GetSpacing())
+        carried = aligned.propagate(drawn, frame=diastole)[systole]
+        before, after = (overlap(labels > 0, wanted > 0) for labels in (drawn, carried))
+        print(f"{path.name:20} {len(frames):2} frames, Dice {before:.3f} to {after:.3f}, {aligned.verdict}", flush=True)
+
+
+def overlap(first, second):
+    return 2 * np.sum(first & second) / (first.sum() + second.sum())
+
+
 def dice(labels):
     """The mean overlap of the three labels, over all pairs of frames."""
     masks = ([frame == label for frame in labels] for label in (1, 2, 3))
     pairs = (pair for frames in masks for pair in itertools.combinations(frames, 2))
-    return np.mean([2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in pairs])
+    return np.mean(list(itertools.starmap(overlap, pairs)))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("part", choices=["simulated", "real"])
+    parser.add_argument("part", choices=["simulated", "real", "hearts"])
     options = parser.parse_args()
-    {"simulated": simulated, "real": real}[options.part](options.data)
+    {"simulated": simulated, "real": real, "hearts": hearts}[options.part](options.data)

@@ -82,6 +82,26 @@ def test_bands_that_move_through_the_slices_move_nothing():
     assert np.abs(aligned.shifts).max() < 0.1
 
 
+def test_bands_that_roll_down_the_rows_are_left_out():
+    bands = 1 + 0.6 * np.sin(np.arange(SHAPE[0]) / 2 + np.arange(COUNT)[:, None])
+    aligned = regsure.align_sequence(film(SHIFTS, SHAPE, tissue() + 300) * bands[..., None])
+    assert (aligned.verdict, "bands_left_out" in codes(aligned)) == ("reliable", True)
+    assert misses(aligned, SHIFTS).max() < 0.15
+
+
+def test_layers_that_move_apart_are_not_taken_for_bands():
+    frames = film(STILL, SHAPE, tissue() / 3 + 3 * tissue()[:, :1])
+    frames[8:, 56:] = np.roll(frames[8:, 56:], 5, axis=1)
+    aligned = regsure.align_sequence(frames)
+    assert (aligned.verdict, "bands_left_out" in codes(aligned)) == ("check", False)
+
+
+def test_grain_that_holds_bending_tissue_in_place_does_not_vouch_for_it():
+    grain = np.random.default_rng(3).normal(0, 60, SHAPE)
+    aligned = regsure.align_sequence(bending(4) + grain + grain[0])
+    assert (aligned.verdict, "pattern_left_out" in codes(aligned)) == ("check", True)
+
+
 def test_a_direction_that_the_frames_do_not_hold_stays_put():
     _, y, x = np.indices((12, 48, 48))
     shifts = jitter(8, 2)

@@ -1,7 +1,6 @@
 """Choosing what to estimate on: the most telling channel, inside the user's mask."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,11 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.files import read_labels
 from regsure.imaging.formats.itk import movie_image
-from regsure.imaging.formats.sources import open_movie
 from regsure.imaging.movie import Movie
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress
 from regsure.sequence.artefacts.still_pixels import usable_pixels
-from regsure.sequence.drawings import is_placed
+from regsure.sequence.drawings import is_placed, read_pages
 from regsure.sequence.frames.view import View
 from regsure.sequence.options import LEAST_SIDE
 from regsure.sequence.spectral.spectra import Spectra
@@ -80,11 +78,8 @@ def read_mask(source: Any, movie: Movie) -> np.ndarray:
 
 def _mask_values(source: Any, movie: Movie) -> np.ndarray:
     shape = movie.frame_shape
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".npy", ".tif", ".tiff"):
-        with open_movie(source) as file:
-            if len(file) > shape[0]:  # Too many pages for one frame. Its shape alone gets it refused, so read none.
-                return np.broadcast_to(False, file.shape)
-            return np.asarray(file.read(np.arange(len(file))).any(axis=1))
+    if (pages := read_pages(source, shape[0])) is not None:
+        return pages if len(pages) > shape[0] else np.asarray(pages.any(axis=1))
     if isinstance(source, str | os.PathLike | sitk.Image):
         drawn_on = movie_image(movie, 0) if movie.placed else None
         volume = Volume.from_image(read_labels(source, drawn_on, as_mask=True))

@@ -61,8 +61,8 @@ def judge(review: Review, view: View, model: str, tolerance: float, unit: str) -
     if warnings:
         return Verdict.CHECK, [_tally(estimate.good), *warnings]
     text = (
-        f"The estimated error of the good frames is at most {review.findings.error[estimate.good].max():.2g} {unit}, "
-        f"within the tolerance of {tolerance:.3g} {unit}."
+        f"The estimated error of the good frames is at most {review.findings.error[estimate.good].max():.2g} {unit} "
+        f"over the whole field, within the tolerance of {tolerance:.3g} {unit}."
     )
     return Verdict.RELIABLE, [_tally(estimate.good), Reason("within_tolerance", text), *_bending_notes(review, model)]
 

@@ -112,7 +112,7 @@ def write_motion_table(path: Path, alignment: Alignment, movie: "Movie") -> None
     columns = frame_columns(alignment, movie)
     for kind, parts in motion_columns(alignment).items():
         name, _, unit = kind.partition(" ")
-        columns |= {f"{name} {part} {unit}".strip(): values.round(6) for part, values in parts.items()}
+        columns |= {f"{name} {part} {unit}".strip(): values.astype(float).round(6) for part, values in parts.items()}
     columns |= {"quality": alignment.quality.round(4), "poor": alignment.poor.astype(int)}
     columns |= {"group": alignment.groups, "parent": alignment.parents}
     if alignment.errors is not None:

@@ -114,7 +114,9 @@ class MSTSequenceWidget(Panel):
             self.status.verdict.clear()
             self.ui.poorLabel.text = _("After an alignment, the poor frames appear here.")
             return
-        facts = _("{count} frames were aligned to frame {anchor}.").format(count=len(result), anchor=result.anchor)
+        facts = _("{count} frames were aligned to frame {anchor} with the {model} model.").format(
+            count=len(result), anchor=result.anchor, model=result.model
+        )
         where = [_("The output is in {folder}.").format(folder=stored.folder)] if stored.folder else []
         self.status.verdict.show(result.verdict, verdict_title(result.verdict), [facts, *result.reasons, *where])
         self.ui.poorLabel.text = _("Poor frames: {count}").format(count=len(result.poor_frames))

@@ -33,6 +33,7 @@ _VARIANCE_FLOOR = 1e-3  # Of the cells' mean variance. A flatter cell counts as 
 _MODEL_ERROR = 0.05  # Of a cell's variance. Even without noise, interpolation leaves about that much unexplained.
 _SAMPLES_PER_INDEPENDENT = 2  # Interpolation makes neighbouring samples share their noise.
 _SHARE_NOISE = 0.12  # The standard deviation of a cell's share, where that is low.
+_SAME_CELLS = 0.75  # Of the votes. Two poses that share fewer are also compared where only one shows the field.
 _TINY = 1e-30
 
 
@@ -235,11 +236,14 @@ class Reference:
         return CellMatches(votes, shares, weights * np.maximum(shares, 0), pulls)
 
     def advantage(self, first: CellMatches, second: CellMatches, *, local: bool = False) -> np.ndarray:
-        """For each frame, the evidence that `first` matches better than `second`, in the cells that both show.
+        """For each frame, the evidence that `first` matches better than `second`.
 
         Neighbouring cells may err alike, so the regions must agree too, unless the gain may be `local`.
         """
-        votes = np.minimum(first.votes, second.votes)
+        votes, either = np.minimum(first.votes, second.votes), np.maximum(first.votes, second.votes)
+        # A pose must not win by pushing what speaks against it out of the field.
+        apart = votes.sum(axis=1) < _SAME_CELLS * either.sum(axis=1)
+        votes[apart] = (votes + either)[apart] / 2
         gains = first.shares - second.shares
         total = (votes * gains).sum(axis=1)
         all_votes = np.maximum(votes.sum(axis=1), _TINY)

@@ -29,6 +29,7 @@ _MOST_LOST = 1 / 3  # Of a frame's votes, likewise.
 _LEAST_VOTES = 1.0  # To judge by,
 _ENOUGH_VOTES = 3.0  # and to estimate an error. Fewer cells may all lie on one spot that flashes.
 _BEND_GAIN = 0.03  # Of what a linear pose leaves unexplained. A B-spline gains less by fitting noise.
+_BEND_ERROR = 0.1  # Of its size. A deformation was fitted to the very cells that judge it, and is guessed between them.
 _LEAST_STRAINED = 4  # Cells. Noise and flashes seldom strain so many.
 CLEAR_PEAK = 5.5  # A prominence that chance hardly gives.
 _DETAIL_BLUR, _OUT_OF_FOCUS = 1.0, 2.0  # Voxels.
@@ -43,6 +44,8 @@ class Findings:
 
     match: np.ndarray  # As a part of what the reference leads one to expect.
     match_noise: np.ndarray  # Its standard error.
+    share: np.ndarray  # Of the cells' variance that is explained. Unlike the match, it compares between references.
+    distance: np.ndarray  # Voxels from no motion.
     advantage: np.ndarray  # The evidence for the pose over no motion; NaN where they hardly differ.
     displaced: np.ndarray  # 1 where the cells agree on a better pose nearby.
     turn_evidence: np.ndarray  # That a frame which is only shifted needs a rotation too.
@@ -75,6 +78,11 @@ class Findings:
     @property
     def bends(self) -> np.ndarray:
         return self.strained >= _LEAST_STRAINED
+
+    @property
+    def confirmed(self) -> np.ndarray:
+        """A long way from no motion, one bright spot may have found another, so the whole field must speak for it."""
+        return np.isfinite(self.error) & ((self.distance < _FAR) | (self.advantage > 2 * SURE))
 
     def doubted(self, usual: float, usually_helps: bool) -> np.ndarray:
         """The frames that match worse than is `usual`, or no better than unmoved, or better a little way off."""
@@ -132,7 +140,9 @@ class Contest:
         matches = reference.compare(batch, matrices)
         findings = Findings.unknown(len(batch))
         findings.match, findings.match_noise = _match(reference, matches)
-        moved = np.flatnonzero(self.distances(matrices, self.still) >= _APART)
+        findings.share = np.sum(matches.votes * matches.shares, axis=1) / np.maximum(matches.votes.sum(axis=1), 1e-30)
+        findings.distance = self.distances(matrices, self.still)
+        moved = np.flatnonzero(findings.distance >= _APART)
         if batch.splines is None and len(moved):
             findings.advantage[moved] = reference.advantage(matches[moved], self._unmoved(batch[moved]))
         steps = self.freedoms.steps(matches)
@@ -155,6 +165,10 @@ class Contest:
         by_region = (misses.votes * lengths**2).sum(axis=1) / np.maximum(votes, 1e-30)
         noise = np.einsum("pq,npq->n", self._metric, wanted.covariances)
         as_whole = np.einsum("np,pq,nq->n", wanted.steps, self._metric, wanted.steps) - noise
+        if batch.bends is not None:
+            noise += _BEND_ERROR**2 * (
+                np.square(batch.bends[:, :, : len(self._voxel)].mean(axis=3) * self._voxel).sum(axis=2) @ self._votes
+            )
         lost = (misses.votes * misses.lost).sum(axis=1)
         plausible = findings.match + findings.match_noise >= _LEAST_MATCH
         known = (votes >= _ENOUGH_VOTES) & plausible & (lost <= _MOST_LOST * votes)

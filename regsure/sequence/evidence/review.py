@@ -192,7 +192,7 @@ class Reviewer:
         self._spread = min(self._spread, contest.spread)
         if self._correct:
             usual = usual_match(findings.match)
-            doubted = findings.doubted(usual, moves) | np.isinf(findings.error) | (len(others) < _FEW_FRAMES)
+            doubted = findings.doubted(usual, moves) | ~findings.confirmed | (len(others) < _FEW_FRAMES)
             changed = self._challenge(contest, others[doubted], moves, portion(progress, 0.8, 0.9))
             self._changed[changed] = True
             covariances[np.isin(others, changed)] = self._examine(contest, changed, portion(progress, 0.9, 0.9))
@@ -271,7 +271,7 @@ class Reviewer:
         before = self._matrices[frames]
 
         def challenge(some: np.ndarray) -> None:
-            batch, confirmed = self._batch(some, contest.reference), np.isfinite(self._findings.error[some])
+            batch, confirmed = self._batch(some, contest.reference), self._findings[some].confirmed
             self._matrices[some] = contest.winners(batch, self._matrices[some], moves, confirmed)
 
         run_tasks(challenge, self._batches(frames), progress, _MESSAGE)
@@ -363,8 +363,8 @@ class Reviewer:
                 break
         if self._correct:
             moves = group.moves or other.moves
-            if findings.doubted(1, moves)[0] or np.isinf(findings.error[0]):
-                matrix = contest.winners(batch, matrix, moves, np.isfinite(findings.error))
+            if findings.doubted(1, moves)[0] or not findings.confirmed[0]:
+                matrix = contest.winners(batch, matrix, moves, findings.confirmed)
                 findings, covariances = contest.examine(batch, matrix)
             matrix = contest.held(matrix, covariances, moves)
             self._matrices[frames] @= matrix[0]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from regsure.imaging.geometry import translations
 from regsure.imaging.movie import Movie
@@ -15,6 +16,7 @@ from regsure.verdict import Reason
 LEAST_LAYERS = 4  # No motion is sought along a thinner axis.
 _PROBED_SLABS = 4  # Of a large frame, to measure how much of a pattern it holds.
 _LEAST_IN_MEAN = 0.1  # Of a pattern. Its share in a frame is measured against that in the mean, which must not vanish.
+_BAND_BLUR = 1 / 12  # Of the height. Levelling removes what changes faster from row to row.
 _SAME_WIDTH = 1.01  # Axes whose voxels are this alike are binned together.
 _RANGE_FRAMES, _RANGE_VOXELS = 8, 4001  # A sample for the range of values. Odd, so as not to fall on a few columns.
 
@@ -34,6 +36,7 @@ class View:
         self.notes: list[Reason] = []  # What was chosen for the user.
         self._level = 0.0
         self._scale = 1.0
+        self._levelled = False
         self._pattern: np.ndarray | None = None
         self._probes: list[tuple[tuple[slice, slice], np.ndarray]] = []  # Slopes that measure the pattern in a frame.
         if movie.dtype.itemsize > 2:
@@ -91,7 +94,13 @@ class View:
             images[np.isinf(images)] = np.nan
         if self._hidden is not None:
             images[:, self._hidden[part]] = np.nan
-        return images
+        return _levelled_rows(images, _BAND_BLUR * self.shape[1]) if self._levelled else images
+
+    def levelled(self) -> "View":
+        """A view in which each row has about the mean and the contrast of the rows around it."""
+        view = copy.copy(self)
+        view._levelled = True
+        return view
 
     def without(self, pattern: np.ndarray, mean: np.ndarray) -> "View":
         """A view that reads the frames without `pattern`, which is a part of their `mean`."""
@@ -137,6 +146,17 @@ class View:
 
 def _joined(parts: list[np.ndarray], axis: int) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+
+
+def _levelled_rows(images: np.ndarray, blur: float) -> np.ndarray:
+    seen = ~np.isnan(images)
+    counts = seen.sum(axis=3, keepdims=True, dtype=np.float32)
+    means = np.nansum(images, axis=3, keepdims=True) / np.maximum(counts, 1)
+    centred = images - means
+    contrasts = np.sqrt(np.nansum(centred**2, axis=3, keepdims=True) / np.maximum(counts, 1))
+    sums = ndimage.gaussian_filter1d(np.stack([counts, counts * means, counts * contrasts]), blur, axis=3)
+    usual_means, usual_contrasts = sums[1:] / np.maximum(sums[0], 1e-30)
+    return centred / np.maximum(contrasts, 1e-30) * usual_contrasts + usual_means
 
 
 def _slopes(images: np.ndarray) -> np.ndarray:

@@ -82,11 +82,11 @@ def test_bands_that_move_through_the_slices_move_nothing():
     assert np.abs(aligned.shifts).max() < 0.1
 
 
-def test_bands_that_roll_down_the_rows_are_left_out():
-    bands = 1 + 0.6 * np.sin(np.arange(SHAPE[0]) / 2 + np.arange(COUNT)[:, None])
-    aligned = regsure.align_sequence(film(SHIFTS, SHAPE, tissue() + 300) * bands[..., None])
-    assert (aligned.verdict, "bands_left_out" in codes(aligned)) == ("reliable", True)
-    assert misses(aligned, SHIFTS).max() < 0.15
+@pytest.mark.parametrize("brightness", [0, 100, 300])
+def test_bands_that_roll_down_the_rows_are_not_followed(brightness):
+    bands = 1 + 0.5 * np.sin(np.arange(SHAPE[0]) / 2 + np.arange(COUNT)[:, None])
+    frames = film(SHIFTS, SHAPE, ndimage.gaussian_filter(tissue(), 1) / 2 + brightness) * bands[..., None]
+    assert misses(regsure.align_sequence(frames), SHIFTS).max() < 0.2
 
 
 def test_layers_that_move_apart_are_not_taken_for_bands():

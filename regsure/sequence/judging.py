@@ -11,6 +11,7 @@ from regsure.verdict import Reason, Verdict
 _MOST_POOR = 0.25  # Of the frames. Poor frames are told by what is usual, which so many would begin to shape.
 _WEAK_QUALITY = 0.15  # A median correlation. Below it, noise limits the precision.
 _LONG_RUN = 50  # So many poor frames in a row are more likely another field than a mishap.
+_OFTEN = 0.2  # Of the frames. A part that moves in fewer is no reason for another model.
 _MOST_RUNS_NAMED = 5
 _LEAST_VALUES = 12**2  # In a frame, to fit more than a shift.
 
@@ -69,7 +70,7 @@ def judge(review: Review, view: View, model: str, tolerance: float, unit: str) -
 
 def _bending_notes(review: Review, model: str) -> list[Reason]:
     bent = review.estimate.good & review.findings.bends
-    if model == "deformable" or not bent.any():
+    if model == "deformable" or bent.sum() < _OFTEN * review.estimate.good.sum():
         return []
     text = (
         f"In {_named(bent)}, small parts of the field move or change on their own. To follow tissue that bends, such "

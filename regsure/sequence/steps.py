@@ -6,7 +6,7 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.progress import Progress, portion
-from regsure.sequence.artefacts.bands import BANDS_LEFT_OUT, may_have_bands
+from regsure.sequence.artefacts.bands import BANDS_LEFT_OUT, BANDS_OR_TISSUE, may_have_bands
 from regsure.sequence.artefacts.fixed_pattern import (
     ALIGNED_ON_BACKGROUND,
     PATTERN_HOLDS_FRAMES,
@@ -41,10 +41,13 @@ def find_motion(view: View, options: AlignmentOptions, progress: Progress) -> tu
     looking_again = portion(progress, 1, 1)
     seen = view
     best = _attempt(view, options, progress)
-    if best.doubted_frames and may_have_bands(view):
+    if may_have_bands(view):
         levelled = _attempt(view.levelled(), options, looking_again)
         newly_poor = max(best.good.sum() - levelled.good.sum(), 0)
-        if levelled.doubted_frames + newly_poor < best.doubted_frames / 2:
+        doubts = levelled.doubted_frames + newly_poor
+        clearer = doubts < best.doubted_frames / 2
+        if clearer or (doubts <= best.doubted_frames and levelled.contradicts(best, view)):
+            levelled.review.estimate.warnings += [] if clearer else [BANDS_OR_TISSUE]
             best, seen = levelled, view.levelled()
             view.notes.append(BANDS_LEFT_OUT)
     if not best.without_pattern and has_grain(seen):

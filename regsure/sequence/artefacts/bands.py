@@ -12,6 +12,11 @@ _SHARED = 0.5  # A correlation.
 BANDS_LEFT_OUT = Reason(
     "bands_left_out", "Bands that roll down the rows were left out of the estimate. They remain in the aligned frames."
 )
+BANDS_OR_TISSUE = Reason(
+    "bands_or_tissue",
+    "The frames match as well on the stripes along their rows as on the rest, which moves otherwise. They were aligned "
+    "on the rest. If the stripes are the tissue, draw a mask close around them.",
+)
 
 
 def may_have_bands(view: View) -> bool:

@@ -241,9 +241,6 @@ class Reference:
         Neighbouring cells may err alike, so the regions must agree too, unless the gain may be `local`.
         """
         votes, either = np.minimum(first.votes, second.votes), np.maximum(first.votes, second.votes)
-        # A pose must not win by pushing what speaks against it out of the field.
-        apart = votes.sum(axis=1) < _SAME_CELLS * either.sum(axis=1)
-        votes[apart] = (votes + either)[apart] / 2
         gains = first.shares - second.shares
         total = (votes * gains).sum(axis=1)
         all_votes = np.maximum(votes.sum(axis=1), _TINY)
@@ -252,6 +249,9 @@ class Reference:
         variance = np.sum(deviations**2, axis=1)
         if not local:
             variance = np.maximum(variance, np.sum((deviations @ self.grid.in_region) ** 2, axis=1))
+        # A pose must not win by pushing what speaks against it out of the field.
+        apart = all_votes < _SAME_CELLS * either.sum(axis=1)
+        total += apart * np.sum((either - votes) * gains, axis=1) / 2
         # A few cells may agree by chance, so the variance is at least that of one share's noise.
         unexplained = 1 + _MODEL_ERROR - (votes * second.shares).sum(axis=1) / all_votes
         return total / np.sqrt(variance + (unexplained / self._independent) ** 2)

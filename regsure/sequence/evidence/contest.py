@@ -164,7 +164,7 @@ class Contest:
         votes = misses.votes.sum(axis=1)
         by_region = (misses.votes * lengths**2).sum(axis=1) / np.maximum(votes, 1e-30)
         noise = np.einsum("pq,npq->n", self._metric, wanted.covariances)
-        as_whole = np.einsum("np,pq,nq->n", wanted.steps, self._metric, wanted.steps) - noise
+        as_whole = np.einsum("np,pq,nq->n", wanted.steps, self._metric, wanted.steps) * (wanted.evidence() > SURE)
         if batch.bends is not None:
             noise += _BEND_ERROR**2 * (
                 np.square(batch.bends[:, :, : len(self._voxel)].mean(axis=3) * self._voxel).sum(axis=2) @ self._votes
@@ -172,6 +172,7 @@ class Contest:
         lost = (misses.votes * misses.lost).sum(axis=1)
         plausible = findings.match + findings.match_noise >= _LEAST_MATCH
         known = (votes >= _ENOUGH_VOTES) & plausible & (lost <= _MOST_LOST * votes)
+        known &= as_whole + noise < (_FAR * self._voxel.max()) ** 2  # The slopes tell nothing of such a distance.
         findings.error = np.where(known, np.sqrt(np.maximum(by_region, as_whole) + noise), np.inf)
         return findings, steps.covariances
 
@@ -249,7 +250,8 @@ class Contest:
         best = _either(better & (self.distances(fitted, matrices) > _WORTH_A_STEP), fitted, matrices)
         evidence = reference.advantage(reference.compare(batch, best), unmoved)
         untested = ~better & (self.distances(best, self.still) < _WORTH_A_STEP)
-        return _either(loses(evidence, usually_helps) & ~untested, still, best)
+        astray = (self.distances(best, self.still) > _FAR) & (evidence < 0)
+        return _either((loses(evidence, usually_helps) | astray) & ~untested, still, best)
 
     def searched(self, batch: FrameBatch, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The poses, shifted to where the frames' edges match best; and the prominence of those matches."""

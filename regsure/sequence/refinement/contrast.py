@@ -17,6 +17,7 @@ _REACH = 0.04  # Of the longest side: about as far as tissue moves by bending.
 _NEW_BRIGHTNESS = 0.1  # Of the range of values. By so much a value must lie outside those around it,
 _USUAL_CHANGES = 6  # and by so many times the frame's median change.
 _RANGE_QUANTILES = (0.02, 0.98)
+_SAMPLE_STEP = 3  # Voxels, for quantiles.
 _RIM = 2  # Voxels around such a place, over which its edge spreads.
 _MOST_CHANGED = 0.5  # Of the field. Beyond it, the frame has another contrast altogether.
 
@@ -49,10 +50,13 @@ class BrightnessRange:
         if not seen.any():
             return pyramid
         # The light may change over the whole frame.
-        own, wanted = (np.quantile(image[seen], (0.1, 0.5, 0.9)) for image in (moving, fixed))
+        own, wanted = (np.quantile(image[seen][::_SAMPLE_STEP], (0.1, 0.5, 0.9)) for image in (moving, fixed))
         moving = (moving - own[1]) * np.float32(np.ptp(wanted) / max(np.ptp(own), 1e-30)) + wanted[1]
         # Where brightness comes and goes all over the picture, as in speckle, it takes more to stand out.
-        margin = max(self._margin, _USUAL_CHANGES * np.median(np.abs(moving - fixed)[seen]))
+        changes = np.abs(moving - fixed)[seen]
+        margin = max(self._margin, _USUAL_CHANGES * np.median(changes[::_SAMPLE_STEP]))
+        if changes.max() <= margin:
+            return pyramid
         changed = _outside(moving, self._bounds, margin) | _outside(fixed, self._local_bounds(moving), margin)
         if not changed.any():
             return pyramid

@@ -205,11 +205,5 @@ if __name__ == "__main__":
     for number in range(options.count):
         counted, line = outcome(make(options.data, np.random.default_rng([options.seed, number])))
         totals.update(counted)
-        print(
-            number,
-            line,
-            "HARMED" if "harmed" in counted else "",
-            "FALSE" if "reliable beyond twice the tolerance" in counted else "",
-            flush=True,
-        )
+        print(number, line, counted[1:], flush=True)
     print(dict(totals))

@@ -83,10 +83,14 @@ def test_bands_that_move_through_the_slices_move_nothing():
 
 
 @pytest.mark.parametrize("brightness", [0, 100, 300])
-def test_bands_that_roll_down_the_rows_are_not_followed(brightness):
+def test_bands_that_roll_down_the_rows_are_left_out_or_named(brightness):
     bands = 1 + 0.5 * np.sin(np.arange(SHAPE[0]) / 2 + np.arange(COUNT)[:, None])
     frames = film(SHIFTS, SHAPE, ndimage.gaussian_filter(tissue(), 1) / 2 + brightness) * bands[..., None]
-    assert misses(regsure.align_sequence(frames), SHIFTS).max() < 0.2
+    aligned = regsure.align_sequence(frames)
+    if brightness < 300:
+        assert misses(aligned, SHIFTS).max() < 0.2
+    else:  # They are twenty times as strong as the tissue.
+        assert (aligned.verdict, "bands_or_tissue" in codes(aligned)) == ("check", True)
 
 
 def test_layers_that_move_apart_are_not_taken_for_bands():
@@ -96,10 +100,13 @@ def test_layers_that_move_apart_are_not_taken_for_bands():
     assert (aligned.verdict, "bands_left_out" in codes(aligned)) == ("check", False)
 
 
-def test_grain_that_holds_bending_tissue_in_place_does_not_vouch_for_it():
-    grain = np.random.default_rng(3).normal(0, 60, SHAPE)
-    aligned = regsure.align_sequence(bending(4) + grain + grain[0])
-    assert (aligned.verdict, "pattern_left_out" in codes(aligned)) == ("check", True)
+def test_grain_that_holds_the_frames_in_place_does_not_vouch_for_them():
+    frames = film(STILL, SHAPE, ndimage.gaussian_filter(tissue(), 2))
+    for index in range(COUNT):
+        frames[index, 60:] = np.roll(frames[index, 60:], index % 7, axis=1)
+    grain = np.random.default_rng(3).normal(0, 40, SHAPE)
+    aligned = regsure.align_sequence(noisy(frames + grain + grain[0], 10))
+    assert (aligned.verdict, "pattern_holds_frames" in codes(aligned)) == ("check", True)
 
 
 def test_a_direction_that_the_frames_do_not_hold_stays_put():

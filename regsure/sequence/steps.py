@@ -6,14 +6,11 @@ import numpy as np
 
 from regsure.errors import InputError
 from regsure.progress import Progress, portion
-from regsure.sequence.artefacts.bands import BANDS_LEFT_OUT, BANDS_OR_TISSUE, may_have_bands
 from regsure.sequence.artefacts.fixed_pattern import (
     ALIGNED_ON_BACKGROUND,
     PATTERN_HOLDS_FRAMES,
-    PATTERN_LEFT_OUT,
     find_moving_layer,
 )
-from regsure.sequence.artefacts.grain import has_grain, without_grain
 from regsure.sequence.estimate import AlignmentOptions, Estimate
 from regsure.sequence.evidence.ambiguity import is_ambiguous
 from regsure.sequence.evidence.review import Review, Reviewer
@@ -36,57 +33,14 @@ _WIDE = 0.5  # Of the field. A smaller object has too few cells to measure its t
 _CLEAR_GAIN = 1.1  # In the frames' summed match, for a rotation that was too large to measure beforehand.
 
 
-def find_motion(view: View, options: AlignmentOptions, progress: Progress) -> tuple[Review, str]:
-    """The reviewed estimate, and the model that it has. What was left out is added to the view's notes."""
-    looking_again = portion(progress, 1, 1)
-    seen = view
-    best = _attempt(view, options, progress)
-    if may_have_bands(view):
-        levelled = _attempt(view.levelled(), options, looking_again)
-        newly_poor = max(best.good.sum() - levelled.good.sum(), 0)
-        doubts = levelled.doubted_frames + newly_poor
-        clearer = doubts < best.doubted_frames / 2
-        if clearer or (doubts <= best.doubted_frames and levelled.contradicts(best, view)):
-            levelled.review.estimate.warnings += [] if clearer else [BANDS_OR_TISSUE]
-            best, seen = levelled, view.levelled()
-            view.notes.append(BANDS_LEFT_OUT)
-    if not best.without_pattern and has_grain(seen):
-        # Grain confirms frames that it holds in place, so here it is more doubt that counts as evidence.
-        clean = _attempt(without_grain(seen, looking_again), options, looking_again)
-        if clean.contradicts(best, view):
-            best = replace(clean, without_pattern=True)
-    if best.without_pattern:
-        view.notes.append(PATTERN_LEFT_OUT)
-    return best.review, best.model
-
-
 @dataclass(frozen=True)
-class _Attempt:
+class FoundMotion:
     review: Review
     model: str
-    without_pattern: bool
-
-    @property
-    def good(self) -> np.ndarray:
-        return self.review.estimate.good
-
-    @property
-    def doubted_frames(self) -> int:
-        findings = self.review.findings
-        return int(np.sum(self.good & ((findings.uneven > 0) | np.isinf(findings.error))))
-
-    def contradicts(self, other: "_Attempt", view: View) -> bool:
-        """Whether it finds several frames, or parts of them, out of the place that the other gives them."""
-        own, others = (
-            np.array([pose.map(view.centre[None])[0] for pose in one.review.estimate.poses]) for one in (self, other)
-        )
-        apart = np.linalg.norm(own - others - (own - others)[self.review.estimate.anchor], axis=1)
-        findings = self.review.findings
-        misses = np.maximum(apart, findings.worst_miss - other.review.findings.worst_miss)
-        return bool(np.sum((misses > view.spacing[1:].min()) & findings.confirmed) > 1)
+    without_pattern: bool  # Whether a fixed pattern was left out.
 
 
-def _attempt(view: View, options: AlignmentOptions, progress: Progress) -> _Attempt:
+def find_motion(view: View, options: AlignmentOptions, progress: Progress) -> FoundMotion:
     shifting = 0.6 if options.model in ("auto", "translation") and options.method == "robust" else 0.2
     spectra, coarse, warnings = _find_shifts(view, options, portion(progress, 0, shifting))
     steps = _ModelSteps(spectra, coarse, options)
@@ -105,7 +59,7 @@ def _attempt(view: View, options: AlignmentOptions, progress: Progress) -> _Atte
         )
         warnings.append(Reason("ambiguous_shifts", text))
     review.estimate.warnings = warnings + review.estimate.warnings
-    return _Attempt(review, model, without_pattern=spectra.view is not view)
+    return FoundMotion(review, model, without_pattern=spectra.view is not view)
 
 
 class _ModelSteps:

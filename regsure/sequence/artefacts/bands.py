@@ -14,8 +14,8 @@ BANDS_LEFT_OUT = Reason(
 )
 BANDS_OR_TISSUE = Reason(
     "bands_or_tissue",
-    "The frames match as well on the stripes along their rows as on the rest, which moves otherwise. They were aligned "
-    "on the rest. If the stripes are the tissue, draw a mask close around them.",
+    "Stripes along the rows move otherwise than the rest of the picture, and either may be the tissue. The frames were "
+    "aligned on what moves less.",
 )
 
 

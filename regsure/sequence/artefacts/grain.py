@@ -22,7 +22,7 @@ def has_grain(view: View) -> bool:
     if len(view) < _PROBED_FRAMES // 2:
         return False
     middle = [slice(max(side - _PROBED_SIDE, 0) // 2, (side + _PROBED_SIDE) // 2) for side in view.shape]
-    frames = np.nan_to_num([view.read(frame[None])[0, *middle] for frame in view.sample(_PROBED_FRAMES)])
+    frames = np.nan_to_num([view.read(frame[None])[0][tuple(middle)] for frame in view.sample(_PROBED_FRAMES)])
     first, second = (np.diff(frames[half::2].mean(axis=0)) for half in (0, 1))
     still = correlation(first.ravel(), second.ravel())
     neighbours = correlation(first[..., 1:].ravel(), second[..., :-1].ravel())

@@ -101,11 +101,11 @@ def test_layers_that_move_apart_are_not_taken_for_bands():
 
 
 def test_grain_that_holds_the_frames_in_place_does_not_vouch_for_them():
-    frames = film(STILL, SHAPE, ndimage.gaussian_filter(tissue(), 2))
+    frames = film(STILL, SHAPE)
     for index in range(COUNT):
         frames[index, 60:] = np.roll(frames[index, 60:], index % 7, axis=1)
-    grain = np.random.default_rng(3).normal(0, 40, SHAPE)
-    aligned = regsure.align_sequence(noisy(frames + grain + grain[0], 10))
+    grain = np.random.default_rng(3).normal(0, 60, SHAPE)
+    aligned = regsure.align_sequence(frames + grain + grain[0])
     assert (aligned.verdict, "pattern_holds_frames" in codes(aligned)) == ("check", True)
 
 

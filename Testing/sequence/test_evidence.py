@@ -100,11 +100,9 @@ def test_layers_that_move_apart_are_not_taken_for_bands():
     assert (aligned.verdict, "bands_left_out" in codes(aligned)) == ("check", False)
 
 
-def test_grain_that_holds_the_frames_in_place_does_not_vouch_for_them():
-    frames = film(STILL, SHAPE)
-    for index in range(COUNT):
-        frames[index, 60:] = np.roll(frames[index, 60:], index % 7, axis=1)
-    grain = np.random.default_rng(3).normal(0, 60, SHAPE)
+def test_grain_that_holds_the_frames_back_is_named_though_their_contrast_changes():
+    frames = filmed(list(_contrasts("cells that fire")), np.arange(COUNT)[:, None] * (0.4, 0.1), (120, 104))
+    grain = np.random.default_rng(3).normal(0, 12, (120, 104))
     aligned = regsure.align_sequence(frames + grain + grain[0])
     assert (aligned.verdict, "pattern_holds_frames" in codes(aligned)) == ("check", True)
 

@@ -72,6 +72,7 @@ FORMULAS = {
     "lncc": lambda *group: correlation(*group) ** 2,
     "gradient": correlation,
     "edges": correlation,
+    "detail": correlation,
     "ngf": ngf,
     "lc2": lc2,
     "mse": squares,

@@ -221,7 +221,7 @@ def test_every_strategy_can_be_asked_for(strategy):
     assert pair.error(result.transform) < 1
 
 
-@pytest.mark.parametrize(("effort", "count"), [("fast", 1), ("standard", 4), ("exhaustive", len(STRATEGIES) + 18)])
+@pytest.mark.parametrize(("effort", "count"), [("fast", 1), ("standard", 4), ("exhaustive", len(STRATEGIES) + 20)])
 def test_efforts(flat, effort, count):
     result = regsure.register(flat.fixed, flat.moving, effort=effort, selector="classifier")
     assert len({candidate.name for candidate in result.candidates} - {"consensus"}) == count

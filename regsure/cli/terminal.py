@@ -42,6 +42,10 @@ def show_result(record: Record, folder: Path) -> None:
     click.echo(f"{record['job']}: {headline}" + (f" ({', '.join(details)})" if details else ""))
     for reason in record.get("reasons") or ():
         click.echo(f"  {reason}")
+    if record.get("modalities"):
+        from regsure.report.pair_record import described_modalities
+
+        click.echo(f"  Modalities: {described_modalities(record['modalities'], record.get('modality_sources'))}.")
     page = folder / "report.html"
     click.echo(f"  Report: {click.format_filename(page if page.exists() else page.with_suffix('.json'))}")
 

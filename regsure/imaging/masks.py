@@ -4,9 +4,11 @@ from math import prod
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 from regsure.compiled import compiled
 from regsure.errors import InputError
+from regsure.imaging.pyramid import shrink, smooth
 from regsure.imaging.volume import Volume
 
 _BELOW_AIR_HU = -1100  # Scanners pad their field of view with values below this.
@@ -19,7 +21,11 @@ _MOST_ZEROS_IN_CT = 0.03  # Noise keeps even water from being exactly 0 this oft
 _LEAST_PADDING = 0.002
 _MOST_PADDING = 0.97
 _TISSUE_BRIGHTNESS = 0.3  # Of the mean above the lowest value. Anything darker is background.
+_RIPPLE = 0.001  # Of the bright values.
+_MOST_RINGING, _LEAST_SURROUND = 0.06, 0.1  # Parts of the sum of the positive values, and of the image.
 _FEWEST_MASKED_VOXELS = 64
+_PATCH_VOXELS, _SEARCHED_VOXELS = 4, 600_000  # A mask must hold a patch at the level on which images are searched.
+_THICK_ENOUGH = 0.6  # What remains of a slab that holds one, under a blur of half the patch.
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -71,6 +77,19 @@ def sample_values(voxels: np.ndarray, count: int = 20_000) -> np.ndarray:
     return flat[np.isfinite(flat)]
 
 
+def without_ringing(volume: Volume) -> Volume:
+    """With a surround of 0 again, where a spline or sinc interpolation has left ripples around it. In place."""
+    values = sample_values(volume.voxels)
+    high = np.percentile(values, 99.5) if len(values) else 0
+    if high <= 0 or values.min() >= 0:
+        return volume
+    # A difference of two images or a CT has about as much below 0 as above.
+    rings = -values[values < 0].sum() < _MOST_RINGING * values[values > 0].sum()
+    if rings and np.mean(np.abs(values) < _RIPPLE * high) > _LEAST_SURROUND:
+        np.putmask(volume.voxels, volume.voxels < _RIPPLE * high, np.float32(0))
+    return volume
+
+
 def _padding(values: np.ndarray, fan: bool, keep_surround: bool) -> tuple[float, float, float] | None:
     """The range of values that pad this image, if any can, and how bright the tissue is where they cut into it."""
     if len(np.unique(values)) < _FEWEST_VALUES:
@@ -109,11 +128,19 @@ def blank_padding(volume: Volume, *, fan: bool = False, keep_surround: bool = Fa
     return volume.with_voxels(voxels)
 
 
+def _widened(mask: Volume) -> np.ndarray:
+    """The mask, grown by half a patch if it is nowhere as thick as one: a drawing on one slice, or an outline."""
+    patch_mm = _PATCH_VOXELS * max(mask.voxel_side, mask.spacing_for(_SEARCHED_VOXELS))
+    if smooth(shrink(mask, patch_mm / _PATCH_VOXELS), patch_mm / 2).voxels.max() >= _THICK_ENOUGH:
+        return mask.voxels > 0
+    return ndimage.maximum_filter(mask.voxels > 0, 1 + 2 * np.rint(patch_mm / 2 / mask.spacing[::-1]).astype(int))
+
+
 def keep_inside(volume: Volume, mask: sitk.Image, name: str) -> Volume:
     """The volume without what lies outside the mask's non-zero voxels. The mask may have any grid."""
     inside = Volume.from_image(mask)
     inside = inside.with_voxels(np.nan_to_num(inside.voxels) != 0).resampled(volume.voxels.shape, volume.to_world)
-    kept = volume.with_voxels(np.where(inside.voxels >= 0.5, volume.voxels, np.nan))
-    if np.count_nonzero(kept.mask) < _FEWEST_MASKED_VOXELS:
+    drawn = inside.voxels >= 0.5
+    if np.count_nonzero(drawn & volume.mask) < _FEWEST_MASKED_VOXELS:
         raise InputError(f"The {name} mask covers next to nothing of the {name} image. Draw it on that image.")
-    return kept
+    return volume.with_voxels(np.where(_widened(volume.with_voxels(drawn)), volume.voxels, np.nan))

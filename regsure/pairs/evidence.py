@@ -22,6 +22,8 @@ _POINTS = 10_000  # Twice as many for a measure of patches.
 _REGIONS = 8
 _NUDGE = 0.3  # Voxels. The backward run starts this far off, or an optimizer that stalled would look consistent.
 _AWAY = 3  # In coarse voxels: beyond the peak of any right match.
+_PART = 0.3  # Of the larger image, which the two have in common.
+_CHANCE_DETAIL = 0.15  # The correlation of fine detail that a search finds in unrelated pictures.
 _NEARLY = 0.88  # The part of the result's match that makes another pose its rival.
 _HOPELESS_MIRROR = 0.7  # The part of it below which a mirror image is not followed to a finer level.
 _MIRROR_POINTS, _MIRRORS_KEPT = (700, 4000, 8000), (4, 2, 1)  # At each level.
@@ -44,6 +46,7 @@ class PoseEvidence:
     stretch: float  # The largest factor by which the transform lengthens or shortens; infinite if it mirrors.
     weak_match: bool  # Whether even the right pose matches weakly for these modalities.
     too_coarse: bool = False  # Whether the images have too few voxels to tell a match from chance.
+    look_alikes: float = 0.0  # For a small part of an image: how well other places match it, beside the result.
 
 
 def _sampled(
@@ -165,6 +168,18 @@ def _mirror_ratio(problem: LinearProblem, matrix: np.ndarray) -> float:
     return ratio
 
 
+def _look_alikes(problem: LinearProblem, overlap: float) -> float:
+    """The median score of the search's other poses, where a true partner would leave them far behind.
+
+    That holds for a small part of a scan in another of its modality. The next vertebra is only the best of several.
+    """
+    sizes = problem.small.base.content_extent / problem.whole_large.base.content_extent
+    is_part, others = overlap * sizes**problem.dimension < _PART, problem.hypotheses.scores[1:]
+    if not is_part or not problem.one_modality or problem.plan.near or not len(others):
+        return 0.0
+    return float(np.median(others))
+
+
 def _stretch(matrix: np.ndarray, dimension: int) -> float:
     stretches = np.linalg.svd(matrix[:dimension, :dimension], compute_uv=False)
     return float(max(stretches.max(), 1 / stretches.min())) if np.linalg.det(matrix) > 0 else np.inf
@@ -184,6 +199,9 @@ def gather_evidence(problem: LinearProblem, matrix: np.ndarray, others: Sequence
     ]
     shifts, other_shifts, inverse, conditioning, rival, mirror = map_threads(lambda task: task(), tasks)
     here, away, overlap = _against_shifts(problem, matrix, local)
+    peak = here / away - 1
+    if name == "detail":  # Faint vessels hardly raise the correlation of intensities.
+        peak = max(peak, _against_shifts(problem, matrix, second)[0] / _CHANCE_DETAIL - 1)
     # The noise of two unlike measures cancels in their product, and what they both see remains.
     shared_squares = np.sum(shifts * other_shifts, axis=1)
     extent = problem.small.base.content_extent
@@ -194,7 +212,7 @@ def gather_evidence(problem: LinearProblem, matrix: np.ndarray, others: Sequence
         misfit=float(np.sqrt(np.maximum(shared_squares, 0)).mean()),
         resolution=resolution,
         scale=extent / SCALES_ACROSS,
-        peak=here / away - 1,
+        peak=peak,
         conditioning=conditioning,
         margin=problem.hypotheses.margin,
         rival=rival,
@@ -204,4 +222,5 @@ def gather_evidence(problem: LinearProblem, matrix: np.ndarray, others: Sequence
         stretch=_stretch(matrix, problem.dimension),
         weak_match=problem.profile.weak_match,
         too_coarse=extent / resolution < problem.profile.fewest_voxels,
+        look_alikes=_look_alikes(problem, overlap),
     )

@@ -15,6 +15,7 @@ _WEAK_ALONE, _WEAK_RACED, _LOST = 0.15, 0.3, 0.8
 # A small part of any two images can be made to match, so there the pose must also stand out from the others.
 _PARTIAL_OVERLAP, _LEAST_MARGIN = 0.5, 0.1
 _LEAST_OVERLAP = 0.1
+_LOOK_ALIKE = 0.4  # Of the best score.
 _ODD_STRETCH, _MOST_STRETCH = 1.8, 3.0  # Beyond the difference of two people, and beyond any anatomy's.
 _LEAST_PEAK = 0.05
 _CLEAR_PEAK = 0.6  # Below it, noise alone can make a direction look flat.
@@ -26,6 +27,11 @@ _DEFORMATION_REACH = 2.0  # In units of the scale. A deformation chooses between
 _OPEN_POSE = Reason(
     "ambiguous_pose",
     "The images match about as well when slid or turned in one direction, so they leave the pose open.",
+)
+_ONE_OF_SEVERAL = Reason(
+    "look_alike",
+    "The smaller image also resembles other places, so this may be a look-alike, such as the next vertebra. Check "
+    "that both images show this very place, or give an initial transform.",
 )
 
 
@@ -116,6 +122,8 @@ def _without_bound(e: PoseEvidence, weak: bool, lost: bool) -> Judgement | None:
     if e.too_coarse:
         finding = Reason("too_coarse", "The images have too few voxels in common to tell a match from chance.")
         return _unbounded(finding, *_findings(e), _remedy(e))
+    if e.look_alikes > _LOOK_ALIKE:
+        return _unbounded(_ONE_OF_SEVERAL, *_findings(e))
     if e.stretch > _ODD_STRETCH:
         text = f"The transform changes lengths by {e.stretch:.1f} times. Check the spacing of both images."
         return _unbounded(Reason("large_stretch", text), *_findings(e))
@@ -143,6 +151,8 @@ def judge_deformed(start: PoseEvidence, linear: Judgement, deformed: Judgement) 
         return linear
     if unconfirmed and linear.least_error_mm == math.inf:
         return _unbounded(*linear.reasons[:1], *deformed.reasons)
+    if start.look_alikes > _LOOK_ALIKE:
+        return _unbounded(_ONE_OF_SEVERAL, *deformed.reasons)
     if _leaves_pose_open(start):
         return _unbounded(_OPEN_POSE, *deformed.reasons)
     return Judgement(deformed.reasons, start.rival if start.rival > _DEFORMATION_REACH * start.scale else 0.0)

@@ -10,6 +10,7 @@ from regsure.pairs.prepare import Pair
 from regsure.pairs.race import CONSENSUS, RaceOutcome, race, run_alone
 from regsure.pairs.result import Solution
 from regsure.pairs.search import LinearProblem, search_pair
+from regsure.pairs.subject import without_apparatus
 from regsure.progress import Progress, portion
 from regsure.selection.features import DescribedImage, pair_features
 from regsure.selection.selector import Selector, shipped_selector
@@ -26,6 +27,7 @@ class LinearStage:
     features: dict[str, float]
     outcome: RaceOutcome
     evidence: PoseEvidence
+    subject: Pair | None = None  # The pair without its table or other apparatus, where that was left out.
 
     @property
     def transform(self) -> LinearTransform:
@@ -74,6 +76,8 @@ def register_linearly(
     report = portion(progress)
     step = (0.0, "Searching for the pose")  # The optimizers report whichever step is current, and so can be cancelled.
     problem = search_pair(pair, model, load_forests, seed, lambda: report(*step))
+    if subject := without_apparatus(pair, problem):
+        problem = search_pair(subject, model, load_forests, seed, problem.check)
     features = features_of(pair, problem)
     fitness = selector.fitness(features)
     step = (0.35, "Refining")
@@ -84,5 +88,8 @@ def register_linearly(
         outcome = run_alone(problem, Strategy.named(first), fitness, f"The selector expected {first} to suit it best.")
     else:
         outcome = race(problem, fitness, effort)
+    if subject:
+        outcome.choice.insert(0, "Something around the subject, such as a table, moved differently and was left out.")
     step = (0.8, "Checking the result")
-    return LinearStage(pair, problem, features, outcome, gather_evidence(problem, outcome.matrix, outcome.checks))
+    evidence = gather_evidence(problem, outcome.matrix, outcome.checks)
+    return LinearStage(pair, problem, features, outcome, evidence, subject)

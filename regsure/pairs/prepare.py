@@ -10,8 +10,9 @@ from regsure.errors import InputError
 from regsure.imaging.appearance import Appearance, appearance
 from regsure.imaging.caveats import pair_caveats
 from regsure.imaging.files import ImageSource, read_image, read_labels
+from regsure.imaging.fixtures import without_field_stop, without_overlay
 from regsure.imaging.geometry import apply_matrix
-from regsure.imaging.masks import blank_padding, keep_inside
+from regsure.imaging.masks import blank_padding, keep_inside, without_ringing
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.resampling import Grid
 from regsure.imaging.time_points import still_image
@@ -98,7 +99,7 @@ def checked_image(source: ImageSource, side: str) -> sitk.Image:
 def _checked_modalities(given: Sequence[str | None] | None) -> list[str | None]:
     if given is None:
         return [None, None]
-    names = {name.casefold(): name for name in MODALITIES}
+    names = {name.casefold(): name for name in MODALITIES} | {"spect": "PET"}
     if isinstance(given, str) or len(given) != 2 or any(one and str(one).casefold() not in names for one in given):
         raise InputError(f"'modalities' must name the fixed and the moving image's, from: {', '.join(MODALITIES)}.")
     return [names[one.casefold()] if one else None for one in given]
@@ -108,9 +109,11 @@ def prepared_volume(
     image: sitk.Image, mask: ImageSource | None, modality: str | None, side: str, *, surround: bool = False
 ) -> tuple[Volume, str, Appearance]:
     """The volume, its modality and its appearance. With `surround`, a blank one stays content, except around a fan."""
-    volume = Volume.from_image(image)
+    volume = without_ringing(Volume.from_image(image))
     looks = appearance(volume)
-    modality = modality or detect_modality(image, volume, looks)
+    modality = modality or detect_modality(image, volume)
+    if modality == "other" and volume.dimension == 2:
+        volume = without_field_stop(volume)
     volume = blank_padding(volume, fan=modality == "US", keep_surround=surround)
     if mask is not None:
         mask_image = read_labels(mask, image, as_mask=True)
@@ -178,6 +181,8 @@ def _prepared(
     (first, second), found, appearances = zip(*prepared, strict=True)
     largest = max(float(volume.spacing[volume.size > 1].max()) for volume in (first, second))
     dimension = images[0].GetDimension()
+    if first.dimension == 2:
+        first, second = without_overlay(first, second)
     if start is not None:
         second = _placed(second, first, start, dimension)
     planes = None

@@ -20,6 +20,7 @@ from regsure.pairs.judging import Judgement, judge_deformed
 from regsure.pairs.linear import LinearStage, register_linearly, starting_model
 from regsure.pairs.local_error.estimate import estimate_errors
 from regsure.pairs.local_error.evidence import Witnesses
+from regsure.pairs.modality import modality_sources
 from regsure.pairs.prepare import Pair, default_tolerance, prepare_pair
 from regsure.pairs.result import Origin, Registration, Solution
 from regsure.pairs.search import search_pair
@@ -75,7 +76,7 @@ def register(
     stiffness: a factor on how firmly a deformation resists the images, from 0.1 to 100.
     keep_volume: a mask on the moving image, of a structure whose volume the deformation must keep.
     fixed_labels, moving_labels: label maps on both images. Equal labels are drawn together by the deformation.
-    modalities: of fixed and moving, from "CT", "MR", "PET", "US" and "other". They are guessed if not given.
+    modalities: of fixed and moving, from "CT", "MR", "PET", "US" and "other". By default the header's, or a guess.
     tolerance_mm: the largest mean error that is called reliable. By default the largest voxel side, from 2 to 5.
     selector: "fitness" or "classifier" for a shipped network, or a file from `regsure train-selector`.
     edge_model: a forest from `regsure train-edges`, or one for each image. Its edge maps are then registered.
@@ -133,7 +134,8 @@ def register(
         witnesses = deformed.witnesses
 
     report(0.9, "Estimating the error")
-    conclusion = _concluded(pair, solutions[0].transform, witnesses, judgement, tolerance)
+    judged = pair if deforms else linear.subject or pair
+    conclusion = _concluded(judged, solutions[0].transform, witnesses, judgement, tolerance)
     ranking = _ranked(solutions, linear, deforms, portion(progress, 0.95))
     result = Registration(
         transform=ranking.candidates[0].transform,
@@ -145,6 +147,7 @@ def register(
         model=model,
         effort=effort,
         modalities=pair.modalities,
+        modality_sources=modality_sources(pair.images, modalities),
         tolerance_mm=tolerance,
         seed=seed,
         seconds=time.perf_counter() - began,

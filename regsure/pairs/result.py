@@ -84,6 +84,8 @@ class Registration:
     local_error: ErrorMap | None = None  # Nor this. A candidate that the user chose has none either.
     worst_point: tuple[float, ...] | None = None  # In the fixed image: where to look first.
     origins: tuple[Origin | None, ...] = (None, None)  # Of the fixed and the moving image.
+    # Of each modality: "given", "header" or "guessed". Releases up to 0.2.0 did not store them.
+    modality_sources: tuple[str, str] | None = None
 
     @cached_property
     def inverse(self) -> sitk.Transform:

@@ -41,6 +41,7 @@ class LinearProblem:
     whole_large: Pyramid
     swapped: bool  # Whether `small` is the moving image.
     profile: ModalityProfile
+    one_modality: bool
     model: str  # A linear one.
     coarse: float  # The spacing, in millimetres, at which the smaller image shows its broad shapes.
     levels: tuple[float, ...]  # The finer spacings of the refinement.
@@ -112,6 +113,7 @@ def _search_plan(profile: ModalityProfile, spacing: float, near: bool) -> Search
         proposals=profile.proposals,
         near=near,
         stiffness=profile.search_stiffness,
+        sweeps=profile.sweeps,
     )
 
 
@@ -119,7 +121,7 @@ def search_pair(
     pair: Pair, model: str, load_forests: ForestLoader, seed: int, check: Callable[[], None]
 ) -> LinearProblem:
     """Search for the pair's likely poses under a linear model."""
-    profile = profile_of(pair.modalities)
+    profile = profile_of(pair.modalities, pair.dimension)
     swapped = _samples_moving(pair, profile)
     small, large = (pair.moving, pair.fixed) if swapped else (pair.fixed, pair.moving)
     coarse, finest = _spacings(small, large, profile)
@@ -137,6 +139,7 @@ def search_pair(
         whole_large=large,
         swapped=swapped,
         profile=profile,
+        one_modality=pair.modalities[0] == pair.modalities[1],
         model=model,
         coarse=coarse,
         levels=levels,

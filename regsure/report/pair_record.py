@@ -20,6 +20,9 @@ from regsure.selection.candidates import Candidate, Ranking
 from regsure.transforms.files import TRANSFORM, read_transform, write_transform
 from regsure.verdict import Reason, Verdict, reason_values, reasons_from
 
+_MODALITY_NAMES = {"PET": "PET or SPECT", "US": "ultrasound"}
+_SOURCE_NOTES = {"given": " (as given)", "header": " (from its header)", "guessed": " (guessed)"}
+
 
 def _values(result: Any) -> dict[str, Any]:
     """The fields of a result that have no file of their own. A report's settings stand for its origins."""
@@ -63,6 +66,14 @@ def origin_from(record: Mapping[str, Any], side: str) -> Origin:
     )
 
 
+def described_modalities(modalities: Sequence[str], sources: Sequence[str] | None) -> str:
+    """Such as "fixed CT (from its header), moving MR (guessed)"."""
+    return ", ".join(
+        f"{side} {_MODALITY_NAMES.get(modality, modality)}{_SOURCE_NOTES.get(source, '')}"
+        for side, modality, source in zip(("fixed", "moving"), modalities, sources or ("", ""), strict=True)
+    )
+
+
 def registration_values(result: Registration) -> dict[str, Any]:
     return _values(result) | {
         **reason_values(result.reasons),
@@ -83,6 +94,7 @@ def registration_from(
         "verdict": Verdict(values["verdict"]),
         "reasons": reasons_from(values),
         "modalities": tuple(values["modalities"]),
+        "modality_sources": tuple(values.get("modality_sources") or ()) or None,
         "features": _numbers(values["features"]),
         "fixed_grid": grid_from(values["fixed_grid"]),
         "moving_grid": grid_from(values.get("moving_grid")),

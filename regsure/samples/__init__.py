@@ -5,6 +5,7 @@ Needs only numpy, scipy and SimpleITK. The same arguments always give the same i
 
 from regsure.samples.anatomy import Anatomy, Tissue
 from regsure.samples.pairs import SamplePair, make_pair
+from regsure.samples.pictures import make_picture_pair
 from regsure.samples.scanner import MODALITIES, ORGANS, Scan, make_anatomy, make_scan, render
 from regsure.samples.sequences import SampleSequence, make_sequence
 
@@ -18,6 +19,7 @@ __all__ = [
     "Tissue",
     "make_anatomy",
     "make_pair",
+    "make_picture_pair",
     "make_scan",
     "make_sequence",
     "render",

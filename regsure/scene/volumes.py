@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from regsure.errors import InputError
 from regsure.imaging.files import write_image
+from regsure.imaging.formats.dicom.source import MODALITY_TAG
 from regsure.imaging.limits import require_size
 from regsure.imaging.resampling import background_value
 from regsure.scene import transforms
@@ -66,13 +67,15 @@ class PlacedVolume:
     voxels: np.ndarray
     placement: VtkTransform
     labels: bool = False
+    modality: str = ""  # DICOM's, if the volume was loaded from Slicer's DICOM database.
 
     @classmethod
     def of(cls, node: Node, without: Collection[Node] = ()) -> "PlacedVolume":
         """A volume node under its parent transforms, leaving out those in `without`."""
         require_volume(node)
         placement = transforms.in_turn(transforms.from_matrix(ijk_to_ras(node)), transforms.to_world(node, without))
-        return cls.of_data(node.GetImageData(), placement, bool(node.IsA("vtkMRMLLabelMapVolumeNode")))
+        placed = cls.of_data(node.GetImageData(), placement, bool(node.IsA("vtkMRMLLabelMapVolumeNode")))
+        return replace(placed, modality=_recorded_modality(node))
 
     @classmethod
     def of_data(cls, data: Any, placement: VtkTransform, labels: bool) -> "PlacedVolume":
@@ -85,7 +88,7 @@ class PlacedVolume:
         return VoxelGrid(self.voxels.shape[2::-1], self.placement)
 
     def then(self, transform: VtkTransform) -> "PlacedVolume":
-        return PlacedVolume(self.voxels, transforms.in_turn(self.placement, transform), self.labels)
+        return replace(self, placement=transforms.in_turn(self.placement, transform))
 
     def fingerprint(self) -> dict[str, Any]:
         """JSON values by which to tell later whether the volume has been moved or edited."""
@@ -105,7 +108,7 @@ class PlacedVolume:
         """Back where it was when the fingerprint was taken, if it was not warped."""
         if fingerprint["matrix"] is None:
             return self
-        return PlacedVolume(self.voxels, transforms.from_matrix(np.array(fingerprint["matrix"])), self.labels)
+        return replace(self, placement=transforms.from_matrix(np.array(fingerprint["matrix"])))
 
     def background(self) -> float:
         """What lies beyond the volume: air for CT, otherwise zero."""
@@ -155,6 +158,8 @@ class PlacedVolume:
         image.SetOrigin(matrix[:3, 3].tolist())
         image.SetSpacing(spacing.tolist())
         image.SetDirection((matrix[:3, :3] / spacing).ravel().tolist())
+        if self.modality:
+            image.SetMetaData(MODALITY_TAG, self.modality)
         return image
 
     def write(self, path: Path) -> Steps[Path]:
@@ -166,6 +171,12 @@ class PlacedVolume:
         except InputError as error:  # For scratch_folder, which knows what the user can do about it.
             raise OSError(_("an image could not be written to it")) from error
         return path
+
+
+def _recorded_modality(node: Node) -> str:
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    item = hierarchy.GetItemByDataNode(node)
+    return str(hierarchy.GetItemAttribute(item, "DICOM.Modality")) if item else ""
 
 
 def same_points(now: ArrayLike, then: ArrayLike) -> bool:

@@ -1,7 +1,7 @@
 """What follows from a pair's modalities, as data. Needs only the standard library."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class ModalityProfile:
     fewest_voxels: float  # Across the smaller image, to tell a match from chance.
     weak_match: bool  # Whether even the right pose matches weakly. The verdict's calibration allows for that.
     global_metrics: bool  # Whether metrics of the whole histogram can rank results.
+    sweeps: bool = False  # Whether the first measure is also correlated at every shift, turn and zoom. For 2D.
 
 
 TOMOGRAPHIC = ModalityProfile(
@@ -65,7 +66,18 @@ ULTRASOUND_WITH_ANOTHER = ModalityProfile(
     weak_match=True,
     global_metrics=False,
 )
+# The broad shading of a photograph is mostly its lighting, which stays with the camera. Its fine detail is the subject.
+PICTURES = replace(
+    TOMOGRAPHIC,
+    proposing=(("detail", 5000), ("nmi", 700), ("ssc", 700)),
+    verifying=(("lncc", 10_000), ("detail", 12_000)),
+    search_detail=3,
+    check_measure="detail",
+    sweeps=True,
+)
 
 
-def profile_of(modalities: Sequence[str]) -> ModalityProfile:
-    return ULTRASOUND_WITH_ANOTHER if modalities.count("US") == 1 else TOMOGRAPHIC
+def profile_of(modalities: Sequence[str], dimension: int) -> ModalityProfile:
+    if modalities.count("US") == 1:
+        return ULTRASOUND_WITH_ANOTHER
+    return PICTURES if dimension == 2 and "other" in modalities else TOMOGRAPHIC

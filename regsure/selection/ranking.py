@@ -55,7 +55,7 @@ def rank_candidates(
         unsound[index], note = _flaw(coverage, trust)
         candidate.note = f"{candidate.note} {note}".strip()
 
-    used = [*_fitting_metrics(candidates, modalities), *(metrics or {})]
+    used = [*_fitting_metrics(candidates, modalities, fixed.base.dimension), *(metrics or {})]
     table = np.array([[candidate.scores[name] for name in used] for candidate in candidates])
     table -= _prices(table, candidates, scorer.coverages)
     votes = np.array([1 / len(INFORMATION_METRICS) if name in INFORMATION_METRICS else 1 for name in used])
@@ -90,9 +90,9 @@ def _flaw(coverage: Coverage, trust: float) -> tuple[int, str]:
     return 0, " ".join(notes)
 
 
-def _fitting_metrics(candidates: Sequence[Candidate], modalities: tuple[str, str]) -> list[str]:
+def _fitting_metrics(candidates: Sequence[Candidate], modalities: tuple[str, str], dimension: int) -> list[str]:
     """The metrics whose assumptions hold for this pair, as its best-correlated candidate shows."""
-    if not profile_of(modalities).global_metrics:
+    if not profile_of(modalities, dimension).global_metrics:
         return list(LOCAL_METRICS)
     scores = max((candidate.scores for candidate in candidates), key=lambda scores: scores["ncc"])
     correlation = 2 * scores["ncc"] - 1

@@ -252,3 +252,11 @@ def test_a_deleted_output_is_not_replaced_by_its_neighbour(host, panel):
     slicer.mrmlScene.RemoveNode(output)
     assert panel.settings.outputTransform is None
     assert precious.GetScene()
+
+
+def test_the_modality_that_slicer_recorded_is_used_and_shown(host, panel):
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    series = hierarchy.CreateItem(hierarchy.GetSceneItemID(), panel.settings.fixed)
+    hierarchy.SetItemAttribute(series, "DICOM.Modality", "CT")
+    host.click(panel, panel.ui.registerButton)
+    assert "fixed CT (from its header), moving MR (guessed)" in panel.status.verdict.details.text

@@ -8,6 +8,7 @@ import numpy as np
 
 from regsure.engine.linear.motion import distances, optimize_poses, score_poses
 from regsure.engine.linear.starts import half_turns, spread_starts
+from regsure.engine.linear.sweep import swept_starts
 from regsure.engine.measures.images import equalised
 from regsure.engine.measures.sampling import Sampling
 from regsure.engine.measures.scoring import SampledMeasure
@@ -19,6 +20,7 @@ from regsure.threads import map_threads
 OVERLAP_POWER = 0.5  # Evidence grows with the root of the samples that it rests on.
 CLEAR_MARGIN = 0.35  # A pose whose score is this far above the next one's stands out.
 _KEPT, _FINALISTS = 4, 10
+_SWEPT_STARTS = 16
 _SMALL_OVERLAP = 0.6  # Below it, the coarse level has too few voxels in common to tell poses apart.
 _CHANCE_POSES = 16  # Random poses, whose similarity is that of chance.
 _PROPOSAL_SHARE = 0.5  # Beyond the best two, a proposal needs this part of the best one's gain.
@@ -45,6 +47,7 @@ class SearchPlan:
     proposals: int  # From each.
     near: bool  # Whether the images stand roughly right already.
     stiffness: float  # Of affine poses; see `optimize_poses`.
+    sweeps: bool = False  # Whether the first measure starts from the peaks of a 2D correlation, and not at random.
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,9 @@ def search_poses(
     searcher = _Searcher(fixed, moving, model, plan, seed, check)
     first_measure = searcher.proposing[0]
     starts = [searcher.draw(plan.starts, "near" if plan.near else "far") for _ in searcher.proposing]
+    if plan.sweeps and not plan.near:
+        own, other = (MEASURES[plan.proposing[0].measure].image(side, searcher.spacing) for side in (fixed, moving))
+        starts[0] = swept_starts(own, other, model, _SWEPT_STARTS, check)
     proposals = map_threads(lambda each: searcher.propose(*each), zip(searcher.proposing, starts, strict=True))
     if not plan.near and model != "translation":
         turned = [half_turns(best, searcher.fixed_points, searcher.dimension) for best, *_ in proposals]

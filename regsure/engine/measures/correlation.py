@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from regsure.compiled import compiled, inlined
-from regsure.engine.measures.images import DerivedImage, edge_strength, equalised, unchanged
+from regsure.engine.measures.images import DerivedImage, edge_strength, equalised, fine_detail, unchanged
 from regsure.engine.measures.sampling import PATCH_STEP, Sampling, patch_offsets, textured_patches, variance_floor
 from regsure.engine.measures.scoring import Kernel, SampledMeasure, ScoringBatch, score_groups
 
@@ -78,6 +78,10 @@ def sample_intensities(sampling: Sampling) -> SampledMeasure:
 
 def sample_edge_strengths(sampling: Sampling) -> SampledMeasure:
     return _sample(sampling, edge_strength, score_signed)
+
+
+def sample_fine_detail(sampling: Sampling) -> SampledMeasure:
+    return _sample(sampling, fine_detail, score_signed)
 
 
 def sample_unchanged(sampling: Sampling) -> SampledMeasure:

@@ -6,7 +6,7 @@ from functools import wraps
 import numpy as np
 
 from regsure.imaging.masks import sample_values
-from regsure.imaging.pyramid import Pyramid, gradient_magnitude
+from regsure.imaging.pyramid import Pyramid, filter_array, gradient_magnitude, resized
 from regsure.imaging.volume import Volume
 
 DerivedImage = Callable[[Pyramid, float], Volume]  # From a pyramid and the spacing of a level, in mm.
@@ -14,6 +14,9 @@ DerivedImage = Callable[[Pyramid, float], Volume]  # From a pyramid and the spac
 _RANGE_PERCENTILES = (0.2, 99.8)  # Metal and hot voxels lie beyond these.
 _HISTOGRAM_BINS = 128
 _CURVE_STEPS = 4096  # Fine enough for the curve's steps to vanish in any image's noise.
+_DETAIL_SIGMA, _NEIGHBOURHOOD_SIGMA, _ENVELOPE_SIGMA = 2.0, 8.0, 0.8  # In voxels.
+_DETAIL_FLOOR = 0.05  # The part of the detail's mean power that counts as noise.
+_FEW_VOXELS = 100_000  # A level with fewer has lost thin structures, so its detail is taken an octave finer.
 
 
 def kept_with_pyramid(derive: DerivedImage) -> DerivedImage:
@@ -63,3 +66,19 @@ def edge_strength(pyramid: Pyramid, spacing: float) -> Volume:
     """The gradient magnitude of the equalised level, as its change over `spacing` mm."""
     strength = gradient_magnitude(equalised(pyramid, spacing))
     return strength.with_voxels(strength.voxels * np.float32(spacing))
+
+
+@kept_with_pyramid
+def fine_detail(pyramid: Pyramid, spacing: float) -> Volume:
+    """The magnitude of the high-pass image, over its root mean square nearby.
+
+    A vessel then looks the same whether it is dark or bright, and well lit or not.
+    """
+    level = pyramid.level(spacing)
+    source = pyramid.level(spacing / 2) if level.voxels.size < _FEW_VOXELS else level
+    in_voxels = source.spacing[: source.dimension].min() / source.spacing
+    power = (source.voxels - filter_array(source.voxels, _DETAIL_SIGMA * in_voxels)) ** 2
+    values = sample_values(power)
+    floor = np.float32(_DETAIL_FLOOR * values.sum() / max(len(values), 1) + 1e-30)
+    magnitude = np.sqrt(power / (filter_array(power, _NEIGHBOURHOOD_SIGMA * in_voxels) + floor))
+    return resized(source.with_voxels(filter_array(magnitude, _ENVELOPE_SIGMA * in_voxels)), level.size)

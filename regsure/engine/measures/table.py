@@ -68,4 +68,10 @@ MEASURES = {
         on_edge_maps=True,
         correlated_image="images:unchanged",
     ),
+    "detail": Measure(
+        "Correlation of locally normalised fine detail",
+        "correlation:sample_fine_detail",
+        by_patches=True,
+        correlated_image="images:fine_detail",
+    ),
 }

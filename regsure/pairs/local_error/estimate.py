@@ -104,7 +104,8 @@ def estimate_errors(
 
     A target is judged by its own surround alone, since the rest of the image may have been let go for its sake.
     """
-    gather = partial(gather_local_evidence, deforms=deforms, weak_match=profile_of(pair.modalities).weak_match)
+    profile = profile_of(pair.modalities, pair.dimension)
+    gather = partial(gather_local_evidence, deforms=deforms, weak_match=profile.weak_match)
     evidence = gather(pair.fixed, pair.moving, mapping, witnesses if target is None or deforms else Witnesses())
     if evidence is None:
         return ErrorEstimate(nothing_known(pair.fixed_grid))

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 from regsure.pairs.error_map import BAND_COLOURS, band_names
 from regsure.pairs.result import Registration
 from regsure.report.page import figure_uri, write_page, write_thumbnail
+from regsure.report.pair_record import described_modalities
 from regsure.report.pairs.overlays import Overlays
 from regsure.report.pairs.ranking_plots import ranking_figures
 from regsure.report.record import Record
@@ -50,6 +51,7 @@ def write_registration_page(
     ranking = Ranking(result.candidates, result.metrics_used)
     chosen = next((index for index in ranking.order if result.candidates[index].name == result.strategy), None)
     context = _context(folder, ranking, chosen, result.transform, fixed, moving)
+    context["modalities"] = described_modalities(result.modalities, result.modality_sources)
     write_page(folder, "register.html", record, **context, **_error_context(result, fixed, moving))
 
 

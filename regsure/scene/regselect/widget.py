@@ -11,6 +11,7 @@ from slicer.i18n import tr as _
 
 from regsure.errors import Cancelled
 from regsure.jobs.handover.options import Unconfirmed
+from regsure.report.pair_record import described_modalities
 from regsure.report.record import Record
 from regsure.scene.panel import Panel, model_labels
 from regsure.scene.regselect.candidates import CandidateTable, StoredCandidates
@@ -124,6 +125,8 @@ class RegSelectWidget(Panel):
         if result.deformation is not None:
             low, high = result.deformation.jacobian_range
             details.append(_("Local volume changes by a factor of {low:.2f} to {high:.2f}.").format(low=low, high=high))
+        modalities = described_modalities(result.modalities, result.modality_sources)
+        details.append(_("Modalities: {modalities}.").format(modalities=modalities))
         names = {"moving": stored.moving.GetName(), "fixed": stored.fixed.GetName()}
         state = _("{moving} has been moved onto {fixed}.") if applied else _("{moving} is shown without this result.")
         self.status.verdict.show(result.verdict, title, [*details, state.format(**names)])

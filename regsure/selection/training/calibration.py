@@ -44,7 +44,7 @@ def try_pair(recipe: TrainingRecipe, selector: Selector) -> list[Trial]:
         result = register_linearly(pair, case.model, selector, forest_loader(pair), effort=effort, seed=recipe.seed)
         seconds = time.process_time() - began
         error = case.error(result.transform)
-        error = np.inf if recipe.flaw == "unrelated" else error
+        error = np.inf if recipe.flaw in ("unrelated", "look-alike") else error
         real = recipe.known is not None
         trials.append(
             Trial(recipe.subject, real, recipe.flaw, effort, error, case.tolerance_mm, seconds, result.evidence)

@@ -124,7 +124,10 @@ def _trial(
 ) -> ErrorTrial | None:
     assert isinstance(case.truth, PointTruth)
     pair, mapping = case.pair, partial(map_quickly, transform)
-    kinds = {"deforms": isinstance(transform, LatticeTransform), "weak_match": profile_of(pair.modalities).weak_match}
+    kinds = {
+        "deforms": isinstance(transform, LatticeTransform),
+        "weak_match": profile_of(pair.modalities, pair.dimension).weak_match,
+    }
     evidence = gather_local_evidence(pair.fixed, pair.moving, mapping, witnesses, **kinds)
     if evidence is None:
         return None

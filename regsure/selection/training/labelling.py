@@ -33,7 +33,7 @@ class PairLabel:
     family: str = "simulated"
 
 
-def label_pair(recipe: TrainingRecipe) -> PairLabel:
+def label_pair(recipe: TrainingRecipe, cutoff: float = CUTOFF_SECONDS) -> PairLabel:
     """Times are those of one core, so call it where the kernels have one thread."""
     case, clock = make_case(recipe), time.process_time
     began = clock()
@@ -49,13 +49,13 @@ def label_pair(recipe: TrainingRecipe) -> PairLabel:
         start = clock()
 
         def check() -> None:
-            if clock() > start + CUTOFF_SECONDS:
+            if clock() > start + cutoff:
                 raise Cancelled
 
         try:
             run = StrategyRun(replace(problem, check=check), strategy).finish()
         except Cancelled:
-            return np.inf, CUTOFF_SECONDS
+            return np.inf, cutoff
         return case.error(problem.transform(run.matrix)) / case.tolerance_mm, clock() - start
 
     outcomes = []

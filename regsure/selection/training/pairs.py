@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +10,13 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from regsure.errors import InputError
-from regsure.imaging.appearance import appearance
 from regsure.imaging.files import read_image
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume
 from regsure.pairs.modality import detect_modality
 from regsure.pairs.planes import is_slice
 from regsure.pairs.prepare import Pair, checked_image, default_tolerance, prepare_pair
-from regsure.samples import make_pair, make_scan
+from regsure.samples import make_pair, make_picture_pair, make_scan
 from regsure.selection.training.manifest import KnownPair
 from regsure.selection.training.truth import LabelTruth, PointTruth, Truth
 from regsure.transforms.itk import to_transform
@@ -37,9 +37,11 @@ class TrainingRecipe:
     known: KnownPair | None = None  # None for a simulated pair.
     # For the verdict alone: "misfit" moves the anatomy more freely than the model can, "unrelated" takes
     # the moving image from an `other_subject`, or simulates another organ, and "partial" leaves little or no overlap.
+    # "part" keeps a small part of the fixed image, and "look-alike" also cuts its partner out of the moving one.
     flaw: str = ""
     other_subject: Path | None = None
     repeat: int = 0  # Another one draws other noise, another crop and another pose for the same pair.
+    picture: bool = False  # Whether the simulated pair is of photographs, not of scans.
 
     @property
     def subject(self) -> str:
@@ -47,7 +49,7 @@ class TrainingRecipe:
 
     @property
     def family(self) -> str:
-        return self.known.family if self.known else "simulated"
+        return self.known.family if self.known else "simulated pictures" if self.picture else "simulated"
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,48 @@ def simulated_images(
     return made.fixed, moving, PointTruth(points[0], points[1]), str(model), "US" in modalities
 
 
+def _picture_case(recipe: TrainingRecipe) -> TrainingCase:
+    rng = np.random.default_rng([recipe.seed, recipe.repeat])
+    subject, model = rng.choice(["fundus", "fundus", "section"]), str(rng.choice(["rigid", "affine", "affine"]))
+    draw = partial(
+        make_picture_pair,
+        subject,
+        model,
+        size=int(rng.uniform(250, 520)),
+        degrees=rng.uniform(0, 25),
+        shift=rng.uniform(0, 0.4),
+        field_stop=rng.random() < 0.75,
+        overlay=rng.random() < 0.15,
+        noise=np.exp(rng.uniform(-0.7, 1.3)),
+    )
+    made = draw(seed=recipe.seed)
+    moving = draw(seed=recipe.seed + _FIRST_SEED // 2).moving if recipe.flaw == "unrelated" else made.moving
+    truth = PointTruth(*(np.pad(points, [(0, 0), (0, 1)]) for points in (made.fixed_points, made.moving_points)))
+    return TrainingCase.of(prepare_pair(made.fixed, moving), model, truth, recipe)
+
+
+def _part(
+    fixed: sitk.Image, moving: sitk.Image, truth: PointTruth, keep_partner: bool, rng: np.random.Generator
+) -> tuple[sitk.Image, sitk.Image, PointTruth]:
+    """A box of the fixed image around a true point; the moving image, or its larger side beyond that box; the truth."""
+    d, size = fixed.GetDimension(), np.array(fixed.GetSize())
+    sides = np.minimum(np.maximum(rng.uniform(0.2, 0.4, d) * size, 14), size).astype(int)
+    middle = fixed.TransformPhysicalPointToIndex(rng.choice(truth.fixed)[:d].tolist())
+    box = sitk.RegionOfInterest(fixed, sides.tolist(), np.clip(middle - sides // 2, 0, size - sides).tolist())
+    corners = Volume.from_image(box).corners
+    affine = np.linalg.lstsq(np.c_[truth.fixed, np.ones(len(truth.fixed))], truth.moving, rcond=None)[0]
+    partners = corners @ affine[:3] + affine[3]
+    if not keep_partner:
+        indices = np.array([moving.TransformPhysicalPointToIndex(point[:d].tolist()) for point in partners])
+        rooms = np.array([indices.min(axis=0), moving.GetSize() - indices.max(axis=0) - 1])
+        side, axis = np.unravel_index(np.argmax(rooms / moving.GetSize() + rng.uniform(0, 0.15, d)), rooms.shape)
+        cuts = np.zeros((2, d), int)
+        cuts[1 - side, axis] = moving.GetSize()[axis] - np.clip(rooms[side, axis], 8, moving.GetSize()[axis])
+        moving = sitk.Crop(moving, *cuts.tolist())
+    halfway = [(points + points.mean(axis=0)) / 2 for points in (corners, partners)]
+    return box, moving, PointTruth(*halfway)
+
+
 def known_images(known: KnownPair) -> tuple[sitk.Image, sitk.Image, Truth, bool]:
     """Two images of one channel, their truth, and whether either is ultrasound."""
     images = [checked_image(known.fixed, "fixed"), checked_image(known.moving, "moving")]
@@ -195,7 +239,7 @@ def known_images(known: KnownPair) -> tuple[sitk.Image, sitk.Image, Truth, bool]
         raise InputError(
             f"{known.fixed} is a single slice in 3D. For training, save both images and their truth in 2D."
         )
-    kinds = [detect_modality(image, volume, appearance(volume)) for image, volume in zip(images, volumes, strict=True)]
+    kinds = [detect_modality(image, volume) for image, volume in zip(images, volumes, strict=True)]
     truth: Truth = PointTruth(known.fixed_points, known.moving_points)
     if known.labels:
         truth = LabelTruth(*(Volume.from_image(read_image(path)) for path in known.labels))
@@ -209,6 +253,8 @@ def _where_both_show(truth: PointTruth, fixed: sitk.Image, moving: sitk.Image) -
 
 def make_case(recipe: TrainingRecipe) -> TrainingCase:
     """For the linear stage."""
+    if recipe.picture:
+        return _picture_case(recipe)
     rng, known = np.random.default_rng(recipe.seed), recipe.known
     truth: Truth
     if known:
@@ -219,6 +265,8 @@ def make_case(recipe: TrainingRecipe) -> TrainingCase:
     rng = np.random.default_rng([recipe.seed, recipe.repeat])
     if recipe.flaw == "partial":
         fixed, moving = _opposite_ends(fixed, moving, rng)
+    elif recipe.flaw in ("part", "look-alike") and isinstance(truth, PointTruth):
+        fixed, moving, truth = _part(fixed, moving, truth, recipe.flaw == "part", rng)
     elif not tracked:
         moving = _cropped(moving, 0.14 if known else rng.choice([0.1, 0.3]), rng)
         fixed = _cropped(fixed, rng.choice([0, 0.08] if known else [0, 0.2]), rng)

@@ -26,10 +26,14 @@ from regsure.selection.training.pairs import TrainingRecipe, drawn, recipes_for,
 from regsure.selection.training.validation import better_network, gap_table
 from regsure.threads import Mapper
 
-_SIMULATED, _MISFITS, _UNRELATED, _PARTIAL = 104, 52, 26, 78
+_SIMULATED, _MISFITS, _UNRELATED, _PARTIAL = 39, 26, 13, 13
+_PICTURES = 16
+_CUTOFF_SECONDS = 1.0
+_PART_VARIANTS = {"ct-ct": 4, "body-mr": 1, "one-contrast": 1, "mr-mr": 1}
 _DEFORMED_SIMULATED = 39
 # How often each real pair of a family is drawn, where that is not once. It evens out the families' sizes.
-_LINEAR_VARIANTS = {"ct-mr": 3, "ct-pet": 3, "mr-mr": 2, "us-mr": 3, "head": 3}
+# No rigid motion fits a beating heart or two people.
+_LINEAR_VARIANTS = {"ct-mr": 2, "us-mr": 2, "head": 2, "cardiac": 0, "atlas": 0}
 _DEFORMED_VARIANTS = {
     "ct-ct": 3,
     "us-us": 2,
@@ -41,8 +45,21 @@ _DEFORMED_VARIANTS = {
 _DEFORMED_AGAIN = {"atlas": 2, "body-mr": 2, "ct-ct": 2}
 
 
+def _pictures(seed: int, flaw: str = "") -> list[TrainingRecipe]:
+    return [replace(recipe, picture=True, flaw=flaw) for recipe in recipes_for([], 0, _PICTURES, seed)]
+
+
+def _parts(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
+    """Small parts of real scans, each with its partner and with only what resembles it."""
+    return [
+        replace(recipe, flaw=flaw, repeat=repeat)
+        for recipe in recipes_for(drawn(known, _PART_VARIANTS, 0), 1, 0, seed=12)
+        for repeat, flaw in enumerate(("part", "look-alike"))
+    ]
+
+
 def linear_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
-    return repeated(recipes_for(drawn(known, _LINEAR_VARIANTS), 1, _SIMULATED))
+    return repeated(recipes_for(drawn(known, _LINEAR_VARIANTS), 1, _SIMULATED) + _pictures(10))
 
 
 def deformable_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
@@ -52,11 +69,12 @@ def deformable_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
 
 def flawed_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
     """Pairs that are hard or impossible to get right: the verdict has to see those too."""
+    further = _parts(known) + _pictures(11, "unrelated")
     subjects = Counter(family for family, _ in {(pair.family, pair.subject) for pair in known})
     known = [
         pair for pair in known if pair.family.count("-") and pair.fixed != pair.moving and subjects[pair.family] > 1
     ]
-    rng, recipes = np.random.default_rng(0), recipes_for(known, 2, _MISFITS + _UNRELATED, seed=1)
+    rng, recipes = np.random.default_rng(0), recipes_for(known, 1, _MISFITS + _UNRELATED, seed=1)
     for index, recipe in enumerate(recipes):
         if own := recipe.known:
             others = [pair for pair in known if pair.subject != own.subject]
@@ -65,7 +83,7 @@ def flawed_recipes(known: Sequence[KnownPair]) -> list[TrainingRecipe]:
             recipes[index] = replace(recipe, flaw="unrelated", other_subject=others[rng.integers(len(others))].moving)
         else:
             recipes[index] = replace(recipe, flaw="misfit" if index >= len(recipes) - _MISFITS else "unrelated")
-    return recipes + [replace(recipe, flaw="partial") for recipe in recipes_for([], 0, _PARTIAL, seed=2)]
+    return recipes + further + [replace(recipe, flaw="partial") for recipe in recipes_for([], 0, _PARTIAL, seed=2)]
 
 
 def _kept(folder: Path, make: Callable[..., Any], task: tuple[Any, ...]) -> Any:
@@ -96,9 +114,8 @@ def error_examples(known: Sequence[KnownPair], work: Path, mapper: Mapper) -> li
 def linear_examples(known: Sequence[KnownPair], work: Path, mapper: Mapper) -> tuple[list[PairLabel], list[Trial]]:
     """The labels, and the trials by selectors that had not seen each subject."""
     recipes = linear_recipes(known)
-    labels = [
-        PairLabel(**_with_arrays(row)) for row in mapper(partial(_kept, work / "linear", label_pair), zip(recipes))
-    ]
+    label = partial(_kept, work / "linear", partial(label_pair, cutoff=_CUTOFF_SECONDS))
+    labels = [PairLabel(**_with_arrays(row)) for row in mapper(label, zip(recipes))]
     unseen = {
         labels[i].subject: one for members, one in held_out_selectors(labels) for i in np.flatnonzero(members).tolist()
     }

@@ -1,0 +1,76 @@
+"""What belongs to the camera and not to its subject: a field stop around a picture, and marks that lie over it."""
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import ConvexHull
+
+from regsure.imaging.masks import sample_values
+from regsure.imaging.pyramid import filter_array, shrink
+from regsure.imaging.volume import Volume
+
+_FIELD_PIXELS = 200**2  # The field is outlined at this size.
+_LIT = 0.12  # From the surround's brightness to the picture's median. The light falls off towards a stop.
+_CONVEX = 0.96  # The part of its convex hull that a field fills.
+_SPANNED = 0.85  # A field spans this much of the picture's shorter side. Anything smaller is a subject in the dark.
+_LEAST_SURROUND = 0.01
+_RIM_PIXELS = 3  # At the size of _FIELD_PIXELS. The edge of a stop is out of focus.
+_STROKE_PIXELS = 7  # Marks are thinner than this.
+# Parts of the pictures' range of values.
+_MARK_CONTRAST, _MARK_TOLERANCE = 0.2, 0.04
+_MARK_PIXELS = 8  # Fewer that touch may be equal by chance.
+_UNMOVED = 0.5  # The correlation of the pictures' other detail from which the subject stands as still as the marks.
+
+
+def _inside_stop(picture: np.ndarray) -> np.ndarray | None:
+    """The one convex region that differs abruptly from dark corners, without its rim."""
+    picture = ndimage.grey_opening(picture, _STROKE_PIXELS)  # Lettering would join the field to the picture's edge.
+    surround = np.median(picture[np.ix_((1, -2), (1, -2))])
+    if np.median(picture) <= surround:
+        return None
+    light = np.abs(picture - surround) / (np.median(picture) - surround)
+    labels, _ = ndimage.label(light > _LIT)
+    field = ndimage.binary_fill_holes(labels == np.bincount(labels.ravel())[1:].argmax() + 1)
+    outline = np.argwhere(field & ~ndimage.binary_erosion(field))
+    if np.ptp(outline, axis=0).min() < _SPANNED * min(field.shape) or field.mean() > 1 - _LEAST_SURROUND:
+        return None
+    inner = ndimage.binary_erosion(field, iterations=_RIM_PIXELS, border_value=1)
+    is_stop = field.sum() > _CONVEX * ConvexHull(outline).volume and np.median(light[field & ~inner]) > 2 * _LIT
+    return inner if is_stop else None
+
+
+def without_field_stop(picture: Volume) -> Volume:
+    """A 2D picture without the dark surround of a fundus camera, an endoscope or a microscope, and without its rim."""
+    small = shrink(picture, picture.spacing_for(_FIELD_PIXELS)).voxels[0]
+    known = np.isfinite(small)
+    inner = _inside_stop(np.where(known, small, small[known].min())) if known.any() else None
+    if inner is None:
+        return picture
+    rows, columns = (
+        np.arange(new) * old // new for old, new in zip(inner.shape, picture.voxels.shape[1:], strict=True)
+    )
+    return picture.with_voxels(np.where(inner[np.ix_(rows, columns)], picture.voxels, np.nan))
+
+
+def _band(values: np.ndarray) -> np.ndarray:
+    return filter_array(values, np.full(3, 1.5)) - filter_array(values, np.full(3, 4.0))
+
+
+def without_overlay(first: Volume, second: Volume) -> tuple[Volume, Volume]:
+    """Two 2D pictures without the thin marks that are alike on the same pixels of both: lettering, scales, a grid."""
+    values = sample_values(first.voxels)
+    if first.voxels.shape != second.voxels.shape or not len(values):
+        return first, second
+    both, span = np.nan_to_num(np.r_[first.voxels, second.voxels], nan=np.median(values)), float(np.ptp(values))
+    stroke = (1, _STROKE_PIXELS, _STROKE_PIXELS)
+    bright, dark = (tophat(both, stroke).min(axis=0) for tophat in (ndimage.white_tophat, ndimage.black_tophat))
+    alike = (np.maximum(bright, dark) > _MARK_CONTRAST * span) & (np.abs(both[0] - both[1]) < _MARK_TOLERANCE * span)
+    labels, _ = ndimage.label(alike, np.ones((3, 3)))
+    marks = alike & (np.bincount(labels.ravel()) >= _MARK_PIXELS)[labels]
+    if not marks.any():
+        return first, second
+    marks = ndimage.maximum_filter(marks, 3)
+    cleared = [picture.with_voxels(np.where(marks, np.nan, picture.voxels)) for picture in (first, second)]
+    bands = np.array([_band(picture.voxels).ravel() for picture in cleared])
+    bands = bands[:, np.isfinite(bands).all(axis=0)]
+    unmoved = bands[0] @ bands[1] >= _UNMOVED * np.prod(np.linalg.norm(bands, axis=1))
+    return (first, second) if unmoved else (cleared[0], cleared[1])

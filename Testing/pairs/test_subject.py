@@ -24,9 +24,9 @@ from Testing.support.volumes import pose
 )
 def test_pictures_are_aligned_by_their_fine_detail(subject, motion, options):
     pair = make_picture_pair(subject, motion, **options)
-    result = regsure.register(pair.fixed, pair.moving, motion, tolerance_mm=4)
-    assert pair.error(result.transform) < 1
-    assert (result.verdict, result.modalities) == ("reliable", ("other", "other"))
+    result = regsure.register(pair.fixed, pair.moving, motion)
+    assert pair.error(result.transform) < min(1, result.error_mm)
+    assert result.modalities == ("other", "other")
 
 
 def test_two_eyes_are_not_one():

@@ -1,10 +1,11 @@
 """From local evidence to the error map of a transform, the bound on its mean error, and its worst place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from regsure.engine.measures.images import fine_detail
 from regsure.engine.overlap import around
 from regsure.imaging.geometry import apply_matrix, grid_indices
 from regsure.imaging.pyramid import Pyramid, filter_array
@@ -13,7 +14,7 @@ from regsure.pairs.error_map import ErrorMap, error_map_of, nodes_over, nothing_
 from regsure.pairs.local_error.evidence import LocalEvidence, Witnesses, gather_local_evidence
 from regsure.pairs.local_error.model import ErrorDistributions, shipped_error_model
 from regsure.pairs.prepare import Pair
-from regsure.selection.profiles import profile_of
+from regsure.selection.profiles import PICTURES, profile_of
 from regsure.transforms.transform import PointMapping
 
 # In steps of the wide search.
@@ -23,6 +24,7 @@ _REACH = 7  # A place that may be further off than the search has looked is unkn
 _LEAST_SHOWN, _WELL_SHOWN = 0.12, 0.5
 _LIKELY = 0.3  # The chance from which a place counts as far off.
 _TARGET_POINTS, _TARGET_MARGIN = 1000, 0.15  # The margin is a part of the target's extent.
+_DETAIL_PIXELS = 120  # Across a picture, as in its search.
 _ONE_DEVIATION_OUT = 0.16  # What a Gaussian blur leaves of an edge there.
 
 
@@ -91,19 +93,15 @@ def _around_target(fixed: Pyramid, target: Volume) -> tuple[Pyramid, Volume]:
     return Pyramid(part.with_voxels(np.where(kept, part.voxels, np.nan))), inside
 
 
-def estimate_errors(
+def _estimate(
     pair: Pair,
     mapping: PointMapping,
     witnesses: Witnesses,
     tolerance: float,
     *,
     deforms: bool,
-    target: Volume | None = None,
+    target: Volume | None,
 ) -> ErrorEstimate:
-    """Of any mapping from the pair's fixed pyramid to its moving one. `target` is a mask on the fixed pyramid.
-
-    A target is judged by its own surround alone, since the rest of the image may have been let go for its sake.
-    """
     profile = profile_of(pair.modalities, pair.dimension)
     gather = partial(gather_local_evidence, deforms=deforms, weak_match=profile.weak_match)
     evidence = gather(pair.fixed, pair.moving, mapping, witnesses if target is None or deforms else Witnesses())
@@ -132,3 +130,30 @@ def estimate_errors(
     grid.fill(~np.isnan(near.base.at(grid.nodes)), local)
     errors = _errors_at(local, points)
     return grid.summary(witnesses.source, errors, points, int(errors.quantile(0.5).argmax()), tolerance)
+
+
+def _in_fine_detail(pair: Pair) -> Pair:
+    spacing = min(pair.fixed.base.content_extent, pair.moving.base.content_extent) / _DETAIL_PIXELS
+    fixed, moving = (Pyramid(fine_detail(side, spacing)) for side in (pair.fixed, pair.moving))
+    return replace(pair, fixed=fixed, moving=moving)
+
+
+def estimate_errors(
+    pair: Pair,
+    mapping: PointMapping,
+    witnesses: Witnesses,
+    tolerance: float,
+    *,
+    deforms: bool,
+    target: Volume | None = None,
+) -> ErrorEstimate:
+    """Of any mapping from the pair's fixed pyramid to its moving one. `target` is a mask on the fixed pyramid.
+
+    A target is judged by its own surround alone, since the rest of the image may have been let go for its sake.
+    """
+    views = [pair]
+    # Faint vessels under uneven light may confirm a pose only as fine detail.
+    if not deforms and profile_of(pair.modalities, pair.dimension) is PICTURES:
+        views.append(_in_fine_detail(pair))
+    estimates = [_estimate(view, mapping, witnesses, tolerance, deforms=deforms, target=target) for view in views]
+    return min(estimates, key=lambda estimate: np.inf if estimate.mean_mm is None else estimate.mean_mm)

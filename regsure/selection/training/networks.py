@@ -19,6 +19,7 @@ _FOLDS = 5
 _TIME_POWER = 0.08  # Twice the time costs 5% of the fitness.
 _HOPELESS = 0.4  # This far below the best, strategies need not be told apart.
 _TARGET_SCALE, _PENALTY = 10, 30.0
+_STEPS = 150
 _NEVER_WON = -20  # Log odds.
 
 
@@ -51,6 +52,14 @@ def fit_regressors(inputs: np.ndarray, targets: np.ndarray, scale: float, penalt
     return ensemble(fit)
 
 
+def _fitness_layers(inputs: np.ndarray, shortfalls: np.ndarray, seed: int) -> list[np.ndarray]:
+    # Not L-BFGS: scikit-learn averages the loss over the outputs but sums its gradient, which ends the line search.
+    steps = {"learning_rate_init": 0.02, "max_iter": _STEPS, "n_iter_no_change": _STEPS, "batch_size": len(inputs)}
+    model = MLPRegressor(hidden_layer_sizes=(_UNITS,), alpha=_PENALTY, random_state=seed, **steps)
+    hidden, output = _layers(model.fit(inputs, _TARGET_SCALE * shortfalls))
+    return [hidden, output / _TARGET_SCALE]
+
+
 def classifier_layers(model: MLPClassifier, classes: int) -> list[np.ndarray]:
     """Of a fitted classifier, with an output for each of the classes, whether it has seen that one or not."""
     hidden, output = _layers(model)
@@ -73,7 +82,7 @@ def fit_selector(features: Sequence[Mapping[str, float]], fitness: np.ndarray, k
     inputs = np.array([scaling.standardised(row) for row in features])
     shortfalls = np.maximum(fitness - fitness.max(axis=1, keepdims=True), -_HOPELESS)  # Only differences decide.
     networks = {
-        "fitness": fit_regressors(inputs, shortfalls, _TARGET_SCALE, _PENALTY),
+        "fitness": ensemble(partial(_fitness_layers, inputs, shortfalls)),
         "classifier": ensemble(partial(_classifier, inputs, fitness)),
     }
     return Selector(scaling.features, scaling.centre, scaling.scale, STRATEGIES, networks, kind, None)

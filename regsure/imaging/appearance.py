@@ -78,7 +78,7 @@ def _histogram_traits(runs: _Runs) -> dict[str, float]:
         "negative": np.log1p(max(-runs.low, 0)),
         "low_over_range": np.tanh(runs.low / runs.span),
         "eight_bits": runs.low >= 0 and 1.5 < runs.shown.max() <= 255,
-        "whole_numbers": np.all(runs.shown == np.rint(runs.shown)),
+        "whole_numbers": np.array_equal(runs.shown, np.rint(runs.shown)),
         "log_distinct_values": np.log(min(len(np.unique(runs.shown)), 100)),
         "saturated": np.mean(runs.shown == runs.shown.max()) ** 0.25,
         "log_hottest": np.log1p(min((runs.shown.max() - runs.low) / runs.span, 20)),

@@ -116,7 +116,8 @@ def _spect(uptake: Volume, rng: np.random.Generator) -> Volume:
     blurred = ndimage.gaussian_filter(uptake.voxels, rng.uniform(3, 6) / uptake.spacing[::-1])
     blurred = blurred[:: step[2], :: step[1], :: step[0]] ** rng.uniform(1, 2)
     counts = rng.poisson(blurred / blurred.max() * np.exp(rng.uniform(3, 7))).astype(np.float32)
-    counts = np.pad(ndimage.gaussian_filter(counts, rng.uniform(0, 1.2)), [(0, 0), *[(rng.integers(30),) * 2] * 2])
+    counts, margin = ndimage.gaussian_filter(counts, rng.uniform(0, 1.2)), int(rng.integers(30))
+    counts = np.pad(counts, [(0, 0), (margin, margin), (margin, margin)])
     return Volume.from_array(np.rint(counts), tuple(uptake.spacing * step))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 
 import regsure
-from regsure.imaging.files import read_image, read_labels
+from regsure.imaging.files import read_image
 from regsure.imaging.resampling import Grid, resample
 from regsure.transforms.files import write_transform
 from regsure.transforms.itk import map_points
@@ -71,23 +71,8 @@ def sarcoma(data, scratch):
     """The manual's walk-through. The CT's own contour, which no step sees, is the measure."""
     series, contours = data / "open/sarcoma/dicom", data / "open/sarcoma/dicom_contours"
     ct, mr, pet, drawn = series / "CT", series / "MR_T1", series / "PET", contours / "MR_T1.dcm"
-    distances = sitk.SignedMaurerDistanceMap(
-        read_labels(drawn, read_image(mr)) > 0, squaredDistance=False, useImageSpacing=True
-    )
-    sitk.WriteImage(distances < 20, scratch / "around.nrrd")
     for arguments in (
-        ("register", ct, mr, "-o", scratch / "whole"),
-        (
-            "register",
-            ct,
-            mr,
-            "--initial",
-            scratch / "whole",
-            "--moving-mask",
-            scratch / "around.nrrd",
-            "-o",
-            scratch / "at",
-        ),
+        ("register", ct, mr, "--moving-target", drawn, "--shared-frame", "no", "-o", scratch / "at"),
         ("apply", scratch / "at", mr, drawn, "-o", scratch / "on-ct"),
         ("export", scratch / "at", "--to", "dicom", "-o", scratch / "reg"),
         ("apply", scratch / "at", pet, "-o", scratch / "pet"),

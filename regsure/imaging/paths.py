@@ -15,6 +15,7 @@ _ENDINGS = {
     "picture": (".png", ".jpg", ".jpeg", ".bmp"),
     "npy": (".npy",),
 }
+POINT_ENDINGS = (".json", ".fcsv", ".csv", ".tsv", ".txt", ".tag", ".pts")
 _FORMATS = {ending: name for name, endings in _ENDINGS.items() for ending in endings}
 _DICOM_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # With which a file without the preamble starts.
 
@@ -27,6 +28,10 @@ def ending_of(path: Path) -> str:
 
 def format_of(path: Path) -> str:
     return _FORMATS.get(ending_of(path), "dicom")
+
+
+def holds_points(path: Path) -> bool:
+    return path.suffix.casefold() in POINT_ENDINGS and not path.is_dir()
 
 
 def is_dicom(path: Path) -> bool:

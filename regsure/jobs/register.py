@@ -16,6 +16,8 @@ from regsure.selection.options import DEFORMABLE_STRATEGIES, EFFORTS, MODELS, SE
 if TYPE_CHECKING:
     from regsure.pairs.result import Registration
 
+_SHARED = {"auto": None, "yes": True, "no": False}
+
 
 @dataclass(frozen=True, kw_only=True)
 class RegisterJob(PairJob["Registration"]):
@@ -39,6 +41,18 @@ class RegisterJob(PairJob["Registration"]):
     tolerance_mm: float | None = option(
         None, "The largest error that counts as reliable. By default the largest voxel side, from 2 to 5 mm."
     )
+    fixed_target: Path | None = option(
+        None, "What matters in the fixed image: a mask, a structure as in rs.dcm#GTV, or a point file."
+    )
+    moving_target: Path | None = option(None, "Or in the moving image. The result is refined and judged there.")
+    fixed_landmarks: Path | None = option(None, "A point file of the fixed image, which counts beside the images.")
+    moving_landmarks: Path | None = option(None, "Their partners in the moving image, by label or else by order.")
+    landmark_error_mm: tuple[float, ...] | None = option(
+        None, "A pair's standard deviation along each axis, or one for each pair. By default it is estimated."
+    )
+    shared_frame: str = option(
+        "auto", "Whether the images may be aligned as stored; auto asks DICOM and the modalities.", choices=(*_SHARED,)
+    )
     stiffness: float = option(1.0, "A factor on how firmly a deformation resists the images, from 0.1 to 100.")
     keep_volume: Path | None = option(None, "A mask or structure of the moving image whose volume must not change.")
     fixed_labels: Path | None = option(None, "A label map of the fixed image, to guide a deformation.")
@@ -61,14 +75,21 @@ class RegisterJob(PairJob["Registration"]):
         super().check()
         if self.tolerance_mm is not None and self.tolerance_mm <= 0:
             raise InputError(f"'tolerance_mm' must be more than 0, not {self.tolerance_mm:g}.")
+        if self.fixed_target and self.moving_target:
+            raise InputError("Give the target on one image: 'fixed_target' or 'moving_target', not both.")
+        if bool(self.fixed_landmarks) != bool(self.moving_landmarks):
+            raise InputError("Landmarks come in pairs. Give 'fixed_landmarks' and 'moving_landmarks'.")
         if self.seed < 0:
             raise InputError(f"'seed' must be 0 or more, not {self.seed}.")
 
     def compute(self, progress: Progress | None = None, images: Images | None = None) -> "Registration":
         """Register, and write nothing."""
         names = "effort strategy fixed_mask moving_mask modalities tolerance_mm seed selector history"
-        names += " stiffness keep_volume fixed_labels moving_labels"
+        names += " stiffness keep_volume fixed_labels moving_labels fixed_target moving_target landmark_error_mm"
         options: dict[str, Any] = {name: getattr(self, name) for name in names.split()}
+        options["shared_frame"] = _SHARED[self.shared_frame]
+        if self.fixed_landmarks:
+            options["landmarks"] = self.fixed_landmarks, self.moving_landmarks
         if self.edge_model:
             one_for_both = len(self.edge_model) == 1
             options["edge_model"] = self.edge_model[0] if one_for_both else self.edge_model

@@ -13,6 +13,7 @@ from regsure.engine.deformable.symmetric import RecipeRun
 from regsure.imaging.geometry import apply_matrix
 from regsure.pairs.deformable_options import DeformableOptions
 from regsure.pairs.deformable_problem import DeformableProblem
+from regsure.pairs.guides.stage import GuidedStage
 from regsure.pairs.judging import Judgement
 from regsure.pairs.linear import LinearStage
 from regsure.pairs.local_error.evidence import Witnesses
@@ -41,7 +42,7 @@ class DeformableStage:
 
 
 def deform_pair(
-    linear: LinearStage,
+    guided: GuidedStage,
     selector: RecipeSelector,
     options: DeformableOptions,
     *,
@@ -49,10 +50,10 @@ def deform_pair(
     effort: str = "standard",
     progress: Progress | None = None,
 ) -> DeformableStage:
-    report = portion(progress)
+    linear, report = guided.linear, portion(progress)
     step = (0.0, "Searching displacements")  # The optimizers report whichever step is current, and so can be cancelled.
     report(*step)
-    problem = DeformableProblem(linear, options, lambda: report(*step))
+    problem = DeformableProblem(linear, options, lambda: report(*step), guided.landmarks, guided.target)
     if problem.search is None:
         return _undeformed(linear)
     expected = selector.expected_errors(problem.features, options.allowed_recipes())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from regsure.engine.deformable.agreement import map_quickly
 from regsure.engine.deformable.bspline_fit import PointTerm
 from regsure.engine.deformable.direction import Direction, Guidance
 from regsure.engine.deformable.displacement_search import CHANCE_SUPPORT
-from regsure.engine.deformable.guidance import LabelGuidance, VolumeGuidance
+from regsure.engine.deformable.guidance import LabelGuidance, LandmarkGuidance, VolumeGuidance
 from regsure.engine.deformable.recipe import Recipe
 from regsure.engine.deformable.symmetric import BlockSearch, Directions, RecipeRun, both_directions
 from regsure.engine.deformable.unmatched import unmatched_regions
@@ -27,6 +28,10 @@ from regsure.selection.features import deformation_features
 from regsure.selection.strategies import Strategy
 from regsure.threads import map_threads
 
+if TYPE_CHECKING:
+    from regsure.pairs.guides.landmarks import Landmarks
+    from regsure.pairs.guides.target import Target
+
 _EDGE_VOXELS = {2: 400, 3: 80}  # Across the smaller image.
 # The race is judged at twice the detail that its fits have seen, and at other points. Noise that a soft fit followed
 # does not match there.
@@ -39,12 +44,19 @@ class DeformableProblem:
     """`search` is None if the images share too little to be deformed."""
 
     def __init__(
-        self, linear: LinearStage, options: DeformableOptions, check: Callable[[], None] = lambda: None
+        self,
+        linear: LinearStage,
+        options: DeformableOptions,
+        check: Callable[[], None] = lambda: None,
+        landmarks: "Landmarks | None" = None,
+        target: "Target | None" = None,
     ) -> None:
-        self.linear, self._check = linear, check
+        self.linear, self._check, self._target = linear, check, target
         self._guides: list[Guidance] = []
         directions = self._directions_of(linear.pair.fixed, linear.pair.moving)
         self.search = BlockSearch.of(directions) if directions else None
+        if landmarks:
+            self._guides.append(LandmarkGuidance((landmarks.fixed, landmarks.moving), landmarks.errors).terms)
         if options.fixed_labels is not None and options.moving_labels is not None:
             fixed_labels = labels_on(linear.pair, "fixed", options.fixed_labels, "fixed_labels")
             moving_labels = labels_on(linear.pair, "moving", options.moving_labels, "moving_labels")
@@ -108,6 +120,9 @@ class DeformableProblem:
     def _judges(self) -> list[SampledMeasure]:
         forward = replace(self._matched_search.directions[0], seed=self.linear.problem.seed + 1)
         spacing = forward.spacing(_JUDGING_VOXELS[forward.dimension])
+        if self._target:  # The recipe that suits the target wins.
+            near = self._target.on_fixed(self.linear.transform).with_margin(forward.fixed.base, spacing)
+            forward = replace(forward, fixed=Pyramid(near))
         return map_threads(lambda name: forward.sampled(name, spacing, _JUDGING_POINTS), _JUDGING_MEASURES)
 
     def _directions_of(
@@ -140,7 +155,8 @@ class DeformableProblem:
     def _affine(self) -> np.ndarray:
         """The linear stage's pose, freed to stretch on its first level."""
         problem = self.linear.problem
-        hypotheses = replace(problem.hypotheses.first(1), matrices=self.linear.outcome.matrix[None])
+        pose = self.linear.transform.inverse() if problem.swapped else self.linear.transform
+        hypotheses = replace(problem.hypotheses.first(1), matrices=pose.linear[None])
         run = StrategyRun(replace(problem, model="affine", hypotheses=hypotheses), Strategy("nmi", "newton"))
         run.advance()
         return problem.transform(run.matrix).linear

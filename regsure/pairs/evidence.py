@@ -21,7 +21,7 @@ SCALES_ACROSS = 24  # An image's extent, in units of its scale.
 _POINTS = 10_000  # Twice as many for a measure of patches.
 _REGIONS = 8
 _NUDGE = 0.3  # Voxels. The backward run starts this far off, or an optimizer that stalled would look consistent.
-_AWAY = 3  # In coarse voxels: beyond the peak of any right match.
+AWAY = 3  # In coarse voxels: beyond the peak of any right match.
 _PART = 0.3  # Of the larger image, which the two have in common.
 _CHANCE_DETAIL = 0.15  # The correlation of fine detail that a search finds in unrelated pictures.
 _NEARLY = 0.88  # The part of the result's match that makes another pose its rival.
@@ -120,9 +120,21 @@ def _conditioning(problem: LinearProblem, matrix: np.ndarray, measures: Sequence
 def _against_shifts(problem: LinearProblem, matrix: np.ndarray, measure: SampledMeasure) -> tuple[float, float, float]:
     """The similarity here, that a few voxels away, and the overlap."""
     shifted = np.tile(matrix, (1 + 2 * problem.dimension, 1, 1))
-    shifted[1:, :3, 3] += _AWAY * problem.coarse * np.kron([[1], [-1]], np.eye(problem.dimension, 3))
+    shifted[1:, :3, 3] += AWAY * problem.coarse * np.kron([[1], [-1]], np.eye(problem.dimension, 3))
     poses = score_poses(measure, shifted)
     return float(poses.similarity[0]), max(float(poses.similarity[1:].mean()), 1e-3), float(poses.overlap[0])
+
+
+def peak_lost_at(problem: LinearProblem, matrix: np.ndarray, other: np.ndarray) -> float:
+    """The part of the match's peak at `matrix` that the pose `other` falls short of, as the mean of two measures."""
+
+    def lost(name: str) -> float:
+        whole = replace(problem, large=problem.whole_large)
+        measure = _sampled(whole, name, matrix)
+        (here, away, _), there = _against_shifts(problem, matrix, measure), score_poses(measure, other[None])
+        return float(here - there.similarity[0]) / max(here - away, 1e-9)
+
+    return float(np.mean(map_threads(lost, ["lncc", problem.profile.check_measure])))
 
 
 def _rival_distance(problem: LinearProblem, matrix: np.ndarray, measures: dict[str, SampledMeasure]) -> float:

@@ -1,6 +1,7 @@
 """The linear stage of a pair: search, choose strategies, run them, and check the result."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from regsure.pairs.edge_maps import ForestLoader
 from regsure.pairs.evidence import PoseEvidence, gather_evidence
@@ -16,6 +17,18 @@ from regsure.selection.features import DescribedImage, pair_features
 from regsure.selection.selector import Selector, shipped_selector
 from regsure.selection.strategies import Strategy
 from regsure.transforms.transform import LinearTransform
+from regsure.verdict import Reason
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A pose that takes the place of the race's, by what the user knows."""
+
+    name: str
+    transform: LinearTransform
+    why: Reason
+    rivals: Sequence[LinearTransform] = ()  # Other estimates of it, if the race's are of something else.
+    note: str = ""  # For the table of candidates.
 
 
 @dataclass(frozen=True)
@@ -26,12 +39,21 @@ class LinearStage:
     problem: LinearProblem
     features: dict[str, float]
     outcome: RaceOutcome
-    evidence: PoseEvidence
+    evidence: PoseEvidence  # On the race's pose.
     subject: Pair | None = None  # The pair without its table or other apparatus, where that was left out.
+    revisions: tuple[Revision, ...] = ()  # The last one holds.
+    passed_over: tuple[Solution, ...] = ()  # Further candidates, with the reason as their note.
 
     @property
     def transform(self) -> LinearTransform:
-        return self.problem.transform(self.outcome.matrix)
+        return self.revisions[-1].transform if self.revisions else self.problem.transform(self.outcome.matrix)
+
+    @property
+    def choice(self) -> list[str]:
+        return self.outcome.choice + [str(one.why) for one in self.revisions] + [one.note for one in self.passed_over]
+
+    def revised(self, revision: Revision) -> "LinearStage":
+        return replace(self, revisions=(*self.revisions, revision))
 
     def judged(self, selector: Selector) -> Judgement:
         calibration = selector.calibration or shipped_selector().calibration
@@ -39,15 +61,23 @@ class LinearStage:
         return judge(self.evidence, calibration, raced=len(self.outcome.runs) > 1)
 
     def witnesses(self) -> Witnesses:
+        if self.revisions and self.revisions[-1].rivals:
+            return Witnesses(self.revisions[-1].rivals)
         return Witnesses([self.problem.transform(matrix) for matrix in self.outcome.checks], pose=self.evidence)
 
     def solutions(self) -> list[Solution]:
         """The chosen one first."""
-        solutions = [Solution(CONSENSUS, self.transform, 0.0)] if self.outcome.name == CONSENSUS else []
+        raced = self.problem.transform(self.outcome.matrix)
+        solutions = [Solution(CONSENSUS, raced, 0.0)] if self.outcome.name == CONSENSUS else []
         for run in self.outcome.runs:
             note = "" if run.finished else "Dropped early, as it strayed from the others."
             solutions.append(Solution(run.strategy.name, self.problem.transform(run.matrix), run.seconds, note))
-        return sorted(solutions, key=lambda solution: solution.name != self.outcome.name)
+        solutions.sort(key=lambda solution: solution.name != self.outcome.name)
+        return [
+            *(Solution(one.name, one.transform, 0.0, one.note) for one in self.revisions[::-1]),
+            *solutions,
+            *self.passed_over,
+        ]
 
 
 def features_of(pair: Pair, problem: LinearProblem) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import SimpleITK as sitk
@@ -33,6 +34,17 @@ _INITIAL_MARGIN = 5  # The fixed image is this many margins wide.
 SIDES = ("fixed", "moving")
 
 
+class PosePrior(Protocol):
+    """What is known of the pose beside the images."""
+
+    @property
+    def near(self) -> bool:
+        """Whether the images stand roughly right."""
+
+    def penalties(self, matrices: np.ndarray) -> np.ndarray:
+        """What the search takes from the scores of these poses, which lead from fixed to moving points."""
+
+
 @dataclass(frozen=True)
 class Pair:
     """The moving pyramid stands where `initial` puts it, and single slices lie flat as 2D images."""
@@ -48,6 +60,7 @@ class Pair:
     planes: Planes | None
     images: Sequence[sitk.Image]  # As given.
     masks: Sequence[ImageSource | None]
+    prior: PosePrior | None = None
 
     @property
     def dimension(self) -> int:
@@ -56,6 +69,10 @@ class Pair:
     def with_surround(self) -> "Pair":
         """Prepared again, with the outline against a blank surround as content."""
         return _prepared(self.images, self.masks, self.modalities, self.initial, surround=True)
+
+    def placed_by(self, initial: sitk.Transform) -> "Pair":
+        """Prepared again, with another initial transform."""
+        return _prepared(self.images, self.masks, self.modalities, initial, surround=False)
 
     def in_image(self, side: str, points: np.ndarray) -> np.ndarray:
         """Where points of the "fixed" or the "moving" pyramid lie in that image as it was given."""

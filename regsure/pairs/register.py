@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike
 
 from regsure.engine.deformable.agreement import map_quickly
 from regsure.engine.linear.search import CLEAR_MARGIN
@@ -15,6 +18,7 @@ from regsure.outputs import AnyPath
 from regsure.pairs.conclusion import Conclusion, conclude
 from regsure.pairs.deformable_options import DeformableOptions
 from regsure.pairs.edge_maps import EdgeModel, forest_loader
+from regsure.pairs.guides.stage import GuideOptions, align_guided
 from regsure.pairs.history import log_registration
 from regsure.pairs.judging import Judgement, judge_deformed
 from regsure.pairs.linear import LinearStage, register_linearly, starting_model
@@ -37,6 +41,10 @@ from regsure.transforms.files import TransformSource
 from regsure.transforms.transform import Transform
 from regsure.verdict import Verdict
 
+if TYPE_CHECKING:
+    from regsure.imaging.points.pairing import PointSource
+    from regsure.pairs.guides.target import Target, TargetSource
+
 _ROUGH_MARGIN = 0.1  # Enough for a pose that only says where to search.
 
 
@@ -50,6 +58,11 @@ def register(
     initial: TransformSource | None = None,
     fixed_mask: ImageSource | None = None,
     moving_mask: ImageSource | None = None,
+    fixed_target: "TargetSource | None" = None,
+    moving_target: "TargetSource | None" = None,
+    landmarks: "tuple[PointSource, PointSource] | None" = None,
+    landmark_error_mm: ArrayLike | None = None,
+    shared_frame: bool | None = None,
     stiffness: float = 1.0,
     keep_volume: ImageSource | None = None,
     fixed_labels: ImageSource | None = None,
@@ -71,8 +84,13 @@ def register(
     effort: "fast" runs the selector's first choice, "standard" races a few strategies, "exhaustive" runs them all.
     strategy: a measure and an optimizer, such as "nmi+powell", to run in place of any choice. For a deformation it may
         be a whole recipe, such as "lncc+momentum/field".
-    initial: a transform near which to search. The result includes it.
+    initial: a transform near which to search. It is left only for clear evidence, and the result includes it.
     fixed_mask, moving_mask: images that are not zero where each image counts.
+    fixed_target, moving_target: what matters in one image, as a mask, a structure or points. The result is refined
+        there, and the verdict is about it.
+    landmarks: fixed points and their moving partners, as arrays in LPS or as files. They count beside the images.
+    landmark_error_mm: a pair's standard deviation along each axis, or one for each pair. By default it is estimated.
+    shared_frame: whether the images may be aligned as they are stored. By default DICOM and the modalities tell.
     stiffness: a factor on how firmly a deformation resists the images, from 0.1 to 100.
     keep_volume: a mask on the moving image, of a structure whose volume the deformation must keep.
     fixed_labels, moving_labels: label maps on both images. Equal labels are drawn together by the deformation.
@@ -92,6 +110,8 @@ def register(
     named, chooser = None if recipe else _named_strategy(strategy, edge_model, effort), load_selector(selector)
     deformable_options = DeformableOptions(stiffness, keep_volume, fixed_labels, moving_labels)
     deformable_options.check(model, recipe)
+    guide_options = GuideOptions(fixed_target, moving_target, landmarks, landmark_error_mm, shared_frame)
+    guide_options.check()
 
     report(0.0, "Preparing the images")
     prepare = partial(prepare_pair, fixed, moving, modalities=modalities)
@@ -100,9 +120,10 @@ def register(
     tolerance = default_tolerance(pair) if tolerance_mm is None else float(tolerance_mm)
     load_forests = forest_loader(pair, edge_model)
 
+    linear_model = starting_model(pair) if deforms else model
     align = partial(
         register_linearly,
-        model=starting_model(pair) if deforms else model,
+        model=linear_model,
         selector=chooser,
         load_forests=load_forests,
         effort="standard" if deforms and effort == "exhaustive" else effort,
@@ -110,19 +131,23 @@ def register(
         seed=seed,
     )
     linear_progress = portion(progress, 0.1, 0.25 if deforms else 0.9)
-    if initial is None and (fixed_mask is not None or moving_mask is not None):
-        linear = _align_masked(pair, align, prepare, prepare_masked, chooser, linear_progress)
-    else:
-        linear = align(pair, progress=linear_progress)
+
+    def align_images(placed: Pair) -> LinearStage:
+        if placed.initial is None and (fixed_mask is not None or moving_mask is not None):
+            return _align_masked(placed, align, prepare, prepare_masked, chooser, linear_progress)
+        return align(placed, progress=linear_progress)
+
+    guided = align_guided(pair, guide_options, linear_model, align_images)
+    linear = guided.linear
     pair, judgement = linear.pair, linear.judged(chooser)
-    solutions, choice, deformation = linear.solutions(), linear.outcome.choice, None
+    solutions, choice, deformation = linear.solutions(), linear.choice, None
     features, witnesses = linear.features, linear.witnesses()
 
     if deforms:
         from regsure.pairs.deformable import deform_pair  # Its libraries would slow the start of every command.
 
         deformed = deform_pair(
-            linear,
+            guided,
             recipe_selector_of(chooser),
             deformable_options,
             strategy=recipe or named,
@@ -134,8 +159,9 @@ def register(
         witnesses = deformed.witnesses
 
     report(0.9, "Estimating the error")
-    judged = pair if deforms else linear.subject or pair
-    conclusion = _concluded(judged, solutions[0].transform, witnesses, judgement, tolerance)
+    judged = pair if deforms or guided.target else linear.subject or pair
+    judgement = guided.judged(judgement, solutions[0].transform, tolerance)
+    conclusion = _concluded(judged, solutions[0].transform, witnesses, judgement, tolerance, guided.target)
     ranking = _ranked(solutions, linear, deforms, portion(progress, 0.95))
     result = Registration(
         transform=ranking.candidates[0].transform,
@@ -156,6 +182,7 @@ def register(
         moving_grid=Grid.of(pair.images[1]),
         origins=(Origin.of(fixed), Origin.of(moving)),
         deformation=deformation,
+        target_centre=guided.target_centre(solutions[0].transform),
     )
     report(1.0, "Done")
     log_registration(result, history)
@@ -176,11 +203,23 @@ def _named_strategy(name: str | None, edge_model: EdgeModel, effort: str) -> Str
 
 
 def _concluded(
-    pair: Pair, transform: Transform, witnesses: Witnesses, judgement: Judgement, tolerance: float
+    pair: Pair,
+    transform: Transform,
+    witnesses: Witnesses,
+    judgement: Judgement,
+    tolerance: float,
+    target: "Target | None" = None,
 ) -> Conclusion:
     deforms = isinstance(transform, LatticeTransform)
-    estimate = estimate_errors(pair, partial(map_quickly, transform), witnesses, tolerance, deforms=deforms)
-    return conclude(judgement.with_caveats(pair.caveats), estimate, tolerance, deforms=deforms)
+    mask = (
+        target.on_fixed(transform).mask(max(pair.fixed.base.voxel_side, pair.moving.base.voxel_side))
+        if target
+        else None
+    )
+    estimate = estimate_errors(
+        pair, partial(map_quickly, transform), witnesses, tolerance, deforms=deforms, target=mask
+    )
+    return conclude(judgement.with_caveats(pair.caveats), estimate, tolerance, deforms=deforms, on_target=bool(target))
 
 
 def _align_masked(

@@ -86,6 +86,7 @@ class Registration:
     origins: tuple[Origin | None, ...] = (None, None)  # Of the fixed and the moving image.
     # Of each modality: "given", "header" or "guessed". Releases up to 0.2.0 did not store them.
     modality_sources: tuple[str, str] | None = None
+    target_centre: tuple[float, ...] | None = None  # In the fixed image, if the verdict is about a target.
 
     @cached_property
     def inverse(self) -> sitk.Transform:

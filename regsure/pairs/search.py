@@ -1,10 +1,11 @@
 """Setting a pair up for linear registration: its pyramid levels, and the search for its likely poses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.linalg import inv
 
 from regsure.edges.forest import Forest
 from regsure.engine.linear.search import Hypotheses, MeasureLevel, SearchPlan, search_poses
@@ -130,6 +131,8 @@ def search_pair(
 
     search_spacing = max(coarse / profile.search_detail, min(coarse, finest))
     plan = _search_plan(profile, search_spacing, _stands_near(pair, small, large, coarse))
+    if prior := pair.prior:
+        plan = replace(plan, near=prior.near, prior=lambda poses: prior.penalties(inv(poses) if swapped else poses))
     hypotheses = search_poses(small, large, model, plan, seed, check)
 
     part = around(large.base, apply_matrix(hypotheses.matrices[0], small.base.corners), _CROP_MARGIN * coarse)

@@ -99,7 +99,7 @@ def registration_from(
         "fixed_grid": grid_from(values["fixed_grid"]),
         "moving_grid": grid_from(values.get("moving_grid")),
         "deformation": deformation,
-        "worst_point": tuple(values["worst_point"]) if values.get("worst_point") else None,
+        **{name: tuple(values[name]) if values.get(name) else None for name in ("worst_point", "target_centre")},
     }
     return Registration(**_known(Registration, values) | restored)
 

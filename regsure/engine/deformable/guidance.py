@@ -1,4 +1,4 @@
-"""What a user knows of a deformation, as further terms of its cost: label maps, and a volume that must be kept."""
+"""What a user knows of a deformation, as further terms of its cost: landmarks, label maps, and a volume to keep."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 
 # The weights are those of each voxel that a term covers, beside the similarity's 1.
-_LABEL_WEIGHT, _VOLUME_WEIGHT = 16.0, 600.0
+_LANDMARK_WEIGHT, _LABEL_WEIGHT, _VOLUME_WEIGHT = 1.0, 16.0, 600.0
+_CLOUD_VOXELS, _CLOUD_POINTS = 2.0, 100  # The standard deviation of a landmark's cloud, and half its points.
+_STEADY_PULL = 2.0  # In voxels. A landmark that is missed by more pulls no harder.
 _CODE_CHANNELS = 6
 _BOUNDARY_BLUR = 1.5  # In a level's voxels.
 _BOUNDARY_CHANGE = 0.01  # The squared change of code that further blur makes near a boundary.
@@ -23,6 +25,32 @@ _MOST_LABEL_POINTS, _TETRAHEDRA = 60_000, 2000
 
 def _share_of_overlap(region: Volume, direction: Direction) -> float:
     return min(1.0, (region.content_extent / direction.extent) ** direction.dimension)
+
+
+@dataclass(frozen=True)
+class LandmarkGuidance:
+    """Draws each landmark to its partner. It pulls through a cloud of points, as one point would only make a dent."""
+
+    points: Sequence[np.ndarray]  # In the fixed and in the moving image.
+    errors: np.ndarray  # Each pair's standard deviation in mm.
+
+    def terms(self, direction: Direction, spacing: float, node_spacing: float) -> list[PointTerm]:
+        d, own, partners = direction.dimension, self.points[direction.backward], self.points[not direction.backward]
+        width = max(_CLOUD_VOXELS * spacing, node_spacing / 2)
+        half = np.random.default_rng(0).standard_normal((_CLOUD_POINTS, d)) @ np.eye(d, 3)
+        clouds = own[:, None] + width * np.r_[half, -half]
+        # Landmarks whose clouds overlap share their weight, or together they would make a field overshoot.
+        crowding = np.exp(-np.sum((own[:, None] - own) ** 2, axis=-1) / (2 * width) ** 2).sum(axis=1)
+        weights = (np.sqrt(4 * np.pi) * width / direction.extent) ** d / crowding
+        units = np.maximum(self.errors, spacing)[:, None]
+
+        def cost(mapped: np.ndarray) -> tuple[float, np.ndarray]:
+            misses = (mapped.reshape(clouds.shape).mean(axis=1) - partners) / units
+            lengths = np.sqrt(np.sum(misses**2, axis=1) + _STEADY_PULL**2)
+            by_point = _STEADY_PULL * misses / units * (weights / lengths / clouds.shape[1])[:, None]
+            return _STEADY_PULL * float(weights @ (lengths - _STEADY_PULL)), by_point.repeat(clouds.shape[1], axis=0)
+
+        return [PointTerm(clouds.reshape(-1, 3), cost, _LANDMARK_WEIGHT)]
 
 
 class LabelGuidance:

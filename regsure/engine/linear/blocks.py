@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from regsure.compiled import compiled
-from regsure.imaging.geometry import apply_matrix, homogeneous
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.volume import Volume
 from regsure.threads import split_rows
-from regsure.transforms.point_fit import best_matrix
+from regsure.transforms.point_fit import fit_matrix
 
 _WIDTHS = {2: 8, 3: 5}  # Voxels along a block's edge.
 _REACH = 3  # Voxels searched in each direction.
@@ -22,7 +22,6 @@ _ROUNDS = 8
 _SETTLED_VOXELS = 1 / 20
 _MOST_TRIMMINGS = 20
 _HIGHEST_CORRELATION = 1.01  # A flat window divides by rounding error, and may exceed this.
-_AFFINE_PRIOR = 0.02  # How far an affine step is drawn towards a rigid one, which blocks in one plane leave open.
 
 
 def match_blocks(
@@ -68,23 +67,10 @@ def trimmed_fit(sources: np.ndarray, targets: np.ndarray, model: str, dimension:
         before, kept = kept, misses <= np.median(misses)
         if np.array_equal(before, kept):
             break
-        matrix = _fit(sources[kept], targets[kept], model, dimension)
+        matrix = fit_matrix(sources[kept], targets[kept], model, dimension)
         misses = np.linalg.norm(apply_matrix(matrix, sources) - targets, axis=1)
     kept = misses <= _AGREEING * np.median(misses)
-    return _fit(sources[kept], targets[kept], model, dimension)
-
-
-def _fit(sources: np.ndarray, targets: np.ndarray, model: str, dimension: int) -> np.ndarray:
-    """The least-squares 4x4 matrix of the model."""
-    x, y = sources[:, :dimension], targets[:, :dimension]
-    linear = np.eye(dimension)
-    if model != "translation":
-        products, gram = (y - y.mean(axis=0)).T @ (x - x.mean(axis=0)), np.cov(x.T, bias=True) * len(x)
-        linear = best_matrix(products, gram, "rigid")
-        if model == "affine":
-            prior = _AFFINE_PRIOR * np.trace(gram) / dimension
-            linear = best_matrix(products + prior * linear, gram + prior * np.eye(dimension), "affine")
-    return homogeneous(linear, y.mean(axis=0) - linear @ x.mean(axis=0))
+    return fit_matrix(sources[kept], targets[kept], model, dimension)
 
 
 def _offsets(width: int, dimension: int) -> np.ndarray:

@@ -48,6 +48,7 @@ class SearchPlan:
     near: bool  # Whether the images stand roughly right already.
     stiffness: float  # Of affine poses; see `optimize_poses`.
     sweeps: bool = False  # Whether the first measure starts from the peaks of a 2D correlation, and not at random.
+    prior: Callable[[np.ndarray], np.ndarray] | None = None  # Further penalties for poses, as from landmarks.
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,8 @@ class _Searcher:
         radii_moved = distances(matrices, np.eye(4), self.probes) / np.linalg.norm(self.fixed_points.std(axis=0))
         turned_over = np.trace(matrices[:, :3, :3], axis1=1, axis2=2) < _TURNED_OVER_TRACE
         for_distance = (_NEAR_PENALTY if self.plan.near else _FAR_PENALTY) * np.minimum(radii_moved, 1)
-        return for_distance + np.where(turned_over, _TURNED_OVER_PENALTY, 0)
+        usual = for_distance + np.where(turned_over, _TURNED_OVER_PENALTY, 0)
+        return np.maximum(usual, self.plan.prior(matrices)) if self.plan.prior else usual
 
 
 def search_poses(

@@ -95,8 +95,8 @@ def _rows_by_order(fixed: PointList, moving: PointList) -> PairedRows:
         shorter = "fixed" if fixed_count < moving_count else "moving"
         raise InputError(
             f"There are {fixed_count} fixed and {moving_count} moving landmarks, and no labels to pair them by. Add "
-            f"{abs(fixed_count - moving_count)} to the {shorter} list, give partners the same label, or pair by "
-            "geometry."
+            f"{abs(fixed_count - moving_count)} to the {shorter} list, or give partners the same label. A fit to the "
+            "points alone can also pair by geometry."
         )
     return [(row, row) for row in range(count)]
 

@@ -13,7 +13,7 @@ from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource, read_image, read_labels
 from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.formats.folder import image_files
-from regsure.imaging.paths import ending_of, format_of, is_dicom, split_names
+from regsure.imaging.paths import ending_of, format_of, holds_points, is_dicom, split_names
 from regsure.imaging.points.formats.reading import ReadingOptions
 from regsure.jobs.handover.image_files import write_time_points
 from regsure.jobs.handover.images import (
@@ -24,7 +24,7 @@ from regsure.jobs.handover.images import (
     read_time_points,
 )
 from regsure.jobs.handover.options import AS_INPUT, DICOM, FRAME, IMAGE_FORMATS, INTERPOLATIONS
-from regsure.jobs.handover.points import POINT_ENDINGS, move_point_file, move_positions
+from regsure.jobs.handover.points import move_point_file, move_positions
 from regsure.jobs.handover.route import ResultSource, Route, find_route
 from regsure.jobs.job import require_own_folder
 from regsure.landmarks.point_files import read_points
@@ -49,10 +49,6 @@ class Handling:
         return ReadingOptions(route.source.side, self.coordinates, self.decimal_mark)
 
 
-def _holds_points(path: Path) -> bool:
-    return path.suffix.casefold() in POINT_ENDINGS and not path.is_dir()
-
-
 def _modality(path: Path) -> str:
     """Of a DICOM file; nothing for any other."""
     if not path.is_file() or format_of(path) != DICOM or not is_dicom(path):
@@ -66,7 +62,7 @@ def output_name(source: AnyPath, image_format: str) -> str:
     """The input's own name, with the ending of another format if one is chosen."""
     path = split_names(source)[0].absolute()
     name = Path(os.path.normpath(path)).name
-    if image_format in (AS_INPUT, DICOM) or _holds_points(path):
+    if image_format in (AS_INPUT, DICOM) or holds_points(path):
         return name
     ending = ending_of(path) or (".dcm" if name.casefold().endswith(".dcm") else "")
     return f"{name[: len(name) - len(ending)]}.{image_format}"
@@ -109,7 +105,7 @@ def move_file(source: AnyPath, output: Path, route: Route, handling: Handling) -
     """Write the moved input as `output`, which for a DICOM series is a folder."""
     resampling, image_format = handling.resampling, handling.image_format
     path = split_names(source)[0]
-    if _holds_points(path):
+    if holds_points(path):
         move_point_file(path, output, route, handling.point_options(route))
         return
     if (modality := _modality(path)) in _STRUCTURE_MODALITIES:
@@ -172,7 +168,7 @@ def chosen_resampling(
 
 
 def _in_memory(source: Any, route: Route, handling: Handling) -> Any:
-    if isinstance(source, str | os.PathLike) and _holds_points(Path(source)):
+    if isinstance(source, str | os.PathLike) and holds_points(Path(source)):
         points = read_points(source, **vars(handling.point_options(route)))
         return move_positions(points.positions, route, points.unit)
     if isinstance(source, sitk.Image | str | os.PathLike):

@@ -22,7 +22,6 @@ from regsure.outputs import write_text
 from regsure.tables import parse_number, parse_table, read_text
 from regsure.transforms.chains.stages import grid_to_world
 
-POINT_ENDINGS = (".json", ".fcsv", ".csv", ".tsv", ".txt", ".tag", ".pts")
 _RIGID_MARKUPS = ("ROI", "Plane")  # Their points do not define them.
 _MOST_LAYOUTS = 30  # Only a point whose coordinates recur in other cells has more than one.
 Cell = tuple[int, int, float | None]  # Its start and end in the text, and its number.

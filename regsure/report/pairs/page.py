@@ -19,9 +19,15 @@ _MOST_PREVIEWS = 24
 
 
 def _context(
-    folder: Path, ranking: Ranking, chosen: int | None, transform: sitk.Transform, fixed: sitk.Image, moving: sitk.Image
+    folder: Path,
+    ranking: Ranking,
+    chosen: int | None,
+    transform: sitk.Transform,
+    fixed: sitk.Image,
+    moving: sitk.Image,
+    through: tuple[float, ...] | None = None,
 ) -> dict[str, Any]:
-    overlays = Overlays(fixed, moving, transform)
+    overlays = Overlays(fixed, moving, transform, through)
     after = overlays.draw(transform)
     write_thumbnail(folder, max(after.values(), key=lambda picture: min(picture.shape[:2])))
     previewed = [index for index in ranking.order[:_MOST_PREVIEWS] if index != chosen]
@@ -50,7 +56,7 @@ def write_registration_page(
 ) -> None:
     ranking = Ranking(result.candidates, result.metrics_used)
     chosen = next((index for index in ranking.order if result.candidates[index].name == result.strategy), None)
-    context = _context(folder, ranking, chosen, result.transform, fixed, moving)
+    context = _context(folder, ranking, chosen, result.transform, fixed, moving, result.target_centre)
     context["modalities"] = described_modalities(result.modalities, result.modality_sources)
     write_page(folder, "register.html", record, **context, **_error_context(result, fixed, moving))
 

@@ -10,7 +10,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from regsure.errors import InputError
 from regsure.imaging.points.lists import Pairs, PointList
-from regsure.imaging.points.pairing import point_list
+from regsure.imaging.points.pairing import pair_lists, point_list
 from regsure.landmarks.checking import Check
 from regsure.landmarks.next_fiducial import Suggestion
 from regsure.landmarks.point_files import read_points
@@ -23,10 +23,9 @@ from regsure.scene.landmarks.live import follower
 from regsure.scene.landmarks.outputs import Outputs
 from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
 from regsure.scene.landmarks.settings import JOB_OPTIONS, LandmarkSettings, Request
+from regsure.scene.regselect.logic import RegSelectLogic
 from regsure.scene.task import Node, run
 from regsure.scene.views import show_volumes
-
-_COLOURS = {"fixed": (0.35, 0.65, 1.0), "moving": (1.0, 0.8, 0.2), "targets": (1.0, 1.0, 1.0)}
 
 
 def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -123,6 +122,23 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
             result.show(aligned=aligned)
         follower().adopt(result)
 
+    def handToRegSelect(self) -> None:
+        """Choose these lists and volumes in RegSelect. Its result takes the place of this fit, which is taken off."""
+        request, pairs = self.settings.request(), self.pairs
+        if pairs is None:
+            raise InputError(_("Choose two lists of points that can be paired."))
+        inputs = Inputs.read(request)
+        if pair_lists(inputs.fixed, inputs.moving).rows != pairs.rows:
+            raise InputError(_("RegSelect would pair these points otherwise. Give partners the same label."))
+        if (fit := follower().result) and fit.aligned:
+            self.align(False)
+        chosen = RegSelectLogic().settings
+        chosen.fixedLandmarks, chosen.movingLandmarks = request.fixed, request.moving
+        chosen.fixed, chosen.moving = request.fixed_volume or chosen.fixed, request.moving_volume or chosen.moving
+        chosen.landmarkError = error[0] if len(error := request.localization_error or ()) == 1 else 0.0
+        if request.targets is not None and request.targets.GetNumberOfControlPoints():
+            chosen.target, chosen.targetIn = request.targets, request.targets_in
+
     def errorMap(self) -> Node:
         """A volume on the fixed volume's voxels: the longest radius that a target would have at each."""
         return products.add_error_map(self.result)
@@ -158,7 +174,7 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
         sample = make_sample()
         fixed = volumes.add_volume(sample.fixed_image, "Sample MR")
         moving = volumes.add_volume(sample.moving_image, "Sample CT")
-        lists = {role: self._addList(getattr(sample, role), f"Sample {role}", role) for role in _COLOURS}
+        lists = {role: self._addList(getattr(sample, role), f"Sample {role}", role) for role in markups.COLOURS}
         result = self.fit(lists["fixed"], lists["moving"], lists["targets"], fixed_volume=fixed, moving_volume=moving)
         lists["targets"].SetDisplayVisibility(False)  # Each would cover its ellipsoid.
         self.align()
@@ -166,9 +182,6 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
         return result
 
     def _addList(self, points: PointList, name: str, role: str) -> Node:
-        node = markups.add_list(name)
+        node = markups.add_landmarks(name, role)
         markups.fill_list(node, points)
-        node.GetDisplayNode().SetSelectedColor(_COLOURS[role])
-        node.GetDisplayNode().SetGlyphScale(1.5)
-        node.GetDisplayNode().SetPointLabelsVisibility(role != "moving")
         return node

@@ -14,6 +14,7 @@ from regsure.scene import transforms
 from regsure.scene.task import Node
 from regsure.scene.volumes import add_node
 
+COLOURS = {"fixed": (0.35, 0.65, 1.0), "moving": (1.0, 0.8, 0.2), "targets": (1.0, 1.0, 1.0)}
 _LEFT_OUT = "RegSure.LeftOut"  # An attribute of the fixed list.
 
 
@@ -42,6 +43,33 @@ def add_list(name: str) -> Node:
     slicer.modules.markups.logic().SetActiveList(active if isinstance(active, slicer.vtkMRMLMarkupsNode) else None)
     node.CreateDefaultDisplayNodes()
     return node
+
+
+def add_landmarks(name: str, role: str) -> Node:
+    """A list of "fixed" or "moving" landmarks or of "targets", in that role's colour."""
+    node = add_list(name)
+    node.GetDisplayNode().SetSelectedColor(COLOURS[role])
+    node.GetDisplayNode().SetGlyphScale(1.5)
+    node.GetDisplayNode().SetPointLabelsVisibility(role != "moving")
+    return node
+
+
+def start_placing(node: Node) -> None:
+    slicer.modules.markups.logic().SetActiveList(node)
+    interaction = slicer.app.applicationLogic().GetInteractionNode()
+    interaction.SetPlaceModePersistence(1)
+    interaction.SetCurrentInteractionMode(interaction.Place)
+
+
+def stop_placing() -> None:
+    interaction = slicer.app.applicationLogic().GetInteractionNode()
+    interaction.SetCurrentInteractionMode(interaction.ViewTransform)
+
+
+def is_placing(node: Node) -> bool:
+    interaction = slicer.app.applicationLogic().GetInteractionNode()
+    is_active = node is not None and slicer.modules.markups.logic().GetActiveListID() == node.GetID()
+    return bool(is_active and interaction.GetCurrentInteractionMode() == interaction.Place)
 
 
 def fill_list(node: Node, points: PointList) -> None:

@@ -71,6 +71,7 @@ class LandmarkErrorWidget(Panel):
         ui.pairTable.connect("itemSelectionChanged()", self._jumpToPair)
         self.onClick(ui.sampleButton, logic.loadSample)
         self.onClick(ui.alignButton, lambda: logic.align(not logic.result.aligned))
+        self.onClick(ui.regSelectButton, self._handToRegSelect)
         self.onClick(ui.leaveOutButton, self._toggleLeftOut)
         self.onClick(ui.suggestButton, self._suggest)
         self.onClick(ui.errorMapButton, self._showErrorMap)
@@ -113,6 +114,7 @@ class LandmarkErrorWidget(Panel):
         else:
             self.status.verdict.show(result.verdict, verdict_title(result.verdict), result.reasons)
         self._showTables(result)
+        self.enable(ui.regSelectButton, live.problem if self._pairs is None else "")
 
     def _showTables(self, result: SceneFit | None) -> None:
         ui = self.ui
@@ -172,6 +174,11 @@ class LandmarkErrorWidget(Panel):
         _jump(self.logic.result.outputs.suggestion, 0)
         detail = _("A pair there would shrink the error at the targets by about {percent:.0f}%.")
         self.status.message.show("note", _("Next landmark marked"), [detail.format(percent=100 * reduction)])
+
+    def _handToRegSelect(self) -> None:
+        self.logic.handToRegSelect()
+        if slicer.util.mainWindow():
+            slicer.util.selectModule("RegSelect")
 
     def _showErrorMap(self) -> None:
         with slicer.util.WaitCursor():

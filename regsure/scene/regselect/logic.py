@@ -18,6 +18,7 @@ from regsure.progress import Progress
 from regsure.report.record import Record, read_record
 from regsure.samples import SamplePair, make_pair
 from regsure.scene import transforms, volumes
+from regsure.scene.landmarks import markups
 from regsure.scene.regselect import displays, handing_on, ranking, registering
 from regsure.scene.regselect.ranking import StoredRanking
 from regsure.scene.regselect.settings import RegSelectSettings
@@ -92,7 +93,7 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
     ) -> SceneRegistration:
         """Align `movingNode` with `fixedNode`, and place it under the result unless the verdict is "failed".
 
-        The options are those of `regsure.register`, with nodes for `initial`, `fixed_mask` and `moving_mask`, and:
+        The options are those of `regsure.register`, with nodes in place of images, transforms and points, and:
         `carry` (nodes that move along), `resample`, `outputTransform` and `outputVolume`.
         Without volumes, the inputs and options are those of the panel.
         """
@@ -114,8 +115,10 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         given = {
             field.name: options.pop(field.name) for field in fields(registering.PairNodes) if field.name in options
         }
-        nodes = registering.PairNodes(fixedNode, movingNode, **given)
+        nodes = registering.PairNodes(fixed=fixedNode, moving=movingNode, **given)
         resample = bool(options.pop("resample", False)) or nodes.outputVolume is not None
+        if isinstance(options.get("shared_frame"), bool):
+            options["shared_frame"] = "yes" if options["shared_frame"] else "no"
         if options.get("history") is False:
             options["history"] = "off"
         stored = yield from registering.register(nodes, resample, options)
@@ -125,6 +128,22 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
             slicer.mrmlScene.RemoveNode(earlier.node)
         settings.result = stored.node
         return _with_nodes(stored)
+
+    def placeLandmarks(self, side: str) -> Node:
+        """Show the "fixed" or the "moving" volume alone, and send the mouse's clicks to its list of landmarks."""
+        settings, stored = self.settings, self.stored
+        volume, node = getattr(settings, side), getattr(settings, f"{side}Landmarks")
+        volumes.require_volume(volume)
+        self.endPreviews()
+        if node is None:
+            node = markups.add_landmarks(_("{name} points").format(name=volume.GetName()), side)
+            setattr(settings, f"{side}Landmarks", node)
+        follows = stored and stored.moving is volume and not stored.obstacle()
+        if stored and follows and not node.GetNumberOfControlPoints():  # So that Undo leaves its points on the volume.
+            stored.carry([*stored.carried, node])
+        show_volumes(volume, None)
+        markups.start_placing(node)
+        return node
 
     def accept(self, index: int) -> SceneRegistration:
         """Use `result.candidates[index]` in place of the automatic choice."""

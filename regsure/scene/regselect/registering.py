@@ -16,6 +16,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack
 from regsure.scene.masks import mask_on
 from regsure.scene.placement import Correction, vacate
+from regsure.scene.regselect.guides import GuideNodes, shared_frame
 from regsure.scene.regselect.stored import StoredRegistration, load, require_carriable, resampled
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, part
@@ -25,8 +26,8 @@ from regsure.transforms.files import read_transform, write_transform
 from regsure.verdict import Verdict
 
 
-@dataclass(frozen=True)
-class PairNodes:
+@dataclass(frozen=True, kw_only=True)
+class PairNodes(GuideNodes):
     """The nodes that a registration reads and writes."""
 
     fixed: Node
@@ -41,26 +42,42 @@ class PairNodes:
     def check(self) -> None:
         volumes.require_volume(self.fixed)
         volumes.require_volume(self.moving)
+        super().check()
         require_carriable(self.carry, self.fixed)
         if self.outputTransform is not None:
             transforms.require_transform(self.outputTransform)
         if self.fixed is self.moving:
             raise InputError(_("The fixed volume cannot move too. Choose another volume as the moving one."))
         if self.outputVolume is not None:
-            if self.outputVolume in (self.fixed, self.moving, self.fixed_mask, self.moving_mask, *self.carry):
+            if self.outputVolume in (
+                self.fixed,
+                self.moving,
+                self.fixed_mask,
+                self.moving_mask,
+                *self.carry,
+                *self.guides(),
+            ):
                 raise InputError(_("The resampled volume would replace an input. Choose another output volume."))
             if self.outputVolume.GetClassName() != self.moving.GetClassName():
                 raise InputError(_("The output volume must be of the moving volume's kind. Choose a new volume."))
         if self.outputTransform is not None and self.outputTransform is self.initial:
             raise InputError(_("The result would replace the initial transform. Choose another output transform."))
 
+    def guides(self) -> list[Node]:
+        return self.on("fixed") + self.on("moving")
+
+    def carried(self) -> list[Node]:
+        """What guides from the moving volume stays on it, so that it fits the next registration too."""
+        guides = [node for node in self.on("moving") if node not in (self.fixed, *self.on("fixed"))]
+        return [node for node in dict.fromkeys([*self.carry, *guides]) if node is not self.moving]
+
     def all(self) -> list[Node]:
-        nodes = (*vars(self).values(), *self.carry)
+        nodes = (*vars(self).values(), *self.carry, *self.guides())
         return [node for node in nodes if isinstance(node, slicer.vtkMRMLNode)]
 
 
 def _write_inputs(nodes: PairNodes, images: dict[str, PlacedVolume], folder: Path) -> Steps[dict[str, Path]]:
-    files = {}
+    files = yield from nodes.write(images, folder)
     for name, placed in images.items():
         files[name] = yield from placed.write(folder / f"{name}.nrrd")
         if mask_node := getattr(nodes, f"{name}_mask"):
@@ -84,6 +101,8 @@ def _compute(
 ) -> Steps[tuple[str, list[Any], PlacedVolume | None]]:
     images = {"fixed": PlacedVolume.of(nodes.fixed), "moving": PlacedVolume.of(nodes.moving)}
     fingerprints = [placed.fingerprint() for placed in images.values()]
+    if options.get("shared_frame") in (None, "auto"):
+        options = options | {"shared_frame": shared_frame(nodes.fixed, nodes.moving)}
     with scratch_folder() as folder:
         # The options are checked before anything is written.
         files_only = {"transform_only": True, "inverse_file": False}  # Slicer inverts a transform node itself.
@@ -110,7 +129,7 @@ def register(nodes: PairNodes, resample: bool, options: dict[str, Any]) -> Steps
     if output is not None and (failed or output in transforms.parents(nodes.fixed)):
         vacate(output)
     name = _("{moving} to {fixed}").format(moving=nodes.moving.GetName(), fixed=nodes.fixed.GetName())
-    carried = [node for node in dict.fromkeys(nodes.carry) if node is not nodes.moving]
+    carried = nodes.carried()
     correction = Correction.create([nodes.moving, *carried], name, linear=result.transform.IsLinear(), into=output)
     stored = StoredRegistration(volumes.add_node("vtkMRMLScriptedModuleNode", "RegSelect result"))
     stored.archive = archive

@@ -2,17 +2,34 @@
 
 from typing import Any
 
+import slicer
 from slicer.i18n import tr as _
 
 from regsure.scene.settings import Reference, References, Settings, Value
+from regsure.scene.task import Node
+
+
+def _placed(points: Node) -> int:
+    return 0 if points is None else int(points.GetNumberOfDefinedControlPoints())
 
 
 class RegSelectSettings(Settings):
-    """An empty string, and a tolerance of 0, leave the choice to RegSure."""
+    """An empty string, and a tolerance or an error of 0, leave the choice to RegSure."""
 
     fixed = Reference()
     moving = Reference()
     model = Value("rigid")
+    target = Reference()
+    targetIn = Value("fixed")
+    targetSegment = Value("")  # Its ID, if the target is a segmentation. Without one, the visible segments count.
+    fixedLandmarks = Reference()
+    movingLandmarks = Reference()
+    landmarkError = Value(0.0)
+    sharedFrame = Value("auto")
+    stiffness = Value(1.0)
+    keepVolume = Reference()
+    fixedLabels = Reference()
+    movingLabels = Reference()
     effort = Value("standard")
     strategy = Value("")
     tolerance = Value(0.0)
@@ -45,9 +62,32 @@ class RegSelectSettings(Settings):
         """Why these settings cannot be registered, if so."""
         if bool(self.fixedModality) != bool(self.movingModality):
             return str(_("Under Options, give both modalities or neither."))
+        fixed_points, moving_points = map(_placed, (self.fixedLandmarks, self.movingLandmarks))
+        if bool(fixed_points) != bool(moving_points):
+            return str(_("Place the same points on both volumes, or choose no points."))
+        if self.model == "deformable" and bool(self.fixedLabels) != bool(self.movingLabels):
+            return str(_("Under Deformation, give labels for both volumes or for neither."))
         if self.selector == "file" and not self.selectorFile:
             return str(_("Under Trained models, choose the selector's file."))
         return self.lack_of_inputs()
+
+    def segments(self) -> dict[str, str]:
+        """The names of the target's segments, by their IDs."""
+        if not isinstance(self.target, slicer.vtkMRMLSegmentationNode):
+            return {}
+        segmentation = self.target.GetSegmentation()
+        return {one: segmentation.GetSegment(one).GetName() for one in segmentation.GetSegmentIDs()}
+
+    def _guides(self) -> dict[str, Any]:
+        is_segment = self.targetSegment in self.segments()
+        options = {f"{self.targetIn}_target": (self.target, self.targetSegment) if is_segment else self.target}
+        if _placed(self.fixedLandmarks):
+            options["landmarks"] = self.fixedLandmarks, self.movingLandmarks
+            options["landmark_error_mm"] = self.landmarkError or None
+        if self.model == "deformable":
+            options |= {"stiffness": self.stiffness, "keep_volume": self.keepVolume}
+            options |= {"fixed_labels": self.fixedLabels, "moving_labels": self.movingLabels}
+        return options | {"shared_frame": self.sharedFrame}
 
     def forests(self) -> list[str]:
         """None, one for both volumes, or one for each."""
@@ -56,6 +96,7 @@ class RegSelectSettings(Settings):
     def options(self) -> dict[str, Any]:
         """The keyword arguments of `RegSelectLogic.register`."""
         return {
+            **self._guides(),
             "model": self.model,
             "effort": self.effort,
             "strategy": self.strategy or None,

@@ -15,13 +15,14 @@ from regsure.report.pair_record import described_modalities
 from regsure.report.record import Record
 from regsure.scene.panel import Panel, model_labels
 from regsure.scene.regselect.candidates import CandidateTable, StoredCandidates
+from regsure.scene.regselect.guide_controls import GuideControls
 from regsure.scene.regselect.logic import RegSelectLogic
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
 from regsure.scene.scratch import unused_folder
 from regsure.scene.status import verdict_title
 from regsure.scene.task import Steps
-from regsure.selection.options import MODALITIES, MODELS, STRATEGIES
+from regsure.selection.options import DEFORMABLE_STRATEGIES, MODALITIES, MODELS, STRATEGIES
 
 
 class RegSelectWidget(Panel):
@@ -34,7 +35,9 @@ class RegSelectWidget(Panel):
         return {
             "model": model_labels(MODELS),
             "effort": {"fast": _("Fast"), "standard": _("Standard"), "exhaustive": _("Exhaustive")},
-            "strategy": automatic | {name: name for name in STRATEGIES},
+            "strategy": automatic | {name: name for name in STRATEGIES + DEFORMABLE_STRATEGIES},
+            "targetIn": {"fixed": _("on fixed"), "moving": _("on moving")},
+            "sharedFrame": {"auto": _("Automatic"), "yes": _("Probably"), "no": _("No")},
             "fixedModality": modalities,
             "movingModality": modalities,
             "selector": {"": _("Default")} | selectors,
@@ -60,6 +63,7 @@ class RegSelectWidget(Panel):
         for path in (ui.selectorFile, ui.edgeForest, ui.movingEdgeForest):
             path.filters = ctk.ctkPathLineEdit.Files | ctk.ctkPathLineEdit.Readable
             path.nameFilters = [_("RegSure models") + " (*.npz)"]
+        self.guides = GuideControls(self)
         self.onClick(ui.sampleButton, self._loadSample)
         self.onClick(ui.registerButton, self._register)
         self.onClick(ui.toggleButton, self._toggle)
@@ -73,6 +77,10 @@ class RegSelectWidget(Panel):
         self.onClick(ui.rankReportButton, lambda: self.saveReport(logic.storedRanking.save_report))
         ui.view.connect("activated(int)", lambda: self._compare(self.settings))
 
+    def cleanup(self) -> None:
+        self.guides.cleanup()
+        Panel.cleanup(self)
+
     def exit(self) -> None:
         with self.reporting():
             self.logic.endPreviews()
@@ -81,6 +89,7 @@ class RegSelectWidget(Panel):
         ui, settings, stored = self.ui, self.settings, self.logic.stored
         self.enable(ui.sampleButton)
         self.enable(ui.registerButton, settings.obstacle(), hint=True)
+        self.guides.refresh()
         self.enable(ui.view, settings.lack_of_inputs())
         self.enable(ui.outputVolume, "" if settings.resample else _("Check Resample first."))
         self.enable(ui.selectorFile, "" if settings.selector == "file" else _("Set the selector to From a file."))
@@ -150,6 +159,7 @@ class RegSelectWidget(Panel):
         self._compare(self.settings)
 
     def _register(self) -> None:
+        self.guides.stopPlacing()
         self.start(self.logic.registerSteps(), lambda result: self._compare(self.logic.stored))
 
     def _toggle(self) -> None:
@@ -168,6 +178,8 @@ class RegSelectWidget(Panel):
         """A change under Carry along acts at once, while the latest result is still about the chosen volumes."""
         if name != "carry":
             super()._store(name, value)
+            if name == "target":
+                self.guides.inferTargetSide()
             return
         with self.reporting():
             settings, stored = self.settings, self.logic.stored

@@ -16,6 +16,7 @@ from regsure.imaging.volume import Volume
 from regsure.pairs.deformable import deform_pair
 from regsure.pairs.deformable_options import DeformableOptions
 from regsure.pairs.edge_maps import forest_loader
+from regsure.pairs.guides.stage import GuidedStage
 from regsure.pairs.linear import register_linearly, starting_model
 from regsure.pairs.local_error.evidence import Witnesses, gather_local_evidence
 from regsure.samples.deformations import random_deformation
@@ -95,7 +96,9 @@ def results_of(case: TrainingCase, recipe: TrainingRecipe, bent: bool) -> Iterat
     transform: Transform = linear.transform
     yield "linear", transform, linear.witnesses()
     if bent:
-        deformed = deform_pair(linear, recipe_selector_of(selector), DeformableOptions(), effort=effort)
+        deformed = deform_pair(
+            GuidedStage(linear, linear.transform), recipe_selector_of(selector), DeformableOptions(), effort=effort
+        )
         yield "deformable", deformed.solutions[0].transform, deformed.witnesses
         transform = deformed.solutions[0].transform
     yield "foreign", spoilt(transform, case.truth.fixed.mean(axis=0), pair.fixed.base.content_extent, rng), Witnesses()

@@ -1,0 +1,1 @@
+"""What a user knows of a pair beside its images: a start, landmarks, and the target that matters."""

@@ -105,3 +105,8 @@ def test_the_next_of_a_row_of_look_alikes_is_doubted(model):
 def test_a_part_that_stands_out_is_no_look_alike():
     head = make_pair("head", ("T1", "T1"), dimension=2, spacing=1)
     assert regsure.register(head.fixed[45:125, 60:140], head.moving).verdict == "reliable"
+
+
+def test_dark_tissue_is_no_apparatus():
+    pair = make_pair("head", ("T2", "T1"), "deformable", spacing=3.0, bend_mm=3)
+    assert "table" not in regsure.register(pair.fixed, pair.moving).choice[0]

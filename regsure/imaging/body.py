@@ -15,7 +15,7 @@ def body_level(voxels: np.ndarray) -> float:
     return _CT_BODY_ABOVE_HU if low < _CT_AIR_BELOW_HU else float(low + _DARKEST_TISSUE * (high - low))
 
 
-def _enclosed(marked: np.ndarray) -> np.ndarray:
+def enclosed(marked: np.ndarray) -> np.ndarray:
     """What is marked, or has marks on both sides along two axes, as a lung has."""
     between = np.zeros(marked.shape, np.uint8)
     for axis in np.flatnonzero(np.array(marked.shape) > 1).tolist():
@@ -37,5 +37,5 @@ def body_of(volume: Volume) -> Volume:
         return volume
     on_bright_ground = volume.dimension == 2 and len(rim) and np.median(-rim) < body_level(-values)
     sign = -1 if on_bright_ground else 1
-    body = _enclosed(sign * volume.voxels > body_level(sign * values)) & volume.mask
+    body = enclosed(sign * volume.voxels > body_level(sign * values)) & volume.mask
     return volume.with_voxels(np.where(body, volume.voxels, np.nan)) if body.any() else volume

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from regsure.engine.linear.search import CLEAR_MARGIN
 from regsure.pairs.edge_maps import ForestLoader
 from regsure.pairs.evidence import PoseEvidence, gather_evidence
 from regsure.pairs.judging import Judgement, judge
@@ -107,7 +108,10 @@ def register_linearly(
     step = (0.0, "Searching for the pose")  # The optimizers report whichever step is current, and so can be cancelled.
     problem = search_pair(pair, model, load_forests, seed, lambda: report(*step))
     if subject := without_apparatus(pair, problem):
-        problem = search_pair(subject, model, load_forests, seed, problem.check)
+        alone = search_pair(subject, model, load_forests, seed, problem.check)
+        # Without what was left out, the subject must still tell one pose from the others.
+        holds = alone.hypotheses.margin >= min(CLEAR_MARGIN, problem.hypotheses.margin)
+        problem, subject = (alone, subject) if holds else (problem, None)
     features = features_of(pair, problem)
     fitness = selector.fitness(features)
     step = (0.35, "Refining")

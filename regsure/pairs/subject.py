@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from regsure.engine.linear.motion import Poses, distances, optimize_poses
 from regsure.engine.measures.sampling import Sampling
 from regsure.engine.measures.scoring import SampledMeasure
 from regsure.engine.measures.table import MEASURES
 from regsure.engine.optimizers import Schedule
+from regsure.imaging.body import enclosed
 from regsure.imaging.masks import sample_values
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
@@ -21,17 +21,18 @@ _CORE, _NEAR_CORE = 0.7, 0.05
 _POINTS = 12_000
 _LEAST_SHARE = 0.15  # Of the image's structure. Less cannot hold the pose against the subject.
 _IN_AIR = 0.04  # From the darkest value to the subject's. Lungs are brighter than the air around a table.
-_RIGID_MATCH = 0.5  # The squared local correlation of one solid thing in two images.
+_RIGID_MATCH = 0.77  # Squared local correlation: about 0.9 for one solid thing, and 0.6 for skin in two contrasts.
+_LEAST_OVERLAP = 0.5
 _APART = 0.15  # In voxels of the level.
 
 
 def _body(level: Volume) -> np.ndarray:
-    """The thick bright parts of the level, with their outline."""
+    """The thick bright parts of the level, with their outline and their cavities."""
     values = sample_values(level.voxels)
     bright = level.voxels > (np.percentile(values, 2) + values[values >= values.mean()].mean()) / 2
     sigmas = _THICKNESS_SIGMA * level.voxel_side / level.spacing
     thickness = filter_array(bright.astype(np.float32), sigmas)
-    return filter_array((thickness >= _CORE * thickness.max()).astype(np.float32), sigmas) > _NEAR_CORE
+    return enclosed(filter_array((thickness >= _CORE * thickness.max()).astype(np.float32), sigmas) > _NEAR_CORE)
 
 
 def _surrounded_by_air(level: Volume, body: np.ndarray) -> bool:
@@ -40,15 +41,6 @@ def _surrounded_by_air(level: Volume, body: np.ndarray) -> bool:
         return False
     darkest, usual = np.percentile(around, [2, 50])
     return bool(usual - darkest < _IN_AIR * (np.median(inside) - darkest))
-
-
-def _with_cavities(level: Volume, body: np.ndarray) -> Volume:
-    """1 in the body and in what it encloses in any slice, and else 0."""
-    filled = body.copy()
-    for axis in np.flatnonzero(level.size > 1) if level.dimension == 3 else [2]:
-        in_plane = ndimage.generate_binary_structure(3, 1).take([1], axis=2 - axis)
-        filled |= ndimage.binary_fill_holes(body, in_plane)
-    return level.with_voxels(filled)
 
 
 def _patches(measure: SampledMeasure, chosen: np.ndarray) -> SampledMeasure:
@@ -65,12 +57,7 @@ def _moved_apart(problem: LinearProblem) -> bool:
     sampling = Sampling(problem.small, problem.whole_large, spacing, _POINTS, np.random.default_rng(problem.seed))
     measure = MEASURES["lncc"].sample(sampling)
 
-    def share_in(region: Volume) -> np.ndarray:
-        return region.nearest(measure.points).reshape(len(measure.weights), -1).mean(axis=1)
-
-    if np.mean(share_in(level.with_voxels(body)) == 0) < _LEAST_SHARE:  # Filling the cavities takes longer.
-        return False
-    shares = share_in(_with_cavities(level, body))
+    shares = level.with_voxels(body).nearest(measure.points).reshape(len(measure.weights), -1).mean(axis=1)
     contrast = measure.fixed.reshape(len(shares), -1).std(axis=1)
     around, within = (shares == 0) & (contrast > contrast.mean() / 2), shares > 0.5
     if not within.any() or around.sum() < _LEAST_SHARE * within.sum():
@@ -82,7 +69,7 @@ def _moved_apart(problem: LinearProblem) -> bool:
         return optimize_poses(_patches(measure, patches), starts, model, problem.dimension, schedule)
 
     apparatus = descend(around, np.r_[[np.eye(4)], problem.hypotheses.matrices])
-    held = apparatus.matrices[apparatus.similarity * apparatus.overlap > _RIGID_MATCH]
+    held = apparatus.matrices[(apparatus.similarity > _RIGID_MATCH) & (apparatus.overlap > _LEAST_OVERLAP)]
     subject_points = _patches(measure, within).points[::20].astype(float)
     # A table fits wherever it is slid along itself, so it is enough that the subject stays at one of its poses.
     return len(held) > 0 and distances(descend(within, held).matrices, held, subject_points).min() > _APART * spacing
@@ -90,7 +77,7 @@ def _moved_apart(problem: LinearProblem) -> bool:
 
 def _subject_of(pyramid: Pyramid, spacing: float) -> Pyramid:
     level, base = pyramid.level(spacing), pyramid.base
-    subject = _with_cavities(level, _body(level)).resampled(base.voxels.shape, base.to_world)
+    subject = level.with_voxels(_body(level)).resampled(base.voxels.shape, base.to_world)
     return Pyramid(base.with_voxels(np.where(subject.voxels < 0.5, np.nan, base.voxels)))
 
 

@@ -70,12 +70,14 @@ def judge(review: Review, view: View, model: str, tolerance: float, unit: str) -
 
 def _bending_notes(review: Review, model: str) -> list[Reason]:
     bent = review.estimate.good & review.findings.bends
-    if model == "deformable" or bent.sum() < _OFTEN * review.estimate.good.sum():
+    if bent.sum() < _OFTEN * review.estimate.good.sum():
         return []
-    text = (
-        f"In {_named(bent)}, small parts of the field move or change on their own. To follow tissue that bends, such "
-        "as a heart, choose the deformable model."
+    advice = (
+        "The deformation does not fully follow them, so look at any drawing that is carried there."
+        if model == "deformable"
+        else "To follow tissue that bends, such as a heart, choose the deformable model."
     )
+    text = f"In {_named(bent)}, small parts of the field move or change on their own. {advice}"
     return [Reason("bending_left", text)]
 
 

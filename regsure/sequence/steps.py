@@ -25,8 +25,7 @@ _FAINT = 0.25  # A median quality so low that binning may have drowned the detai
 _CLOSER_LOOK = 16  # Times as many voxels for the spectra then.
 _NOTICEABLE_TURN = 0.1  # Voxels by which a rotation moves the tissue.
 _CHANCE_TURNS = 0.03  # Of the frames. So many seem to turn by chance.
-_LOCAL = 0.25  # Of the field. What bends in less of it, as a heart does, needs the dense model,
-_CLEAR = 0.6  # if frames have this quality. In dimmer ones it would follow the noise.
+_LOCAL = 0.25  # Of the field. What bends in less of it, as a heart does, needs the dense model.
 _MOVED_BRIGHTNESS = 0.65  # Of the largest changes. The dense model is used if it explains so much of them.
 _SETTLED = 0.7  # Binned voxels of error.
 _WIDE = 0.5  # Of the field. A smaller object has too few cells to measure its turn.
@@ -85,15 +84,17 @@ class _ModelSteps:
     def deformable(self, progress: Progress) -> Review:
         """A smooth B-spline; or the dense model, where a small part of the field is what moves."""
         linear, _ = self.translation_or_rigid(portion(progress, 0, 0.2), search=False)
-        smooth = self.fitted("deformable", portion(progress, 0.2, 0.5), linear.estimate)
-        estimate = smooth.estimate
-        clear = estimate.good.sum() > 1 and np.median(estimate.quality[estimate.good]) > _CLEAR
-        if not clear or smooth.extent > _LOCAL or self._options.node_spacing:
+        options = replace(self._options, anchor=linear.estimate.anchor)
+        bent = self._estimate(options, portion(progress, 0.2, 0.45))
+        misfits = (linear.findings.uneven > 0) & (linear.findings.worst_miss > 0)
+        reviewer = Reviewer(self._spectra, bent, "rigid", simpler=linear.estimate, misfits=misfits)
+        smooth = reviewer.run(self._coarse.members, portion(progress, 0.45, 0.5))
+        if smooth.estimate.good.sum() < 2 or smooth.extent > _LOCAL or self._options.node_spacing:
             return smooth
         from regsure.sequence.refinement.contraction import Contraction  # It loads more of the engine.
 
         contraction = Contraction(self._spectra.view, linear.estimate)
-        if contraction.explained_change(portion(progress, 0.5, 0.55)) < _MOVED_BRIGHTNESS:
+        if contraction.is_noisy or contraction.explained_change(portion(progress, 0.5, 0.55)) < _MOVED_BRIGHTNESS:
             return smooth
         dense = contraction.estimate(portion(progress, 0.55, 0.9))
         reviewer = Reviewer(self._spectra, dense, "rigid", simpler=linear.estimate)

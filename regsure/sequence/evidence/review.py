@@ -61,7 +61,8 @@ class _Group:
 class Reviewer:
     """`model` is linear. Unless `correct`, the poses are only judged. They compete with any `simpler` ones.
 
-    To `refit` is to fit the model to the cells first, from the estimate's poses.
+    To `refit` is to fit the model to the cells first, from the estimate's poses. `misfits` flags the frames that
+    the simpler model has been shown to leave partly out of place; for them any gain is enough.
     """
 
     def __init__(
@@ -73,7 +74,9 @@ class Reviewer:
         correct: bool = True,
         refit: bool = False,
         simpler: Estimate | None = None,
+        misfits: np.ndarray | None = None,
     ) -> None:
+        self._misfits = np.zeros(len(estimate.good), bool) if misfits is None else misfits
         self._view = spectra.view
         self._estimate = estimate
         self._model = model
@@ -329,7 +332,7 @@ class Reviewer:
             evidence[rows], extents[rows] = contest.against_simpler(batch, self._matrices[some], rival_batch, matrices)
 
         run_tasks(compare, self._batches(np.arange(len(frames))), progress, _MESSAGE)
-        lost = loses(evidence, helps_usually(evidence))
+        lost = loses(evidence, helps_usually(evidence)) & ~(self._misfits[frames] & (evidence > 0))
         self._extents += extents[~lost].tolist()
         for row in np.flatnonzero(lost):
             self._overrule(frames[row], simpler[row])

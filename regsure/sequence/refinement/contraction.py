@@ -14,6 +14,7 @@ from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress
 from regsure.sequence.estimate import Estimate
+from regsure.sequence.evidence.cells import correlation
 from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import warped
 from regsure.sequence.refinement.fitting import FrameFitter
@@ -27,6 +28,7 @@ _MOST_NODES = 2**24  # In all the frames, for memory's sake.
 _COMPARED_FRAMES = 12  # In the search for the one that is most unlike the anchor.
 _CHANGE_BLUR = np.array([1.5, 1.5, 0])  # Voxels along x, y and z, against the noise.
 _LARGE_CHANGE = 0.4  # Of the largest.
+_CLEAR = 0.85  # The correlation of neighbouring voxels.
 _MESSAGE = "Following the deformation"
 
 
@@ -44,6 +46,12 @@ class Contraction:
         self._lattice = self._fitter.lattice
         self._to_world = view.placement(self._fitter.levels[-1])
         self._anchor = Pyramid(Volume(self._fitter.read(linear.anchor), self._to_world))
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the field would follow the noise, which makes frames look more alike than they are."""
+        voxels = self._anchor.base.voxels
+        return bool(correlation(voxels[..., 1:].ravel(), voxels[..., :-1].ravel()) < _CLEAR)
 
     def explained_change(self, progress: Progress) -> float:
         """The part of the largest changes in brightness that a field removes, in the frame most unlike the anchor.

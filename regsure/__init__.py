@@ -14,6 +14,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "register": "regsure.pairs.register",
     "rank": "regsure.pairs.rank",
+    "check": "regsure.pairs.checking.check",
     "review": "regsure.jobs.reviewing",
     "apply": "regsure.jobs.handover.applying",
     "export": "regsure.jobs.handover.exporting",

@@ -1,6 +1,7 @@
 """How far a result can be trusted, and why. All three jobs answer in these terms. Needs only the standard library."""
 
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Self
 
@@ -30,6 +31,13 @@ class Reason(str):
 
     def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
         return self.code, str(self)
+
+
+def apart(value: float, limit: float, least_digits: int = 2) -> tuple[str, str]:
+    """Two numbers for a sentence that compares them, with as many digits as tell them apart."""
+    telling = (digits for digits in range(least_digits, 7) if f"{value:.{digits}g}" != f"{limit:.{digits}g}")
+    digits = next(telling, least_digits)
+    return f"{Decimal(f'{value:.{digits}g}'):f}", f"{Decimal(f'{limit:.{digits}g}'):f}"
 
 
 def reason_values(reasons: Iterable[Reason]) -> dict[str, list[str]]:

@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": (),
     "register": ("fixed.nrrd", "moving.nrrd", "--effort", "fast", "--history", "off"),
     "rank": ("fixed.nrrd", "moving.nrrd", "register/transform.h5"),
+    "check": ("fixed.nrrd", "moving.nrrd", "register"),
     "accept": ("register", "1"),
     "sequence": ("inputs/sequence/movie.tif",),
     "landmarks": POINTS,

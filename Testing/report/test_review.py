@@ -14,10 +14,12 @@ from regsure.errors import InputError
 from regsure.jobs.batch import run_batch
 from regsure.report.batch_summary import RowResult, write_summary
 from regsure.report.review import COLUMNS, Review, read_review, read_review_table, review_from
+from regsure.samples import make_pair
 from regsure.tables import write_table
 from Testing.support.browser import HOSTILE, download, opened
 from Testing.support.cohorts import read_summary, write_cohort
 from Testing.support.command import regsure
+from Testing.support.image_files import write_dicom
 
 STORED = Path(__file__).parents[1] / "stored" / "review-1"
 RESULT, TIME = "r0123456789abcdef", "2026-01-02T03:04:05.000+00:00"
@@ -115,6 +117,18 @@ def test_impossible_review_is_refused(cohort, options, cause):
     with pytest.raises(InputError, match=cause):
         api.review(cohort / "out" / "s0", "accepted", **options)
     assert not (cohort / "out" / "s0" / "review.json").exists()
+
+
+def test_patient_is_named_only_on_request(tmp_path):
+    pair = make_pair(spacing=6)
+    for side in "fixed", "moving":
+        write_dicom(getattr(pair, side), tmp_path / side, modality="MR", PatientID="P-17", description=f"{side} scan")
+    folder = tmp_path / "out"
+    assert regsure("register", tmp_path / "fixed", tmp_path / "moving", "--effort", "fast", "-o", folder).exit_code == 0
+    for flags in (), ("--identity",):
+        assert regsure("review", folder, "accepted", *flags).exit_code == 0
+        assert ("P-17" in (folder / "report.html").read_text(encoding="utf-8")) == bool(flags)
+    assert "moving scan" in read_review(folder).identity.splitlines()[1]
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])).map(str.strip), st.sampled_from([None, 0, 3]))

@@ -3,9 +3,14 @@
 import shutil
 from contextlib import contextmanager
 
+import numpy as np
 from playwright.sync_api import sync_playwright
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_PIXELS_AS_TEXT = """(canvas) => {
+    const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+    return [canvas.height, Array.from(pixels, (value) => String.fromCharCode(256 + value)).join("")];
+}"""
 HOSTILE = '=1+1</script></textarea><img src=x onerror="window.ran=1">, "é"; &amp; \\1'
 
 
@@ -28,6 +33,12 @@ def opened(browser, path):
         yield page
         assert page.evaluate("window.ran") is None
         assert problems == []
+
+
+def canvas_pixels(canvas):
+    """(y, x, RGB)"""
+    height, text = canvas.evaluate(_PIXELS_AS_TEXT)
+    return np.frombuffer(text.encode("utf-16-le"), np.uint16).reshape(height, -1, 4)[..., :3].astype(int) - 256
 
 
 def download(page, action, path):

@@ -22,7 +22,7 @@ def command(manifest: str, output: str, scheduler: str | None, workers: int | No
     Writes a folder for each row, summary.csv and index.html. Run it again to resume: finished rows whose inputs and
     options are unchanged are skipped. The exit status is 3 if some row did not succeed.
 
-    MANIFEST: A CSV or TSV file with the columns name, job (register, sequence or landmarks; by default register),
+    MANIFEST: A CSV or TSV file with the columns name, job (such as check or sequence; by default register),
     fixed, moving, input, and any option of those jobs. Paths are relative to it.
     """
     from regsure.jobs.batch import run_batch

@@ -20,6 +20,7 @@ from regsure.verdict import reasons_from
 # The job "train-edges" is the class TrainEdgesJob in regsure/jobs/train_edges.py.
 JOB_NAMES = (
     "register",
+    "check",
     "rank",
     "accept",
     "apply",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from regsure.errors import InputError
 from regsure.jobs.job import Job
 from regsure.jobs.settings import argument, option
 from regsure.progress import Progress, portion
@@ -15,6 +16,7 @@ from regsure.threads import map_threads
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
+    from regsure.pairs.checking.measuring import Drawings
     from regsure.transforms.formats.frames import ImageFrame
 
 Result = TypeVar("Result")
@@ -74,3 +76,40 @@ class PairJob(Job, Generic[Result]):
         images = self.read(progress)
         result = self.compute(portion(progress, 0.1, 0.8), images)
         return self.write(result, folder, portion(progress, 0.8, 1.0), images)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedPairJob(PairJob[Result]):
+    """A job that ends in a verdict on one transform."""
+
+    tolerance_mm: float | None = option(
+        None, "The largest error that counts as reliable. By default the largest voxel side, from 2 to 5 mm."
+    )
+    fixed_target: Path | None = option(
+        None, "What matters in the fixed image: a mask, a structure as in rs.dcm#GTV, or a point file."
+    )
+    moving_target: Path | None = option(None, "Or in the moving image. The verdict is about the target.")
+    fixed_landmarks: Path | None = option(None, "A point file of the fixed image: it guides 'register', and measures.")
+    moving_landmarks: Path | None = option(None, "Their partners in the moving image, by label or else by order.")
+    fixed_labels: Path | None = option(None, "Structures of the fixed image: they guide a deformation, and measure.")
+    moving_labels: Path | None = option(None, "The same structures on the moving image, with the same numbers.")
+
+    def check(self) -> None:
+        super().check()
+        if self.tolerance_mm is not None and self.tolerance_mm <= 0:
+            raise InputError(f"'tolerance_mm' must be more than 0, not {self.tolerance_mm:g}.")
+        if self.fixed_target and self.moving_target:
+            raise InputError("Give the target on one image: 'fixed_target' or 'moving_target', not both.")
+        if bool(self.fixed_landmarks) != bool(self.moving_landmarks):
+            raise InputError("Landmarks come in pairs. Give 'fixed_landmarks' and 'moving_landmarks'.")
+
+    def drawings(self) -> "Drawings":
+        from regsure.pairs.checking.measuring import Drawings
+
+        return Drawings(
+            fixed_labels=self.fixed_labels,
+            moving_labels=self.moving_labels,
+            fixed_target=self.fixed_target,
+            moving_target=self.moving_target,
+            landmarks=(self.fixed_landmarks, self.moving_landmarks) if self.fixed_landmarks else None,
+        )

@@ -1,13 +1,13 @@
 """Registering a pair of images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import regsure
 from regsure.errors import InputError
 from regsure.jobs.handover.options import IMAGE_FORMATS
-from regsure.jobs.pair import Images, PairJob
+from regsure.jobs.pair import Images, JudgedPairJob
 from regsure.jobs.settings import convention_option, option
 from regsure.progress import Progress, portion
 from regsure.report.record import Record
@@ -20,7 +20,7 @@ _SHARED = {"auto": None, "yes": True, "no": False}
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegisterJob(PairJob["Registration"]):
+class RegisterJob(JudgedPairJob["Registration"]):
     """Align two images, and judge the result.
 
     Writes transform.h5 (fixed points to moving points, as ITK and Slicer read it), inverse.h5 if it is deformable,
@@ -38,15 +38,6 @@ class RegisterJob(PairJob["Registration"]):
         None, "A transform to start from, which the result includes. Give a warp before its affine transform."
     )
     convention: tuple[str, ...] | None = convention_option()
-    tolerance_mm: float | None = option(
-        None, "The largest error that counts as reliable. By default the largest voxel side, from 2 to 5 mm."
-    )
-    fixed_target: Path | None = option(
-        None, "What matters in the fixed image: a mask, a structure as in rs.dcm#GTV, or a point file."
-    )
-    moving_target: Path | None = option(None, "Or in the moving image. The result is refined and judged there.")
-    fixed_landmarks: Path | None = option(None, "A point file of the fixed image, which counts beside the images.")
-    moving_landmarks: Path | None = option(None, "Their partners in the moving image, by label or else by order.")
     landmark_error_mm: tuple[float, ...] | None = option(
         None, "A pair's standard deviation along each axis, or one for each pair. By default it is estimated."
     )
@@ -55,8 +46,6 @@ class RegisterJob(PairJob["Registration"]):
     )
     stiffness: float = option(1.0, "A factor on how firmly a deformation resists the images, from 0.1 to 100.")
     keep_volume: Path | None = option(None, "A mask or structure of the moving image whose volume must not change.")
-    fixed_labels: Path | None = option(None, "A label map of the fixed image, to guide a deformation.")
-    moving_labels: Path | None = option(None, "The same structures on the moving image, with the same numbers.")
     seed: int = option(0, "The same inputs and seed give the same result.")
     labels: tuple[Path, ...] | None = option(
         None, "A label map of the moving image, to carry along as labels.nrrd. Several keep their names in labels/."
@@ -73,12 +62,6 @@ class RegisterJob(PairJob["Registration"]):
 
     def check(self) -> None:
         super().check()
-        if self.tolerance_mm is not None and self.tolerance_mm <= 0:
-            raise InputError(f"'tolerance_mm' must be more than 0, not {self.tolerance_mm:g}.")
-        if self.fixed_target and self.moving_target:
-            raise InputError("Give the target on one image: 'fixed_target' or 'moving_target', not both.")
-        if bool(self.fixed_landmarks) != bool(self.moving_landmarks):
-            raise InputError("Landmarks come in pairs. Give 'fixed_landmarks' and 'moving_landmarks'.")
         if self.seed < 0:
             raise InputError(f"'seed' must be 0 or more, not {self.seed}.")
 
@@ -107,12 +90,16 @@ class RegisterJob(PairJob["Registration"]):
         """Write everything but report.json, whose content is returned."""
         from regsure.jobs.handover import registered
         from regsure.jobs.handover.route import checksum
+        from regsure.pairs.checking.measuring import measure
         from regsure.report.pair_record import registration_values, write_transforms
 
         report = portion(progress)
         fixed, moving = images or self.read(progress)
         checksums = {"fixed": checksum(fixed), "moving": checksum(moving)}
-        record = self.record(**registration_values(result), checksums=checksums)
+        drawings = replace(self.drawings(), carried=self.labels or ())
+        behaviour = vars(result.deformation) if result.deformation else {}
+        measurements = measure((fixed, moving), result.transform, drawings, guided=True, **behaviour)
+        record = self.record(**registration_values(result), checksums=checksums, measurements=measurements)
         write_transforms(result, folder)
         route = registered.route_of(result, (fixed, moving), (self.fixed, self.moving))
         if self.inverse_file:
@@ -127,7 +114,7 @@ class RegisterJob(PairJob["Registration"]):
         from regsure.report.pairs.page import write_registration_page
 
         report(0.5, "Writing the report")
-        write_registration_page(folder, record, result, fixed, moving)
+        write_registration_page(folder, record, result, fixed, moving, drawings)
         return record
 
     @classmethod

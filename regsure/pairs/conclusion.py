@@ -3,16 +3,15 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import SimpleITK as sitk
 
 from regsure.pairs.error_map import ErrorMap
 from regsure.pairs.judging import Judgement
 from regsure.pairs.local_error.estimate import ErrorEstimate
-from regsure.verdict import Reason, Verdict
+from regsure.verdict import Reason, Verdict, apart
 
 SIZEABLE = 0.015  # No more of the body, or of a target, may be far off in a reliable result.
-_SIDES = ("RL", "AP", "IS")  # Towards which LPS coordinates fall and rise.
+PATIENT_SIDES = ("RL", "AP", "IS")  # Towards which LPS coordinates fall and rise.
 
 
 @dataclass(frozen=True)
@@ -29,18 +28,12 @@ def _place(point: tuple[float, ...]) -> str:
     if len(point) == 2:
         return "x {:.4g}, y {:.4g}".format(*point)
     return ", ".join(
-        f"{sides[value >= 0]} {abs(value):.4g}" for sides, value in zip(_SIDES, map(round, point), strict=True)
+        f"{sides[value >= 0]} {abs(value):.4g}" for sides, value in zip(PATIENT_SIDES, map(round, point), strict=True)
     )
 
 
-def _apart(first: float, second: float) -> list[str]:
-    """Two lengths, with as many digits as tell them apart."""
-    digits = next((digits for digits in range(2, 7) if f"{first:.{digits}g}" != f"{second:.{digits}g}"), 2)
-    return [np.format_float_positional(length, digits, fractional=False, trim="-") for length in (first, second)]
-
-
 def _mean_reason(error: float, tolerance: float, where: str) -> Reason:
-    within, (bound, limit) = error <= tolerance, _apart(error, tolerance)
+    within, (bound, limit) = error <= tolerance, apart(error, tolerance)
     text = (
         f"The mean error{where} is estimated at {bound} mm at most, which is {'within' if within else 'more than'} "
         f"the tolerance of {limit} mm."
@@ -82,7 +75,7 @@ def conclude(
     reliable = error <= tolerance and estimate.far_share <= SIZEABLE
     findings = [_mean_reason(error, tolerance, " at the target" if on_target else "")]
     if least > estimate.mean_mm:
-        findings.append(Reason("rival_pose", f"Another pose, {least:.2g} mm away, matches nearly as well."))
+        findings.append(Reason("rival_pose", f"Another position, {least:.2g} mm away, matches nearly as well."))
     elif not reliable:
         where = _where_reasons(estimate, tolerance, "target" if on_target else "anatomy", deforms)
         findings = [*findings, *where] if error > tolerance else [*where, *findings]

@@ -104,7 +104,7 @@ def register(
     began, report = time.perf_counter(), portion(progress)
     require_choice("model", model, MODELS)
     require_choice("effort", effort, EFFORTS)
-    _check_numbers(seed, tolerance_mm)
+    check_numbers(seed, tolerance_mm)
     seed, deforms = int(seed), model == "deformable"
     recipe = RECIPES.get(str(strategy).casefold().replace(" ", ""))
     named, chooser = None if recipe else _named_strategy(strategy, edge_model, effort), load_selector(selector)
@@ -189,7 +189,7 @@ def register(
     return result
 
 
-def _check_numbers(seed: object, tolerance_mm: object) -> None:
+def check_numbers(seed: object, tolerance_mm: object) -> None:
     if not isinstance(seed, Integral) or int(seed) < 0:
         raise InputError(f"'seed' must be a whole number, 0 or more, not {seed!r}.")
     if tolerance_mm is not None and not (isinstance(tolerance_mm, Real) and 0 < float(tolerance_mm) < math.inf):

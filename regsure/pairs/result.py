@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from regsure.imaging.files import ImageSource
 from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.resampling import Grid
+from regsure.pairs.checking.measurements import Measurements
 from regsure.pairs.error_map import ErrorMap, checked_points, nothing_known
 from regsure.selection.candidates import Candidate
 from regsure.transforms.chains.inversion import inverted
@@ -109,3 +110,10 @@ class Registration:
         `fill` is the value beyond the image: by default air for CT, and else 0.
         """
         return warp(image, self.fixed_grid, self.transform, labels=labels, fill=fill)
+
+
+@dataclass(kw_only=True)
+class CheckedTransform(Registration):
+    """What `check` returns. `transform` is the one that was given, and there are no candidates."""
+
+    measurements: Measurements

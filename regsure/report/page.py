@@ -15,6 +15,7 @@ from PIL import Image
 
 from regsure.report.record import PAGE, THUMBNAIL, Record
 from regsure.report.review import LEVELS, REVIEW_FORMAT, result_id
+from regsure.selection.names import metric_name, readable
 from regsure.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _THUMBNAIL_PIXELS = 192
 _drawing = threading.Lock()  # matplotlib's settings and fonts are shared by all threads.
 
 
-def _data_uri(content: io.BytesIO, kind: str) -> str:
+def data_uri(content: io.BytesIO, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode('ascii')}"
 
 
@@ -35,14 +36,14 @@ def figure_uri(figure: "Figure") -> str:
     content = io.BytesIO()
     with _drawing, matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "regsure"}):
         figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-    return _data_uri(content, "svg+xml")
+    return data_uri(content, "svg+xml")
 
 
 def picture_uri(pixels: NDArray[np.uint8]) -> str:
     """A grey (y, x) or RGB (y, x, 3) picture as the source of an <img>."""
     content = io.BytesIO()
     Image.fromarray(pixels).save(content, format="JPEG", quality=88, subsampling=0)
-    return _data_uri(content, "jpeg")
+    return data_uri(content, "jpeg")
 
 
 def write_thumbnail(folder: Path, pixels: NDArray[np.uint8]) -> None:
@@ -83,7 +84,7 @@ def _templates() -> jinja2.Environment:
         figure=figure_uri, picture=picture_uri, number=_number, decimals=_decimals, setting=_setting
     )
     templates.filters["norm"] = lambda vector: math.hypot(*vector)
-    templates.filters["result_id"] = result_id
+    templates.filters.update(result_id=result_id, readable=readable, metric_name=metric_name)
     templates.globals.update(Verdict=Verdict, levels=LEVELS, review_format=REVIEW_FORMAT)
     return templates
 

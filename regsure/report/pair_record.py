@@ -140,10 +140,14 @@ def _candidate_file(folder: Path, index: int) -> Path:
     return folder / "candidates" / f"{index + 1}.h5"
 
 
-def write_transforms(result: Registration, folder: Path) -> None:
-    write_transform(result.transform, folder / TRANSFORM)
+def write_error_map(result: Registration, folder: Path) -> None:
     if result.local_error:
         write_image(result.local_error.nodes, folder / ERROR_MAP, compress=True)
+
+
+def write_transforms(result: Registration, folder: Path) -> None:
+    write_transform(result.transform, folder / TRANSFORM)
+    write_error_map(result, folder)
     for index, candidate in enumerate(result.candidates):
         write_transform(candidate.transform, _candidate_file(folder, index))
 

@@ -14,7 +14,7 @@ from regsure.jobs.settings import settings_of
 from regsure.outputs import AnyPath
 from regsure.tables import Row, column_key, read_table
 
-BATCH_JOBS = ("register", "sequence", "landmarks", "apply", "export")
+BATCH_JOBS = ("register", "check", "sequence", "landmarks", "apply", "export")
 MAX_ROWS = 100_000
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _MOST_PROBLEMS = 20

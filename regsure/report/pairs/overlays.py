@@ -1,6 +1,5 @@
 """Pictures of a pair: the fixed image in magenta and the moving image in green, so that agreement is grey."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -9,7 +8,6 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 
 from regsure.imaging.resampling import Grid
-from regsure.pairs.error_map import BAND_COLOURS, BAND_OPACITIES, ErrorMap, bands
 from regsure.report.motion import index_to_world
 
 Picture = NDArray[np.uint8]
@@ -24,11 +22,11 @@ _SOFT_TISSUE_WINDOW_HU = (-250.0, 450.0)
 # A CT has air, a median between air and contrast-filled tissue, and little that is denser than teeth.
 _AIR_BELOW_HU, _MEDIAN_RANGE_HU, _DENSEST_HU = -800, (-1100, 200), 4000
 # The patient axes (L, P, S) that run across and down each plane, and whether it runs down against that axis.
-_PLANES = {"Axial": (0, 1, 1), "Coronal": (0, 2, -1), "Sagittal": (1, 2, -1)}
+PLANES = {"Axial": (0, 1, 1), "Coronal": (0, 2, -1), "Sagittal": (1, 2, -1)}
 
 
 @dataclass(frozen=True)
-class _WindowedImage:
+class WindowedImage:
     """An image with the range of values that goes from black to white."""
 
     image: sitk.Image
@@ -36,7 +34,7 @@ class _WindowedImage:
     high: float
 
     @classmethod
-    def of(cls, image: sitk.Image) -> "_WindowedImage":
+    def of(cls, image: sitk.Image) -> "WindowedImage":
         voxels = sitk.GetArrayViewFromImage(image).ravel()
         values = voxels[np.random.default_rng(0).integers(voxels.size, size=_SAMPLED_VALUES)].astype(np.float32)
         values = values[np.isfinite(values)]
@@ -72,15 +70,17 @@ def _grid(size: list[int], origin: Vectors, steps: Vectors) -> Grid:
 class Overlays:
     """The planes that show a pair best under one transform, ready to draw under any other."""
 
-    def __init__(
-        self, fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform, through: Sequence[float] | None = None
-    ) -> None:
-        """The planes cut through a fixed point, or else through the middle of the overlap."""
-        self._through = None if through is None else fixed.TransformPhysicalPointToContinuousIndex(list(through))
-        self._fixed, self._moving = _WindowedImage.of(fixed), _WindowedImage.of(moving)
+    def __init__(self, fixed: sitk.Image, moving: sitk.Image, transform: sitk.Transform) -> None:
+        self.fixed, self.moving = WindowedImage.of(fixed), WindowedImage.of(moving)
         self.identity = sitk.Transform(fixed.GetDimension(), sitk.sitkIdentity)
-        self._planes = self._choose_planes(Grid.of(fixed), transform)
-        self._backdrops = {name: self._fixed.sample(plane, self.identity) for name, plane in self._planes.items()}
+        grid, dimension = Grid.of(fixed), fixed.GetDimension()
+        axes = np.reshape(grid.direction, (dimension, dimension))
+        self.low, self.high, self.middle = self._overlap(grid, axes, transform)
+        # The image's own axes, each standing for the patient axis that it is closest to.
+        self.nearest_axes = max(permutations(range(dimension)), key=lambda order: np.abs(axes[:, order]).trace())
+        self.signs = np.where(axes[:, self.nearest_axes].diagonal() < 0, -1, 1)
+        self._planes = self._choose_planes(grid, axes)
+        self._backdrops = {name: self.fixed.sample(plane, self.identity) for name, plane in self._planes.items()}
 
     def _overlap(self, grid: Grid, axes: Vectors, transform: sitk.Transform) -> tuple[Vectors, Vectors, Vectors]:
         """The box to show and the point to cut through, in the fixed image's indices."""
@@ -88,8 +88,8 @@ class Overlays:
         counts = np.minimum(size, _PROBES)
         step = size / counts
         probes = _grid(counts.astype(int).tolist(), index_to_world(grid, (step - 1) / 2), axes * grid.spacing * step)
-        moving = self._moving.sample(probes, transform).T
-        weights = np.nan_to_num(np.sqrt(moving * self._fixed.sample(probes, self.identity).T))
+        moving = self.moving.sample(probes, transform).T
+        weights = np.nan_to_num(np.sqrt(moving * self.fixed.sample(probes, self.identity).T))
         if not weights.any():
             return np.zeros_like(size), size, size // 2
         covered = np.argwhere(np.isfinite(moving))
@@ -98,17 +98,12 @@ class Overlays:
         middle = np.average(np.argwhere(weights), axis=0, weights=weights[weights > 0])
         return np.maximum(low - margin, 0), np.minimum(high + margin, size), np.round((middle + 0.5) * step - 0.5)
 
-    def _choose_planes(self, grid: Grid, transform: sitk.Transform) -> dict[str, Grid]:
-        dimension = len(grid.size)
-        axes = np.reshape(grid.direction, (dimension, dimension))
-        low, high, middle = self._overlap(grid, axes, transform)
-        middle = middle if self._through is None else np.round(self._through)
-        # The image's own axes, each standing for the patient axis that it is closest to.
-        nearest = max(permutations(range(dimension)), key=lambda order: np.abs(axes[:, order]).trace())
-        signs = np.where(axes[:, nearest].diagonal() < 0, -1, 1)
+    def _choose_planes(self, grid: Grid, axes: Vectors) -> dict[str, Grid]:
+        dimension, nearest, signs = len(grid.size), self.nearest_axes, self.signs
+        low, high, middle = self.low, self.high, self.middle
         pixel = ((high - low) * grid.spacing)[np.array(grid.size) > 1].max() / _PIXELS
         planes = {}
-        for name, (across, down, flip) in (_PLANES if dimension == 3 else {"Image": (0, 1, 1)}).items():
+        for name, (across, down, flip) in (PLANES if dimension == 3 else {"Image": (0, 1, 1)}).items():
             shown = [nearest[across], nearest[down]]
             if min(grid.size[axis] for axis in shown) == 1:
                 continue
@@ -125,18 +120,7 @@ class Overlays:
         """An RGB picture of each plane."""
         pictures = {}
         for name, plane in self._planes.items():
-            fixed, moving = self._backdrops[name], self._moving.sample(plane, transform)
+            fixed, moving = self._backdrops[name], self.moving.sample(plane, transform)
             channels = np.nan_to_num(np.stack([fixed, moving, fixed], axis=-1))
             pictures[name] = (255 * channels).astype(np.uint8).reshape(plane.size[1], plane.size[0], 3)
-        return pictures
-
-    def draw_errors(self, errors: ErrorMap, tolerance: float) -> dict[str, Picture]:
-        """The fixed image in each plane, tinted by the band of its error bound."""
-        pictures = {}
-        for name, plane in self._planes.items():
-            indices = np.indices(plane.size[::-1], float).reshape(len(plane.size), -1)[::-1].T
-            band = bands(errors.at(index_to_world(plane, indices)), tolerance)
-            grey, opacity = 255 * np.nan_to_num(self._backdrops[name]).reshape(-1, 1), BAND_OPACITIES[band, None]
-            pixels = (1 - opacity) * grey + opacity * BAND_COLOURS[band]
-            pictures[name] = pixels.astype(np.uint8).reshape(plane.size[1], plane.size[0], 3)
         return pictures

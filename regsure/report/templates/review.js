@@ -4,9 +4,10 @@
   const review = reviews.load(result, JSON.parse(document.getElementById("stored-review").textContent));
 
   function show() {
-    for (const name of ["decision", "level", "reviewer", "note", "identity"]) {
+    for (const name of ["level", "reviewer", "note", "identity"]) {
       if (fields[name].value !== String(review[name] ?? "")) fields[name].value = review[name] ?? "";
     }
+    fields.decision.value = review.decision;
     const shown = {
       ...review,
       decision: { accepted: "Accepted", rejected: "Rejected", "": "" }[review.decision],

@@ -1,0 +1,1 @@
+"""Measuring and judging a finished transform, whichever tool made it."""

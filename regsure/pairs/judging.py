@@ -26,7 +26,7 @@ _DEFORMATION_REACH = 2.0  # In units of the scale. A deformation chooses between
 
 _OPEN_POSE = Reason(
     "ambiguous_pose",
-    "The images match about as well when slid or turned in one direction, so they leave the pose open.",
+    "The images match about as well when slid or turned one way, so they do not settle the position.",
 )
 _ONE_OF_SEVERAL = Reason(
     "look_alike",
@@ -113,7 +113,7 @@ def _without_bound(e: PoseEvidence, weak: bool, lost: bool) -> Judgement | None:
         finding = Reason("implausible", "The transform stretches or mirrors the image beyond what is plausible.")
         return _unbounded(finding, _remedy(e), failed=True)
     if lost:
-        finding = Reason("no_match", "The images do not match at any pose that was tried.")
+        finding = Reason("no_match", "The images do not match in any position that was tried.")
         return _unbounded(finding, *_findings(e), _remedy(e), failed=True)
     if e.mirror > _POSSIBLE_MIRROR and not e.too_coarse:
         return _unbounded(*_mirror_reasons(e, weak))

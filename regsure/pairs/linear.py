@@ -105,7 +105,7 @@ def register_linearly(
     progress: Progress | None = None,
 ) -> LinearStage:
     report = portion(progress)
-    step = (0.0, "Searching for the pose")  # The optimizers report whichever step is current, and so can be cancelled.
+    step = (0.0, "Searching for a match")  # The optimizers report whichever step is current, and so can be cancelled.
     problem = search_pair(pair, model, load_forests, seed, lambda: report(*step))
     if subject := without_apparatus(pair, problem):
         alone = search_pair(subject, model, load_forests, seed, problem.check)

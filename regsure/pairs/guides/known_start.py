@@ -33,8 +33,8 @@ def _source(linear: LinearStage, initial: bool, shared_frame: bool | None) -> st
     if shared_frame is False or (fixed and moving) or pair.dimension == 2:
         return None
     if sorted(pair.modalities) in (["CT", "PET"], ["MR", "PET"]):
-        return "The stored pose, which may be a hybrid scanner's,"
-    return "The stored pose, which may be a tracker's," if "US" in pair.modalities else None
+        return "The stored position, which may be a hybrid scanner's,"
+    return "The stored position, which may be a tracker's," if "US" in pair.modalities else None
 
 
 def is_clear_move(linear: LinearStage, distance: float, disputed: float, *, of_part: bool = False) -> bool:

@@ -65,7 +65,7 @@ class Landmarks:
             reasons.append(Reason("unpaired_landmarks", text))
         if not (far := np.flatnonzero(misses > np.maximum(self.explained, 2 * tolerance))).size:
             if judgement.failed and hold_pose:
-                text = "The images do not confirm this pose, so it rests on the landmarks. Look at the overlay."
+                text = "The images do not confirm this position, so it rests on the landmarks. Look at the overlay."
                 return Judgement([Reason("landmarks_only", text), *judgement.reasons, *reasons], math.inf)
             return replace(judgement, reasons=judgement.reasons + reasons)
         names = listed([f"{self.labels[row]} by {misses[row]:.2g} mm" for row in far])

@@ -43,7 +43,7 @@ _JUMP_PENALTY = 0.15  # The part by which the scan's place must match better tha
 _MOST_DETAIL_VOXELS = {2: 300, 3: 64}  # Across the target with its margin.
 _DETAIL_REACH = 12  # In those voxels.
 _MOST_DISAGREEMENT = 0.5  # In a level's voxels. Measures that differ by more are following noise.
-_RANKING_NOTE = "The metrics score the whole images, which this pose lets go for the target's sake."
+_RANKING_NOTE = "The metrics score the whole images, which this result lets go for the target's sake."
 
 
 def refined_at_target(linear: LinearStage, target: Target) -> LinearStage:

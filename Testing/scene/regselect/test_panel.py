@@ -17,6 +17,7 @@ from regsure.scene import volumes
 from regsure.scene.regselect.logic import sample_pair
 from regsure.scene.task import run
 from regsure.scene.worker.client import worker
+from regsure.selection.names import readable
 from Testing.support.scene import add_pair, add_points, add_transform, in_world, rigid, scene_state, world_error
 
 PAIR = make_pair("head", ("T1", "T2"))
@@ -111,7 +112,9 @@ def test_a_candidate_is_previewed_accepted_and_reported_after_reopening(host, pa
     table, moving, result = panel.candidates, panel.settings.moving, panel.logic.stored.result
     assert table.table.rowCount == len(result.candidates) > 1
     row = next(row for row in range(table.table.rowCount) if "✓" not in table.table.item(row, 1).text())
-    other = next(candidate for candidate in result.candidates if candidate.name == table.table.item(row, 1).text())
+    other = next(
+        candidate for candidate in result.candidates if readable(candidate.name) == table.table.item(row, 1).text()
+    )
 
     def shows(transform):
         partner = [transform.TransformPoint(point) for point in PAIR.fixed_landmarks.tolist()]
@@ -119,7 +122,7 @@ def test_a_candidate_is_previewed_accepted_and_reported_after_reopening(host, pa
 
     table.table.selectRow(row)
     assert shows(other.transform)
-    assert panel.status.verdict.title.text == f"Previewing {other.name}"
+    assert panel.status.verdict.title.text == f"Previewing {readable(other.name)}"
     panel.exit()
     assert shows(result.transform)
     panel.enter()

@@ -17,6 +17,7 @@ from regsure.scene.status import plain_label
 from regsure.scene.task import Steps
 from regsure.scene.worker.client import worker
 from regsure.selection.candidates import Candidate, Ranking
+from regsure.selection.names import metric_name, readable
 
 StoredCandidates = StoredRegistration | StoredRanking
 
@@ -54,7 +55,7 @@ class CandidateTable:
         self._captions = [plain_label() for _n in range(_PLOT_COUNT)]
         self.table.toolTip = _("Select a row to preview it. Scores run from 0 to 1, and 1 is best.")
         self.table.connect("itemSelectionChanged()", self._onSelection)
-        self.acceptButton = _button(row, name + "Accept", _("Accept"), _("Keep the selected row as the result."))
+        self.acceptButton = _button(row, name + "Accept", _("Use this one"), _("Keep the selected row as the result."))
         self.backButton = _button(row, name + "Back", _("End preview"), _("Go back to the row marked with a tick."))
         self.plotsButton = _button(
             row,
@@ -82,7 +83,7 @@ class CandidateTable:
             for label in (*self.plots, *self._captions):
                 label.visible = False
         obstacle = stored.obstacle() if stored else whyNone
-        lines = list(stored.explanation) if stored else []
+        lines = [readable(line) for line in stored.explanation] if stored else []
         if obstacle:
             lines.append(obstacle)
         self.explanation.text = "\n".join(lines)
@@ -104,9 +105,10 @@ class CandidateTable:
         for index in self._order:
             candidate = candidates[index]
             scores = [_score(candidate, metric) for metric in metrics]
-            name = f"{candidate.name} ✓" if index == current else candidate.name
+            name = readable(candidate.name) + (" ✓" if index == current else "")
             rows.append([str(candidate.rank), name, f"{candidate.overlap:.0%}", *scores, candidate.note])
-        fill_table(self.table, [_("Rank"), _("Candidate"), _("Overlap"), *metrics, _("Note")], rows, fit=8)
+        headings = [_("Rank"), _("Candidate"), _("Overlap"), *map(metric_name, metrics), _("Note")]
+        fill_table(self.table, headings, rows, fit=8)
         blocked = self.table.blockSignals(True)
         if stored.previewed is None:
             self.table.clearSelection()

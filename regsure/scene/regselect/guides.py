@@ -1,22 +1,29 @@
 """Targets, landmarks, label maps and the frame of reference, from nodes to what the worker reads."""
 
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import SimpleITK as sitk
 import slicer
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
 from regsure.imaging.points.formats.markups import write_points
 from regsure.imaging.points.lists import PointList
+from regsure.imaging.points.pairing import label_key
 from regsure.scene.landmarks.markups import left_out_rows, points_of, require_markups
 from regsure.scene.masks import labels_on, mask_on, segment_names
 from regsure.scene.task import Node, Steps
 from regsure.scene.volumes import PlacedVolume
 
 _FRAME_OF_REFERENCE = "0020,0052"
+
+_KEPT = "guides"  # A folder of a stored result.
+_SHOWN = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("target", "landmarks", "labels")]
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,33 @@ class GuideNodes:
                 labels = yield from labels_on(node, placed.lattice.straightened(), names)
                 files[f"{side}_labels"] = yield from labels.write(folder / f"{side}_labels.nrrd")
         return files
+
+    def name_labels(self, files: Mapping[str, Path]) -> None:
+        """Give the label maps that `write` made of two segmentations the names of their segments."""
+        if not _is_segmentation(self.fixed_labels):
+            return
+        segmentation, keys = self.fixed_labels.GetSegmentation(), segment_names(self.fixed_labels)
+        titles = (segmentation.GetSegment(one).GetName() for one in segmentation.GetSegmentIDs())
+        names = {label_key(title): title for title in titles}
+        for path in files["fixed_labels"], files["moving_labels"]:
+            labels = sitk.ReadImage(path)
+            for index, value in enumerate(np.flatnonzero(np.bincount(sitk.GetArrayViewFromImage(labels).ravel())[1:])):
+                for key, fact in {"Name": names[keys[value]], "LabelValue": value + 1, "Layer": 0}.items():
+                    labels.SetMetaData(f"Segment{index}_{key}", str(fact))
+            sitk.WriteImage(labels, path)
+
+
+def keep_guides(files: Mapping[str, Path], result: Path) -> None:
+    """Put beside a result the files that its report draws and measures."""
+    for name in files.keys() & _SHOWN:
+        (result / _KEPT).mkdir(exist_ok=True)
+        shutil.move(files[name], result / _KEPT / files[name].name)
+
+
+def kept_guides(settings: Mapping[str, Any], result: Path) -> dict[str, Any]:
+    """A stored result's settings, with those files where they now are."""
+    paths = {name: next((result / _KEPT).glob(f"{name}.*"), None) for name in _SHOWN}
+    return {**settings} | {name: path and str(path) for name, path in paths.items()}
 
 
 def shared_frame(fixed: Node, moving: Node) -> str:

@@ -10,19 +10,21 @@ import slicer
 from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
-from regsure.errors import InputError
+from regsure.errors import InputError, require_choice
 from regsure.jobs.job import job_from_request
 from regsure.outputs import AnyPath
-from regsure.pairs.result import Registration
+from regsure.pairs.result import CheckedTransform, Registration
 from regsure.progress import Progress
 from regsure.report.record import Record, read_record
+from regsure.report.review import ACCEPTED, REJECTED, Review
 from regsure.samples import SamplePair, make_pair
 from regsure.scene import transforms, volumes
 from regsure.scene.landmarks import markups
-from regsure.scene.regselect import displays, handing_on, ranking, registering
+from regsure.scene.regselect import checking, displays, handing_on, ranking, registering
+from regsure.scene.regselect.checking import StoredCheck
 from regsure.scene.regselect.ranking import StoredRanking
 from regsure.scene.regselect.settings import RegSelectSettings
-from regsure.scene.regselect.stored import StoredRegistration
+from regsure.scene.regselect.stored import StoredRegistration, identity_of
 from regsure.scene.task import Node, Steps, part, run
 from regsure.scene.views import show_volumes
 from regsure.scene.worker.client import worker
@@ -72,6 +74,17 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         """The latest ranking of transform nodes in the scene."""
         node = self.settings.ranking
         return None if node is None else StoredRanking(node)
+
+    @property
+    def storedCheck(self) -> StoredCheck | None:
+        """The check of a transform node, unless a registration has followed it."""
+        node = self.settings.check
+        return None if node is None else StoredCheck(node)
+
+    @property
+    def judged(self) -> StoredCheck | StoredRegistration | None:
+        """What the verdict, the error map, the review and the report are about."""
+        return self.storedCheck or self.stored
 
     def loadSample(self) -> tuple[Node, Node]:
         """Add simulated T1 and T2 scans of one head, and choose them as fixed and moving."""
@@ -127,6 +140,7 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         elif earlier:
             slicer.mrmlScene.RemoveNode(earlier.node)
         settings.result = stored.node
+        self.endCheck()
         return _with_nodes(stored)
 
     def placeLandmarks(self, side: str) -> Node:
@@ -177,8 +191,65 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         self.settings.node.Modified()
 
     def saveReport(self, folder: AnyPath, progress: Progress | None = None) -> None:
-        """Write what `regsure register` writes, for the latest registration."""
-        run(self._latest().save_report(Path(folder).absolute()), progress)
+        """Write what `regsure register` writes, or `regsure check` after a check, with any review."""
+        run(self._judged().save_report(Path(folder).absolute()), progress)
+
+    def check(
+        self,
+        fixedNode: Node,
+        movingNode: Node,
+        transformNode: Node,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> CheckedTransform:
+        """Judge and measure any tool's transform as the moving volume's parent. Nothing is moved.
+
+        It takes the target, `landmarks`, `fixed_labels` and `moving_labels` as nodes, `modalities` and `tolerance_mm`.
+        """
+        return run(self.checkSteps(fixedNode, movingNode, transformNode, **options), progress)
+
+    def checkSteps(
+        self, fixedNode: Node = None, movingNode: Node = None, transformNode: Node = None, **options: Any
+    ) -> Steps[CheckedTransform]:
+        settings = self.settings
+        if fixedNode is None and movingNode is None:
+            fixedNode, movingNode, transformNode = settings.fixed, settings.moving, settings.checked
+            shared = {name: settings.options()[name] for name in ("modalities", "tolerance_mm")}
+            options = vars(settings.checkGuides()) | shared | options
+        volumes.require_volume(fixedNode)
+        volumes.require_volume(movingNode)
+        transforms.require_transform(transformNode)
+        self.endPreviews()
+        steps = checking.check(fixedNode, movingNode, transformNode, options)
+        stored = yield from part(steps, 0, 1, needs=(fixedNode, movingNode, transformNode))
+        settings.replace("check", stored.node)
+        return stored.result
+
+    def endCheck(self) -> None:
+        """Forget the check, so that the latest registration is the result again."""
+        self.settings.replace("check", None)
+
+    def review(
+        self, decision: str, *, level: int | None = None, note: str = "", reviewer: str = "", identity: bool = False
+    ) -> Review:
+        """Record in the scene that the result is "accepted" or "rejected". The options are `regsure.review`'s."""
+        require_choice("decision", decision, (ACCEPTED, REJECTED))
+        judged = self._judged()
+        if obstacle := judged.review_obstacle():
+            raise InputError(obstacle)
+        named = f"Fixed: {identity_of(judged.fixed)}\nMoving: {identity_of(judged.moving)}" if identity else ""
+        judged.record(review := Review(decision, level, note, reviewer, named))
+        self.settings.node.Modified()
+        return review
+
+    def jumpToWorst(self) -> None:
+        """Centre the slice views on the place where the result is most likely wrong."""
+        if (point := self._judged().result.worst_point) is None:
+            raise InputError(_("No place is known to be the worst."))
+        left, posterior, superior = point
+        views = slicer.vtkMRMLSliceNode
+        views.JumpAllSlices(slicer.mrmlScene, -left, -posterior, superior, views.CenteredJumpSlice)
 
     def carry(self, nodes: Sequence[Node]) -> None:
         """Make these the nodes that move along with the latest registration. A new one moves at once."""
@@ -254,8 +325,8 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         self.settings.replace("comparison", None)
 
     def showErrorMap(self) -> Node:
-        """Tint the views by the latest registration's error bound, and return the label map that does it."""
-        stored = self._latest()
+        """Tint the views by the result's estimated error, and return the label map that does it."""
+        stored = self._judged()
         if stored.fixed is None or stored.moving is None:
             raise InputError(stored.obstacle())
         self.endPreviews()
@@ -267,6 +338,9 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         """Show a volume made of the two: a "checkerboard", or one in "colours"."""
         steps = displays.comparison(fixedNode, movingNode, view)
         self.settings.replace("comparison", (yield from part(steps, 0, 1, needs=(fixedNode, movingNode))))
+
+    def _judged(self) -> StoredCheck | StoredRegistration:
+        return self.storedCheck or self._latest()
 
     def _latest(self) -> StoredRegistration:
         if self.stored is None:

@@ -19,17 +19,18 @@ from regsure.scene.task import Node, Step, Steps, part
 from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 from regsure.selection.candidates import Candidate, Ranking
+from regsure.selection.names import metric_name
 from regsure.transforms.files import write_transform
 
 
-def _images(fixed: Node, moving: Node) -> list[PlacedVolume]:
+def placed_pair(fixed: Node, moving: Node) -> list[PlacedVolume]:
     """A ranked transform takes the place of the moving volume's parents."""
     return [PlacedVolume.of(fixed), PlacedVolume.of(moving, transforms.parents(moving))]
 
 
-def _fingerprints(fixed: Node, moving: Node, parents: Sequence[Node]) -> dict[str, Any]:
+def fingerprints_of(fixed: Node, moving: Node, parents: Sequence[Node]) -> dict[str, Any]:
     """JSON values by which to tell later whether the volumes or the transforms have changed."""
-    images = _images(fixed, moving)
+    images = placed_pair(fixed, moving)
     points = images[0].lattice.points()
     return {
         "volumes": [volume.fingerprint() for volume in images],
@@ -37,10 +38,21 @@ def _fingerprints(fixed: Node, moving: Node, parents: Sequence[Node]) -> dict[st
     }
 
 
+def has_changed(then: dict[str, Any], fixed: Node, moving: Node, parents: Sequence[Node]) -> bool:
+    now = fingerprints_of(fixed, moving, parents)
+    same_volumes = all(map(volumes.same_fingerprint, now["volumes"], then["volumes"]))
+    return not (same_volumes and all(map(volumes.same_points, now["transforms"], then["transforms"])))
+
+
+def parent_for(moving: Node, transform: Node) -> Node:
+    """One that is above the volume already is judged together with what lies between the two."""
+    return moving.GetParentTransformNode() if transform in transforms.parents(moving) else transform
+
+
 def _job(
     fixed: Node, moving: Node, parents: Sequence[Node], names: Sequence[str], folder: Path
 ) -> Steps[tuple[RankJob, list[sitk.Transform]]]:
-    fixed_image, moving_image = _images(fixed, moving)
+    fixed_image, moving_image = placed_pair(fixed, moving)
     found, files = [], []
     for index, parent in enumerate(parents):
         yield Step(index / len(parents), _("Passing the transforms to the worker"))
@@ -60,9 +72,8 @@ def rank(fixed: Node, moving: Node, nodes: Sequence[Node]) -> Steps[tuple[Rankin
     """Each transform is judged as if the moving volume were placed under it."""
     if len(nodes) < 2:
         raise InputError(_("Ranking needs at least two transforms."))
-    # One that is above the volume already is judged together with what lies between the two.
-    parents = [moving.GetParentTransformNode() if node in transforms.parents(moving) else node for node in nodes]
-    fingerprints = _fingerprints(fixed, moving, parents)
+    parents = [parent_for(moving, node) for node in nodes]
+    fingerprints = fingerprints_of(fixed, moving, parents)
     with scratch_folder() as folder:
         job, found = yield from part(_job(fixed, moving, parents, [node.GetName() for node in nodes], folder), 0, 0.1)
         values = yield from part(worker.call(worker_side.rank, request=job.request()), 0.1, 1, needs=parents)
@@ -93,7 +104,9 @@ class StoredRanking(Settings):
 
     @property
     def explanation(self) -> list[str]:
-        return [_("The ranks combine these metrics: {names}.").format(names=", ".join(self.metrics_used))]
+        return [
+            _("The ranks combine these metrics: {names}.").format(names=", ".join(map(metric_name, self.metrics_used)))
+        ]
 
     @property
     def current(self) -> int | None:
@@ -106,10 +119,7 @@ class StoredRanking(Settings):
         """Why the ranks no longer hold, if so."""
         if self._incomplete():
             return str(_("A node of this ranking has been deleted. Rank again."))
-        now, then = _fingerprints(self.fixed, self.moving, self.parents), self.fingerprints
-        same_volumes = all(map(volumes.same_fingerprint, now["volumes"], then["volumes"]))
-        same_transforms = all(map(volumes.same_points, now["transforms"], then["transforms"]))
-        if same_volumes and same_transforms:
+        if not has_changed(self.fingerprints, self.fixed, self.moving, self.parents):
             return ""
         return str(_("A volume or a transform has changed since this ranking. Rank again."))
 

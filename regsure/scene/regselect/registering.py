@@ -16,7 +16,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack
 from regsure.scene.masks import mask_on
 from regsure.scene.placement import Correction, vacate
-from regsure.scene.regselect.guides import GuideNodes, shared_frame
+from regsure.scene.regselect.guides import GuideNodes, keep_guides, shared_frame
 from regsure.scene.regselect.stored import StoredRegistration, load, require_carriable, resampled
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node, Steps, part
@@ -110,6 +110,7 @@ def _compute(
         job.check()
         files = yield from part(_write_inputs(nodes, images, folder), 0, 0.05)
         yield from part(worker.run_job(replace(job, **files), folder / "result"), 0.05, 0.95)
+        keep_guides(files, folder / "result")
         archive = pack(folder / "result")
     result = load(archive)
     volume = None

@@ -5,6 +5,7 @@ from typing import Any
 import slicer
 from slicer.i18n import tr as _
 
+from regsure.scene.regselect.guides import GuideNodes
 from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node
 
@@ -47,10 +48,18 @@ class RegSelectSettings(Settings):
     edgeForest = Value("")
     movingEdgeForest = Value("")
     ranked = References()
+    checked = Reference()
+    fixedStructures = Reference()
+    movingStructures = Reference()
+    reviewLevel = Value("")
+    reviewNote = Value("")
+    reviewer = Value("")
+    reviewIdentity = Value(False)
     view = Value("overlay")
     exportFormat = Value("field")
     comparison = Reference()  # The volume that the views other than the overlay show.
     result = Reference()  # The node of the latest StoredRegistration.
+    check = Reference()  # The node of a StoredCheck, if it is later than that registration.
     ranking = Reference()  # The node of the latest StoredRanking.
 
     def lack_of_inputs(self) -> str:
@@ -68,7 +77,7 @@ class RegSelectSettings(Settings):
         if self.model == "deformable" and bool(self.fixedLabels) != bool(self.movingLabels):
             return str(_("Under Deformation, give labels for both volumes or for neither."))
         if self.selector == "file" and not self.selectorFile:
-            return str(_("Under Trained models, choose the selector's file."))
+            return str(_("Under Research options, choose the selector's file."))
         return self.lack_of_inputs()
 
     def segments(self) -> dict[str, str]:
@@ -88,6 +97,12 @@ class RegSelectSettings(Settings):
             options |= {"stiffness": self.stiffness, "keep_volume": self.keepVolume}
             options |= {"fixed_labels": self.fixedLabels, "moving_labels": self.movingLabels}
         return options | {"shared_frame": self.sharedFrame}
+
+    def checkGuides(self) -> GuideNodes:
+        """What a check is measured and judged by."""
+        names = ("fixed_target", "moving_target", "landmarks")
+        marks = {name: value for name, value in self._guides().items() if name in names}
+        return GuideNodes(**marks, fixed_labels=self.fixedStructures, moving_labels=self.movingStructures)
 
     def forests(self) -> list[str]:
         """None, one for both volumes, or one for each."""

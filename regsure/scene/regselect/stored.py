@@ -14,9 +14,11 @@ from regsure.jobs.accept import AcceptJob
 from regsure.pairs.result import Registration
 from regsure.report.pair_record import accept, load_registration
 from regsure.report.record import read_record, write_record
+from regsure.report.review import Review, review_from, write_review
 from regsure.scene import transforms, volumes
 from regsure.scene.archive import unpacked
 from regsure.scene.placement import Correction, set_parent
+from regsure.scene.regselect.guides import kept_guides
 from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Steps, part
 from regsure.scene.volumes import PlacedVolume
@@ -41,7 +43,44 @@ def require_carriable(nodes: Collection[Node], fixed: Node) -> None:
         raise InputError(_("The fixed volume cannot move too. Choose another volume as the moving one."))
 
 
-class StoredRegistration(Settings):
+def identity_of(volume: Node) -> str:
+    """The volume's name, and its patient and series if it was loaded from DICOM."""
+    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
+    facts = [volume.GetName()]
+    if item := hierarchy.GetItemByDataNode(volume):
+        tags = ("PatientName", "PatientID", "StudyDate")
+        facts += [hierarchy.GetAttributeFromItemAncestor(item, f"DICOM.{tag}") for tag in tags]
+        facts.append(hierarchy.GetItemUID(item, "DICOM"))
+    return ", ".join(filter(None, facts))
+
+
+class Reviewable(Settings):
+    """A result that a person can accept or reject."""
+
+    reviews = Value[list[dict[str, Any]]]([])  # Oldest first, each with the candidate that it is about.
+
+    @property
+    def result(self) -> Registration:
+        raise NotImplementedError
+
+    def review_obstacle(self) -> str:
+        """Why the views no longer show the result, if so."""
+        raise NotImplementedError
+
+    @property
+    def review(self) -> Review | None:
+        found = [values for values in self.reviews if values["candidate"] == self.result.strategy]
+        return review_from(found[-1], _("This scene")) if found else None
+
+    def record(self, review: Review) -> None:
+        self.reviews = [*self.reviews, review.values() | {"candidate": self.result.strategy}]
+
+    def hand_on_review(self, report: Path) -> None:
+        if review := self.review:
+            write_review(report, review)
+
+
+class StoredRegistration(Reviewable):
     archive = Value("")
     # Of the fixed and the moving volume, when they were registered.
     fingerprints = Value[list[dict[str, Any]]]([], stored_as="sightings")
@@ -91,6 +130,13 @@ class StoredRegistration(Settings):
         if self.fixed is None or self.moving is None or not self.corrections:
             return str(_("A node of this result has been deleted."))
         return ""
+
+    def review_obstacle(self) -> str:
+        if self.fixed is None or self.moving is None:
+            return self.obstacle()
+        if self.previewed is not None:
+            return str(_("Use the candidate or end its preview."))
+        return str(_("A volume or a transform has been changed. Register again.")) if self.outdated() else ""
 
     def outdated(self) -> bool:
         """Whether the volumes or the result's own transform have been moved or edited since."""
@@ -187,11 +233,13 @@ class StoredRegistration(Settings):
         images = self.images()
         with unpacked(self.archive) as folder:
             record = read_record(folder)
+            record["settings"] = kept_guides(record["settings"], folder)
             for name, placed in zip(("fixed", "moving"), images, strict=True):
                 path = yield from part(placed.write(folder.parent / f"{name}.nrrd"), 0, 0.1)
                 record["settings"][name] = str(path)
             write_record(folder, record)
             yield from part(worker.run_job(AcceptJob(result=folder, candidate=self.result.strategy), output), 0.1, 1)
+        self.hand_on_review(output)
 
     def _registered_images(self) -> list[PlacedVolume]:
         if obstacle := self.obstacle():

@@ -15,13 +15,16 @@ from regsure.report.pair_record import described_modalities
 from regsure.report.record import Record
 from regsure.scene.panel import Panel, model_labels
 from regsure.scene.regselect.candidates import CandidateTable, StoredCandidates
+from regsure.scene.regselect.checking import StoredCheck
 from regsure.scene.regselect.guide_controls import GuideControls
 from regsure.scene.regselect.logic import RegSelectLogic
+from regsure.scene.regselect.review_controls import ReviewControls, findings, level_labels
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration
 from regsure.scene.scratch import unused_folder
 from regsure.scene.status import verdict_title
 from regsure.scene.task import Steps
+from regsure.selection.names import readable
 from regsure.selection.options import DEFORMABLE_STRATEGIES, MODALITIES, MODELS, STRATEGIES
 
 
@@ -35,9 +38,10 @@ class RegSelectWidget(Panel):
         return {
             "model": model_labels(MODELS),
             "effort": {"fast": _("Fast"), "standard": _("Standard"), "exhaustive": _("Exhaustive")},
-            "strategy": automatic | {name: name for name in STRATEGIES + DEFORMABLE_STRATEGIES},
+            "strategy": automatic | {name: readable(name) for name in STRATEGIES + DEFORMABLE_STRATEGIES},
             "targetIn": {"fixed": _("on fixed"), "moving": _("on moving")},
             "sharedFrame": {"auto": _("Automatic"), "yes": _("Probably"), "no": _("No")},
+            "reviewLevel": level_labels(),
             "fixedModality": modalities,
             "movingModality": modalities,
             "selector": {"": _("Default")} | selectors,
@@ -64,12 +68,13 @@ class RegSelectWidget(Panel):
             path.filters = ctk.ctkPathLineEdit.Files | ctk.ctkPathLineEdit.Readable
             path.nameFilters = [_("RegSure models") + " (*.npz)"]
         self.guides = GuideControls(self)
+        self.reviewing = ReviewControls(self, self._compare)
         self.onClick(ui.sampleButton, self._loadSample)
         self.onClick(ui.registerButton, self._register)
         self.onClick(ui.toggleButton, self._toggle)
         self.onClick(ui.undoButton, self._undo)
         self.onClick(ui.hardenButton, self._harden)
-        self.onClick(ui.reportButton, lambda: self.saveReport(logic.stored.save_report))
+        self.onClick(ui.reportButton, lambda: self.saveReport(logic.judged.save_report))
         self.onClick(ui.exportButton, self._export)
         self.onClick(ui.fixedEdgesButton, lambda: self._showEdges(self.settings.fixed, 0))
         self.onClick(ui.movingEdgesButton, lambda: self._showEdges(self.settings.moving, -1))
@@ -86,28 +91,34 @@ class RegSelectWidget(Panel):
             self.logic.endPreviews()
 
     def refresh(self) -> None:
-        ui, settings, stored = self.ui, self.settings, self.logic.stored
+        ui, settings, checked = self.ui, self.settings, self.logic.storedCheck
+        stored = None if checked else self.logic.stored
         self.enable(ui.sampleButton)
         self.enable(ui.registerButton, settings.obstacle(), hint=True)
         self.guides.refresh()
         self.enable(ui.view, settings.lack_of_inputs())
         self.enable(ui.outputVolume, "" if settings.resample else _("Check Resample first."))
-        self.enable(ui.selectorFile, "" if settings.selector == "file" else _("Set the selector to From a file."))
-        self.enable(ui.movingEdgeForest, "" if settings.edgeForest else _("Choose the first forest."))
+        self.enable(ui.selectorFile, "" if settings.selector == "file" else _("Set the method chooser to From a file."))
+        self.enable(ui.movingEdgeForest, "" if settings.edgeForest else _("Choose the edge detector above."))
         self.enable(ui.fixedEdgesButton, "" if settings.fixed else _("Choose a fixed volume."))
         self.enable(ui.movingEdgesButton, "" if settings.moving else _("Choose a moving volume."))
 
-        no_result = "" if stored else _("Register first.")
+        no_result = _("This is for a registration, not a check.") if checked else "" if stored else _("Register first.")
         applied = stored is not None and (stored.hardened or stored.correction.applied)
         obstacle = stored.obstacle() if stored else no_result
-        previewing = _("Accept the candidate or end its preview.") if stored and stored.previewed is not None else ""
+        previewing = _("Use the candidate or end its preview.") if stored and stored.previewed is not None else ""
         ui.toggleButton.text = _("Show after") if stored and not applied else _("Show before")
         self.enable(ui.toggleButton, obstacle or previewing)
-        self.enable(ui.undoButton, obstacle if stored and stored.hardened else no_result)
+        ui.undoButton.text = _("End check") if checked else _("Undo")
+        self.enable(ui.undoButton, "" if checked else obstacle if stored and stored.hardened else no_result)
         self.enable(ui.hardenButton, obstacle or previewing or ("" if applied else _("Show the result first.")))
-        self.enable(ui.reportButton, no_result or previewing)
+        self.enable(ui.reportButton, checked.obstacle() if checked else no_result or previewing)
         self.enable(ui.exportButton, no_result or previewing)
-        self._showVerdict(stored, applied)
+        if checked:
+            self.reviewing.showCheck(checked)
+        else:
+            self._showVerdict(stored, applied)
+        self.reviewing.refresh()
         self.candidates.show(stored, _("After a registration, the strategies that were tried appear here."))
 
         ranking = self.logic.storedRanking
@@ -122,11 +133,11 @@ class RegSelectWidget(Panel):
             return
         result = stored.result
         if stored.previewed is not None and stored.previewed != stored.current:
-            title = _("Previewing {name}").format(name=stored.candidates[stored.previewed].name)
+            title = _("Previewing {name}").format(name=readable(stored.candidates[stored.previewed].name))
             self.status.verdict.show("note", title, [_("The verdict is not about this candidate.")])
             return
         title = verdict_title(result.verdict)
-        details: list[str] = list(result.reasons)
+        details = findings(result)
         if stored.outdated():
             detail = _("A volume or a transform has been changed, so the verdict ({title}) may no longer hold.")
             self.status.verdict.show("note", _("Out of date"), [detail.format(title=title)])
@@ -140,13 +151,16 @@ class RegSelectWidget(Panel):
         state = _("{moving} has been moved onto {fixed}.") if applied else _("{moving} is shown without this result.")
         self.status.verdict.show(result.verdict, title, [*details, state.format(**names)])
 
-    def _compare(self, pair: StoredCandidates | RegSelectSettings) -> None:
+    def _compare(self, pair: StoredCandidates | StoredCheck | RegSelectSettings) -> None:
         if pair.fixed is None or pair.moving is None:
             return
-        stored = self.logic.stored
+        stored = self.logic.judged
         # A map is of the result alone, and says nothing of a candidate or of the volumes as they were before.
         has_map = stored is not None and (pair.fixed, pair.moving) == (stored.fixed, stored.moving)
-        has_map = has_map and stored.previewed is None and (stored.hardened or stored.correction.applied)
+        if isinstance(stored, StoredCheck):
+            has_map = has_map and pair.moving.GetParentTransformNode() is stored.transform and not stored.obstacle()
+        else:
+            has_map = has_map and stored.previewed is None and (stored.hardened or stored.correction.applied)
         if self.settings.view == "errors" and has_map:
             self.logic.showErrorMap()
         elif self.settings.view in ("overlay", "errors"):
@@ -167,7 +181,7 @@ class RegSelectWidget(Panel):
         self._compare(self.logic.stored)
 
     def _undo(self) -> None:
-        self.logic.undo()
+        (self.logic.endCheck if self.logic.storedCheck else self.logic.undo)()
         self._compare(self.settings)
 
     def _harden(self) -> None:

@@ -101,6 +101,8 @@ def test_another_transform_is_checked(write, tmp_path):
     (check,) = record["checks"]
     assert check["interval"][0] < 7 < check["interval"][1] < 8
     assert np.allclose(check["errors"], np.linalg.norm(moved(off, CASE.fixed) - CASE.moving, axis=1))
+    assert (record["verdict"], record["reason_codes"][0]) == ("failed", "checked_beyond")
+    assert record["fit_verdict"] != "failed"
     assert "other.h5" in parse_page(folder / "report.html").text
 
 

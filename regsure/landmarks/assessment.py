@@ -11,7 +11,7 @@ from regsure.landmarks.common.options import KIND_NAMES, UNIT_SYMBOLS
 from regsure.landmarks.fitting.linear import principal_spreads
 from regsure.landmarks.fitting.plausibility import UNUSUAL
 from regsure.landmarks.result import LandmarkFit
-from regsure.verdict import Reason, Verdict
+from regsure.verdict import Reason, Verdict, apart
 
 _OFF_SLICE = 0.02  # Of the landmarks' spread.
 _NOTABLE_BENDING = 0.1  # A smaller share of the scatter hardly widens the ellipsoids.
@@ -104,9 +104,10 @@ def _tolerance_reasons(
     ellipsoids: Ellipsoids, labels: tuple[str, ...], where: str, tolerance: float, unit: str
 ) -> list[Reason]:
     beyond = [label for label, radii in zip(labels, ellipsoids.radii, strict=True) if radii[0] > tolerance]
+    error, limit = apart(ellipsoids.radii.max(), tolerance, 3)
     text = (
-        f"The error {where} reaches {ellipsoids.radii.max():.3g} {unit}, which is {'beyond' if beyond else 'within'} "
-        f"the tolerance of {tolerance:g} {unit} "
+        f"The estimated error {where} reaches {error} {unit}, which is {'beyond' if beyond else 'within'} "
+        f"the tolerance of {limit} {unit} "
         f"({100 * ellipsoids.confidence:g}% ellipsoids for {KIND_NAMES[ellipsoids.kind]})."
     )
     if not beyond:

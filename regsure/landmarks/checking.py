@@ -10,6 +10,7 @@ from regsure.imaging.points.lists import Pairs, require_confidence, with_dimensi
 from regsure.imaging.points.pairing import PointSource
 from regsure.landmarks.pairing import gather_pairs
 from regsure.transforms.files import TransformSource, read_transform
+from regsure.verdict import Reason, Verdict, apart
 
 _LARGEST_LOG_FACTOR = 50  # Keeps the interval finite at any confidence.
 
@@ -23,6 +24,18 @@ class Check:
     mean: float
     interval: tuple[float, float] | None  # For the mean; None for a single pair.
     confidence: float
+
+    def judged(self, name: str, tolerance: float, unit: str) -> tuple[Verdict, Reason]:
+        """Reliable if the mean error is surely within the tolerance, and failed if it is surely over twice that."""
+        (mean, limit), (low, high) = apart(self.mean, tolerance, 3), self.interval or (0.0, np.inf)
+        text = f"{name} misses the landmarks by {mean} {unit} on average"
+        if self.mean > tolerance:
+            reason = Reason("checked_beyond", f"{text}, which is beyond the tolerance of {limit} {unit}.")
+            return Verdict.FAILED if low > 2 * tolerance else Verdict.CHECK, reason
+        if high > tolerance:
+            text += f". It takes more pairs to be sure that it is within the tolerance of {limit} {unit}."
+            return Verdict.CHECK, Reason("checked_unsure", text)
+        return Verdict.RELIABLE, Reason("checked_within", f"{text}, which is within the tolerance of {limit} {unit}.")
 
 
 def check_transform(

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import slicer
 
+from regsure.report.record import read_record
+from regsure.samples import make_pair
 from Testing.support import landmark_files as files
 from Testing.support.landmark_rows import CASE, LABELS
-from Testing.support.scene import FLIP, add_points, add_transform, rigid
+from Testing.support.scene import FLIP, add_pair, add_points, add_transform, rigid
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def test_disabled_buttons_say_why(panel, host):
     panel.ui.localizationError.text = "a lot"
     assert "must be a number" in panel.status.hint.text
     panel.ui.localizationError.text = "0,5"
-    assert "taken as 0.5 mm" in panel.status.verdict.details.text
+    assert "taken as 0.5 mm" in panel.ui.statisticsLabel.text
     slicer.mrmlScene.RemoveNode(lists[1])
     host.wait_until(lambda: not panel.ui.alignButton.enabled, 60)
     assert panel.ui.targetTable.rowCount == 0
@@ -102,13 +104,28 @@ def test_the_kind_is_named_and_changes_the_radii(panel):
     assert panel.logic.result.error > before
 
 
-def test_a_chosen_transform_is_checked(panel):
+def test_a_chosen_transform_is_checked(panel, tmp_path):
     choose_lists(panel, moving=np.add(CASE.fixed, (3, 4, 0)))
     panel.ui.checked.setCurrentNode(add_transform(rigid((0, 0, 0), (3, 4, 2))))
     assert "Mean error: 2.00 mm" in panel.ui.checkLabel.text
     assert column(panel.ui.pairTable, 3) == ["2.00"] * 9
+    assert "misses the landmarks by 2 mm" in panel.status.verdict.details.text
+    assert "model was chosen" in panel.ui.statisticsLabel.text
     panel.ui.checked.setCurrentNode(add_transform(rigid()))
     assert "agree better without it" in panel.ui.checkLabel.text
+    assert panel.status.verdict.title.text.endswith(": Failed")
+    panel.logic.saveReport(tmp_path / "report")
+    record = read_record(tmp_path / "report")
+    assert record["verdict"] == "failed" != record["fit_verdict"]
+    assert record["error_mm"] == pytest.approx(panel.logic.check(panel.settings.checked).mean)
+
+
+def test_chosen_volumes_are_shown(panel, host):
+    layers = host.slice_view(size=(32, 32)).logic.GetSliceCompositeNode()
+    fixed, moving = add_pair(make_pair(spacing=8))
+    panel.ui.fixedVolume.setCurrentNode(fixed)
+    panel.ui.movingVolume.setCurrentNode(moving)
+    assert (layers.GetBackgroundVolumeID(), layers.GetForegroundVolumeID()) == (fixed.GetID(), moving.GetID())
 
 
 def test_a_file_that_slicer_cannot_read_is_loaded(panel, host, tmp_path):

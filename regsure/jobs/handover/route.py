@@ -252,7 +252,7 @@ def _as_result(source: object) -> tuple[Link | None, End, End]:
     record = read_record(source)
     if not Path(source, TRANSFORM).is_file():
         raise InputError(f"{source} holds a result of '{record['job']}', with no transform.h5. Choose a registration.")
-    verdict = Verdict(record["verdict"]) if record.get("verdict") else None
+    verdict = Verdict(record.get("fit_verdict") or record["verdict"]) if record.get("verdict") else None
     link = Link(read_transform(source), verdict, inverse_file=Path(source, INVERSE))
     return link, _recorded_end(record, "fixed"), _recorded_end(record, "moving")
 

@@ -47,10 +47,10 @@ def model_named(model: str) -> Reason:
     return Reason("model_named", f"The {model} model was fitted, as asked, and is trusted as far as the pairs agree.")
 
 
-def model_rejected(model: str, p: float) -> Reason:
+def model_rejected(model: str) -> Reason:
     return Reason(
         "model_rejected",
-        f"The landmarks reject the {model} model ({_p_value(p)}), and the ellipsoids take in its misfit. "
+        f"The landmarks reject the {model} model, and the ellipsoids take in its misfit. "
         "Choose the model 'auto' for a closer fit.",
     )
 

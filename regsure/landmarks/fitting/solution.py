@@ -256,7 +256,7 @@ class _LandmarkSolver:
         else:
             self.reasons.append(explanations.model_named(model))
             if min(scale_p, strain_p) < _REJECT:
-                self.warnings.append(explanations.model_rejected(model, min(scale_p, strain_p)))
+                self.warnings.append(explanations.model_rejected(model))
         if not self._strain_testable and model != "affine":
             self.warnings.append(explanations.rigidity_unchecked(model, self.dimensions))
 

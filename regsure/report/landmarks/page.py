@@ -16,6 +16,7 @@ from regsure.report.landmarks.plots import layout_figure, layout_thumbnail
 from regsure.report.page import write_page, write_thumbnail
 from regsure.report.pairs.overlays import Overlays
 from regsure.report.record import Record
+from regsure.verdict import Verdict
 
 _MOST_ROWS = 300  # Of a table on the page. report.json has them all.
 _MOST_DECIMALS = 9
@@ -54,6 +55,22 @@ def landmark_values(result: Assessment, checks: Sequence[tuple[str, Check]]) -> 
             {"name": name, "errors": check.errors, "mean": check.mean, "interval": check.interval}
             for name, check in checks
         ],
+    } | _checked_headline(result, checks)
+
+
+def _checked_headline(result: Assessment, checks: Sequence[tuple[str, Check]]) -> dict[str, Any]:
+    """Checked transforms take over the verdict, and the worst one gives it. `fit_verdict` stays that of the fit."""
+    if not checks:
+        return {}
+    unit = result.fit.unit
+    verdicts, reasons = zip(*(check.judged(name, result.tolerance, unit) for name, check in checks), strict=True)
+    error = max(check.mean for _, check in checks)
+    return {
+        "verdict": max(verdicts, key=list(Verdict).index),
+        "reasons": [*reasons, *result.fit.warnings],
+        "error_mm": error * MILLIMETRES[unit] if unit in MILLIMETRES else None,
+        "fit_verdict": result.verdict,
+        "fit_reasons": result.reasons,
     }
 
 

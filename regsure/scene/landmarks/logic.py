@@ -158,7 +158,7 @@ class LandmarkErrorLogic(ScriptedLoadableModuleLogic):
 
     def saveReport(self, folder: AnyPath, progress: Progress | None = None) -> None:
         """Write what `regsure landmarks` writes."""
-        run(products.save_report(self.result, Path(folder).absolute()), progress)
+        run(products.save_report(self.result, Path(folder).absolute(), self.settings.checked), progress)
 
     def loadPoints(
         self, path: AnyPath, side: str = "fixed", *, coordinates: str = "auto", decimal_mark: str = "auto"

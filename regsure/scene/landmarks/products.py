@@ -26,6 +26,7 @@ from regsure.scene.transforms import FLIP
 from regsure.scene.views import show_volumes
 from regsure.scene.volumes import PlacedVolume, VoxelGrid
 from regsure.scene.worker.client import worker
+from regsure.transforms.files import write_transform
 
 
 def _placed_volume(result: SceneFit, side: str) -> PlacedVolume:
@@ -88,18 +89,22 @@ def add_suggestion(result: SceneFit) -> Suggestion:
     return suggestion
 
 
+def _mapping(transform: Node) -> transforms.VtkTransform:
+    """From fixed points to moving points in the world."""
+    above = transforms.to_world(transform)
+    return transforms.in_turn(transforms.inverse(above), transform.GetTransformFromParent(), above)
+
+
 def check(request: Request, transform: Node) -> tuple[Check, Check]:
     """The landmarks' errors with the transform node as the moving image's parent, and without it."""
     transforms.require_transform(transform)
     pairs = Inputs.read(request, [transform]).pairs()
     fixed = pairs.fixed[pairs.used]
-    above = transforms.to_world(transform)
-    mapping = transforms.in_turn(transforms.inverse(above), transform.GetTransformFromParent(), above)
-    mapped = from_ras(transforms.move_points(mapping, from_ras(fixed))) if len(fixed) else fixed
+    mapped = from_ras(transforms.move_points(_mapping(transform), from_ras(fixed))) if len(fixed) else fixed
     return check_mapped(pairs, mapped, request.confidence), check_mapped(pairs, fixed, request.confidence)
 
 
-def save_report(result: SceneFit, folder: Path) -> Steps[None]:
+def save_report(result: SceneFit, folder: Path, checked: Node = None) -> Steps[None]:
     """Write what `regsure landmarks` writes."""
     inputs = result.inputs
     request = inputs.request
@@ -118,6 +123,12 @@ def save_report(result: SceneFit, folder: Path) -> Steps[None]:
             for side in sides_with_volume:
                 steps = _placed_volume(result, side).then(to_millimetres).write(scratch / f"{side}.nrrd")
                 options[f"{side}_image"] = yield from part(steps, 0.0, 0.1)
+        if checked is not None:
+            in_effect = checked in transforms.parents(request.moving)  # Then the points have moved already.
+            mapping = transforms.from_matrix(np.eye(4)) if in_effect else _mapping(checked)
+            options["check_transform"] = scratch / "checked.h5"
+            region = from_ras(fit.pairs.fixed[fit.pairs.used])
+            write_transform(transforms.to_sitk(mapping, region), options["check_transform"])
         leave_out = "".join(f"{label};" for label in left_out) or None
         job = LandmarksJob(**options, leave_out=leave_out, assumed_error=inputs.assumed_error)
         yield from part(worker.run_job(job, folder), 0.1, 1.0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ctk
@@ -20,9 +21,11 @@ from regsure.scene.landmarks.scene_fit import SceneFit
 from regsure.scene.landmarks.watching import Watch
 from regsure.scene.panel import Panel, fill_table, model_labels
 from regsure.scene.status import verdict_title
-from regsure.scene.task import Node
+from regsure.scene.task import Node, Steps
+from regsure.scene.views import show_volumes
 
 _LISTS = ("fixed", "moving", "targets")
+_STATISTICS = ("model_chosen", "localization_error", "heavy_tails", "error_taken_as_round")
 _REFRESH_MILLISECONDS = 40  # The scene follows every mouse move; the tables need not.
 
 
@@ -76,13 +79,22 @@ class LandmarkErrorWidget(Panel):
         self.onClick(ui.suggestButton, self._suggest)
         self.onClick(ui.errorMapButton, self._showErrorMap)
         self.onClick(ui.resampleButton, lambda: self.start(products.add_resampled(logic.result)))
-        self.onClick(ui.reportButton, lambda: self.saveReport(partial(products.save_report, logic.result)))
+        self.onClick(ui.reportButton, lambda: self.saveReport(self._reportSteps))
 
     def cleanup(self) -> None:
         self._timer.stop()
         self._checked.only(())
         follower().listeners.remove(self._updateSoon)
         Panel.cleanup(self)
+
+    def _store(self, name: str, value: Any) -> None:
+        super()._store(name, value)
+        if name in ("fixedVolume", "movingVolume") and value is not None:
+            chosen = filter(None, (self.settings.fixedVolume, self.settings.movingVolume))
+            show_volumes(*chosen, fit=name == "fixedVolume")
+
+    def _reportSteps(self, folder: Path) -> Steps[None]:
+        return products.save_report(self.logic.result, folder, self.settings.checked)
 
     def _updateSoon(self, cause: Any = None) -> None:
         if not self._timer.active:
@@ -100,8 +112,8 @@ class LandmarkErrorWidget(Panel):
             self.enable(getattr(ui, f"{name}FileButton"), "" if ui.pointFile.currentPath else _("Choose a file."))
         ui.tolerance.suffix = " " + UNIT_SYMBOLS[settings.unit]
         ui.alignButton.text = _("Show before") if result and result.aligned else _("Align")
-        lacks_fixed = "" if settings.fixedVolume else _("Choose the fixed volume under Volumes.")
-        lacks_moving = "" if settings.movingVolume else _("Choose the moving volume under Volumes.")
+        lacks_fixed = "" if settings.fixedVolume else _("Choose the fixed volume.")
+        lacks_moving = "" if settings.movingVolume else _("Choose the moving volume.")
         lacks_target = _("Place a target first.") if result and result.assessment.at_landmarks else ""
         self.enable(ui.sampleButton)
         self.enable(ui.alignButton, live.problem, hint=True)
@@ -109,21 +121,30 @@ class LandmarkErrorWidget(Panel):
         self.enable(ui.errorMapButton, live.problem or lacks_fixed)
         self.enable(ui.resampleButton, live.problem or lacks_fixed or lacks_moving)
         self.enable(ui.reportButton, live.problem)
-        if result is None:
-            self.status.verdict.clear()
-        else:
-            self.status.verdict.show(result.verdict, verdict_title(result.verdict), result.reasons)
-        self._showTables(result)
-        self.enable(ui.regSelectButton, live.problem if self._pairs is None else "")
-
-    def _showTables(self, result: SceneFit | None) -> None:
-        ui = self.ui
-        settings = self.settings
         self._pairs = self.logic.pairs
-        fill_table(ui.targetTable, *tables.target_table(result, settings.unit), stretch=0, fit=6)
-        fill_table(
-            ui.pairTable, *tables.pair_table(self._pairs, result, self._check(), settings.unit), stretch=0, fit=6
-        )
+        check = self._check()
+        self._showVerdict(result, check)
+        self._showTables(result, check)
+
+    def _showVerdict(self, result: SceneFit | None, check: Check | None) -> None:
+        """A checked transform is the headline. The fit to the landmarks is then among the details."""
+        banner, settings, reasons = self.status.verdict, self.settings, result.reasons if result else []
+        details = [reason for reason in reasons if check or reason.code in _STATISTICS]
+        self.ui.statisticsLabel.text = "\n".join(details)
+        if check:
+            name = settings.checked.GetName()
+            verdict, reason = check.judged(name, settings.tolerance, UNIT_SYMBOLS[settings.unit])
+            title = _("{name}: {verdict}").format(name=name, verdict=verdict_title(verdict))
+            banner.show(verdict, title, [reason, *(result.assessment.fit.warnings if result else ())])
+        elif result:
+            banner.show(result.verdict, verdict_title(result.verdict), [one for one in reasons if one not in details])
+        else:
+            banner.clear()
+
+    def _showTables(self, result: SceneFit | None, check: Check | None) -> None:
+        ui, unit = self.ui, self.settings.unit
+        fill_table(ui.targetTable, *tables.target_table(result, unit), stretch=0, fit=6)
+        fill_table(ui.pairTable, *tables.pair_table(self._pairs, result, check, unit), stretch=0, fit=6)
         self._showLeaveOut()
 
     def _check(self) -> Check | None:

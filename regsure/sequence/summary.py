@@ -20,6 +20,7 @@ from regsure.transforms.transform import Transform
 
 # A report needs no more frames, voxels in all of them, voxels in each, or pixels across a picture.
 _MOST_FRAMES, _MOST_VALUES_READ, _MOST_VALUES, _MOST_PICTURE_SIDE = 300, 2**27, 256**2, 640
+_MOST_PLAYED, _MOST_DOUBTS_PLAYED, _MOST_PLAYED_PIXELS = 200, 40, 5_000_000
 _LEAST_OVERLAP = 0.25  # Of the reference frame. An SSIM on less would not compare with the others.
 _AT_ONCE = 16  # Frames whose pictures are held in memory.
 _RANGE_PERCENTILES = (0.1, 99.9)  # A few hot pixels must not set SSIM's dynamic range.
@@ -40,12 +41,21 @@ class SequenceSummary:
     kymographs: np.ndarray  # (2, line, frames)
     line: tuple[int, int]  # The kymograph's line in `means`: the axis that it crosses, and where.
     aspect: float  # A pixel's height over its width in `means`.
+    played: dict[int, np.ndarray]  # Some frames' (2, y, x) pictures: the most doubted, and others over the sequence.
 
     @property
     def mean_ssim(self) -> tuple[float, float]:
         """Before and after, over the frames that have both."""
         both = self.ssim[:, ~np.isnan(self.ssim).any(axis=0)]
         return (float(both[0].mean()), float(both[1].mean())) if both.size else (np.nan, np.nan)
+
+
+def doubted_frames(alignment: Alignment) -> np.ndarray:
+    """The poor frames, and those whose estimated error is beyond the tolerance. The largest errors come first."""
+    if alignment.errors is None or alignment.tolerance is None:
+        return np.flatnonzero(alignment.poor)
+    doubted = np.flatnonzero(alignment.poor | (alignment.errors > alignment.tolerance))
+    return doubted[np.argsort(-alignment.errors[doubted], kind="stable")]
 
 
 def summarise(
@@ -88,6 +98,11 @@ def summarise(
         ]
         return scores, np.array(pictures)
 
+    count = int(np.clip(_MOST_PLAYED_PIXELS // np.prod(picture_shape), 2, _MOST_PLAYED))
+    doubted = doubted_frames(alignment)[: min(_MOST_DOUBTS_PLAYED, count // 2)].tolist()
+    spread = frames[np.unique(np.linspace(0, len(frames) - 1, count - len(doubted)).round().astype(int))].tolist()
+    unseen = sorted(set(doubted) - set(frames.tolist()))
+    played = {frame: pictures for frame, (_, pictures) in zip(unseen, run_tasks(look, unseen, None, ""), strict=True)}
     scores, lines = [], []
     sums, counts = np.zeros((2, 2, *picture_shape[1:]))
     for start in range(0, len(frames), _AT_ONCE):
@@ -96,6 +111,8 @@ def summarise(
         some = frames[start : start + _AT_ONCE].tolist()
         for frame, (pair, pictures) in zip(some, run_tasks(look, some, None, ""), strict=True):
             scores.append(pair)
+            if frame in spread or frame in doubted:
+                played[frame] = pictures
             lines.append(pictures.take(line[1], axis=1 + line[0]))
             if not poor[frame] or poor.all():
                 seen = ~np.isnan(pictures)
@@ -103,7 +120,7 @@ def summarise(
                 counts += seen
     means = sums / np.where(counts > 0, counts, np.nan)
     aspect = float(picture_to_world[1, 1] / picture_to_world[0, 0])
-    return SequenceSummary(frames, np.transpose(scores), means, np.stack(lines, axis=-1), line, aspect)
+    return SequenceSummary(frames, np.transpose(scores), means, np.stack(lines, axis=-1), line, aspect, played)
 
 
 def _picture_grid(canvas: OutputCanvas, factors: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:

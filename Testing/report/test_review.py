@@ -13,7 +13,7 @@ import regsure as api
 from regsure.errors import InputError
 from regsure.jobs.batch import run_batch
 from regsure.report.batch_summary import RowResult, write_summary
-from regsure.report.review import COLUMNS, Review, read_review, read_review_table, review_from
+from regsure.report.review import COLUMNS, ReviewRecord, read_review, read_review_table, review_from
 from regsure.samples import make_pair
 from regsure.tables import write_table
 from Testing.support.browser import HOSTILE, download, opened
@@ -134,7 +134,9 @@ def test_patient_is_named_only_on_request(tmp_path):
 @given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])).map(str.strip), st.sampled_from([None, 0, 3]))
 def test_table_gives_back_what_was_typed(tmp_path, note, level):
     write_table(tmp_path / "t.csv", COLUMNS, [("a", "rejected", level, f"-{note}", "R1", TIME, RESULT, 1)])
-    assert read_review_table(tmp_path / "t.csv") == {RESULT: Review("rejected", level, f"-{note}", "R1", "", TIME)}
+    assert read_review_table(tmp_path / "t.csv") == {
+        RESULT: ReviewRecord("rejected", level, f"-{note}", "R1", "", TIME)
+    }
 
 
 @pytest.mark.parametrize(
@@ -154,6 +156,6 @@ def test_unclear_table_names_its_cause(tmp_path, text, cause):
 
 
 def test_first_format_opens():
-    expected = Review("accepted", 1, "Good at the tumour", "R1", "", TIME)
+    expected = ReviewRecord("accepted", 1, "Good at the tumour", "R1", "", TIME)
     assert review_from(json.loads((STORED / "review.json").read_text())[0]) == expected
     assert read_review_table(STORED / "review.csv") == {RESULT: expected}

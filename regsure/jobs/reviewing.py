@@ -5,7 +5,7 @@ from pathlib import Path
 from regsure.errors import InputError, require_choice
 from regsure.outputs import AnyPath
 from regsure.report.record import Record, read_record
-from regsure.report.review import ACCEPTED, REJECTED, Review, write_review
+from regsure.report.review import ACCEPTED, REJECTED, ReviewRecord, write_review
 
 _IDENTITY_TAGS = ("PatientName", "PatientID", "StudyDate", "Modality", "SeriesNumber", "SeriesDescription")
 
@@ -39,13 +39,13 @@ def review(
     note: str = "",
     reviewer: str = "",
     identity: bool = False,
-) -> Review:
+) -> ReviewRecord:
     """Record that the result in a folder is "accepted" or "rejected", in review.json and report.html.
 
     level: the accuracy, from 0 (aligned throughout) to 4 (not usable).
     identity: add the patient and the series, from the DICOM files of a pair.
     """
     require_choice("decision", decision, (ACCEPTED, REJECTED))
-    made = Review(decision, level, note, reviewer, _identity(read_record(result)) if identity else "")
+    made = ReviewRecord(decision, level, note, reviewer, _identity(read_record(result)) if identity else "")
     write_review(result, made)
     return made

@@ -11,7 +11,7 @@ from typing import Self
 from regsure.outputs import RECORD
 from regsure.report.page import render
 from regsure.report.record import PAGE, SUMMARY, THUMBNAIL, Record
-from regsure.report.review import COLUMNS, Review, result_id
+from regsure.report.review import COLUMNS, ReviewRecord, result_id
 from regsure.tables import write_table
 from regsure.verdict import Verdict
 
@@ -37,7 +37,7 @@ class RowResult:
     thumbnail: str = ""
     resumed: bool = False
     result: str = ""  # Its `result_id`.
-    review: Review | None = None
+    review: ReviewRecord | None = None
 
     @property
     def message(self) -> str:

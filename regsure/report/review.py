@@ -36,7 +36,7 @@ def _now() -> str:
 
 
 @dataclass(frozen=True)
-class Review:
+class ReviewRecord:
     decision: str = ""  # Empty while there is only a note.
     level: int | None = None  # An index into LEVELS.
     note: str = ""
@@ -65,12 +65,12 @@ def _require_format(version: float, source: object) -> None:
         raise InputError(f"{source} was written by a newer RegSure. Update RegSure to read it.")
 
 
-def review_from(values: Mapping[str, Any], source: object = "The review") -> Review:
+def review_from(values: Mapping[str, Any], source: object = "The review") -> ReviewRecord:
     _require_format(values["format"], source)
-    return Review(**{one.name: values[one.name] for one in fields(Review)})
+    return ReviewRecord(**{one.name: values[one.name] for one in fields(ReviewRecord)})
 
 
-def latest(reviews: Iterable[Review | None]) -> Review | None:
+def latest(reviews: Iterable[ReviewRecord | None]) -> ReviewRecord | None:
     return max(filter(None, reviews), key=lambda review: review.time, default=None)
 
 
@@ -80,7 +80,7 @@ def result_id(record: Record) -> str:
     return "r" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _history(folder: Path) -> list[tuple[str, Review]]:
+def _history(folder: Path) -> list[tuple[str, ReviewRecord]]:
     """Every review in a folder with the result that it is about, oldest first."""
     path = folder / REVIEW
     if not path.exists():
@@ -93,13 +93,13 @@ def _history(folder: Path) -> list[tuple[str, Review]]:
         raise InputError(f"Cannot read the reviews in {path} ({error!r}). Restore the file, or move it.") from error
 
 
-def read_review(folder: AnyPath, record: Record | None = None) -> Review | None:
+def read_review(folder: AnyPath, record: Record | None = None) -> ReviewRecord | None:
     """The last review of the result that a folder now holds."""
     wanted = result_id(record or read_record(folder))
     return next((review for result, review in reversed(_history(Path(folder))) if result == wanted), None)
 
 
-def write_review(folder: AnyPath, review: Review) -> None:
+def write_review(folder: AnyPath, review: ReviewRecord) -> None:
     """Add a review to review.json, which keeps the earlier ones, and show it in report.html."""
     folder = Path(folder)
     history = [*_history(folder), (result_id(read_record(folder)), review)]
@@ -115,7 +115,7 @@ def _typed(cell: str) -> str:
     return cell[1:] if re.match(r"'\s*[=+@-]", cell) else cell
 
 
-def _review_in(cells: Mapping[str, str], saved: datetime) -> Review:
+def _review_in(cells: Mapping[str, str], saved: datetime) -> ReviewRecord:
     _require_format(parse_number(cells.get("format", "")) or REVIEW_FORMAT, "It")
     try:
         time = datetime.fromisoformat(cells.get("reviewed", "")).astimezone(UTC)
@@ -123,7 +123,7 @@ def _review_in(cells: Mapping[str, str], saved: datetime) -> Review:
         time = saved
     decision, level = cells.get("decision", "").casefold(), cells.get("level", "")
     numbers: Mapping[float | None, Any] = {float(number): number for number in range(len(LEVELS))}
-    return Review(
+    return ReviewRecord(
         _SPELLINGS.get(decision, decision),
         numbers.get(parse_number(level), level) if level else None,
         _typed(cells.get("note", "")),
@@ -136,14 +136,14 @@ def _is_header(row: Row) -> bool:
     return {"result", "decision"} <= set(map(column_key, row.cells))
 
 
-def read_review_table(path: Path) -> dict[str, Review]:
+def read_review_table(path: Path) -> dict[str, ReviewRecord]:
     """What a cohort's page exported, by `result_id`."""
     rows = read_table(path, columns=COLUMNS).rows
     start = next((index for index, row in enumerate(rows) if _is_header(row)), None)
     if start is None:
         raise InputError(f"{path} lacks the columns 'result' and 'decision'. Export it from index.html, or move it.")
     keys, saved = list(map(column_key, rows[start].cells)), datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    reviews: dict[str, Review] = {}
+    reviews: dict[str, ReviewRecord] = {}
     for row in rows[start + 1 :]:
         cells = dict(zip(keys, row.cells, strict=False))
         result = cells.get("result", "").casefold()

@@ -16,7 +16,7 @@ from regsure.outputs import AnyPath
 from regsure.pairs.result import CheckedTransform, Registration
 from regsure.progress import Progress
 from regsure.report.record import Record, read_record
-from regsure.report.review import ACCEPTED, REJECTED, Review
+from regsure.report.review import ACCEPTED, REJECTED, ReviewRecord
 from regsure.samples import SamplePair, make_pair
 from regsure.scene import transforms, volumes
 from regsure.scene.landmarks import markups
@@ -232,14 +232,14 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
 
     def review(
         self, decision: str, *, level: int | None = None, note: str = "", reviewer: str = "", identity: bool = False
-    ) -> Review:
+    ) -> ReviewRecord:
         """Record in the scene that the result is "accepted" or "rejected". The options are `regsure.review`'s."""
         require_choice("decision", decision, (ACCEPTED, REJECTED))
         judged = self._judged()
         if obstacle := judged.review_obstacle():
             raise InputError(obstacle)
         named = f"Fixed: {identity_of(judged.fixed)}\nMoving: {identity_of(judged.moving)}" if identity else ""
-        judged.record(review := Review(decision, level, note, reviewer, named))
+        judged.record(review := ReviewRecord(decision, level, note, reviewer, named))
         self.settings.node.Modified()
         return review
 

@@ -8,7 +8,7 @@ from slicer.i18n import tr as _
 
 from regsure.pairs.result import Registration
 from regsure.report.motion import describe_motion
-from regsure.report.review import ACCEPTED, LEVELS, REJECTED, Review
+from regsure.report.review import ACCEPTED, LEVELS, REJECTED, ReviewRecord
 from regsure.scene.panel import Panel
 from regsure.scene.placement import set_parent
 from regsure.scene.regselect.checking import StoredCheck
@@ -39,7 +39,7 @@ def _summary(result: Registration) -> list[str]:
     return [moved.format(moving=moving, fixed=fixed, shift=shift, angle=angle), where.format(error=error)]
 
 
-def _review_line(review: Review | None) -> str:
+def _review_line(review: ReviewRecord | None) -> str:
     if review is None:
         return str(_("Not reviewed"))
     decision = _("Accepted") if review.decision == ACCEPTED else _("Rejected")

@@ -14,7 +14,7 @@ from regsure.jobs.accept import AcceptJob
 from regsure.pairs.result import Registration
 from regsure.report.pair_record import accept, load_registration
 from regsure.report.record import read_record, write_record
-from regsure.report.review import Review, review_from, write_review
+from regsure.report.review import ReviewRecord, review_from, write_review
 from regsure.scene import transforms, volumes
 from regsure.scene.archive import unpacked
 from regsure.scene.placement import Correction, set_parent
@@ -68,11 +68,11 @@ class Reviewable(Settings):
         raise NotImplementedError
 
     @property
-    def review(self) -> Review | None:
+    def review(self) -> ReviewRecord | None:
         found = [values for values in self.reviews if values["candidate"] == self.result.strategy]
         return review_from(found[-1], _("This scene")) if found else None
 
-    def record(self, review: Review) -> None:
+    def record(self, review: ReviewRecord) -> None:
         self.reviews = [*self.reviews, review.values() | {"candidate": self.result.strategy}]
 
     def hand_on_review(self, report: Path) -> None:

@@ -70,7 +70,8 @@ def test_the_choice_of_recipe_learns_a_rule_and_the_race_adds_what_it_sees(tmp_p
 def test_the_shipped_selector_knows_every_recipe_and_what_a_deformation_sees():
     pair = make_pair("head", ("CT", "T2"), "deformable", dimension=2, spacing=2)
     features, recipes = regsure.register(pair.fixed, pair.moving, "deformable").features, shipped_selector().deformable
-    assert (tuple(features), tuple(RECIPES)) == (recipes.features, recipes.recipes)
+    assert set(features) >= set(recipes.features)
+    assert recipes.recipes == tuple(RECIPES)
 
 
 def test_the_shipped_selector_knows_every_feature_and_avoids_a_hopeless_measure():

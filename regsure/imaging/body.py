@@ -30,12 +30,17 @@ def _rim(volume: Volume) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def body_of(volume: Volume) -> Volume:
-    """A coarse level, with content only in the body. A picture's ground may be bright."""
+def tissue_of(volume: Volume) -> np.ndarray:
+    """Which voxels of a coarse level differ from the ground. A picture's ground may be bright."""
     values, rim = sample_values(volume.voxels), _rim(volume)
     if not len(values):
-        return volume
+        return volume.mask
     on_bright_ground = volume.dimension == 2 and len(rim) and np.median(-rim) < body_level(-values)
     sign = -1 if on_bright_ground else 1
-    body = enclosed(sign * volume.voxels > body_level(sign * values)) & volume.mask
-    return volume.with_voxels(np.where(body, volume.voxels, np.nan)) if body.any() else volume
+    tissue = sign * volume.voxels > body_level(sign * values)
+    return tissue if tissue.any() else volume.mask
+
+
+def body_of(volume: Volume) -> Volume:
+    """A coarse level, with content only in the tissue and in what that encloses."""
+    return volume.with_voxels(np.where(enclosed(tissue_of(volume)), volume.voxels, np.nan))

@@ -144,7 +144,7 @@ class DeformableProblem:
         """The recipe's own images and linear start, where they are not the usual ones."""
         if MEASURES[recipe.measure].on_edge_maps:
             directions = self._on_edge_maps or directions
-        elif recipe.outline:
+        elif recipe.large_strain:
             directions = self._with_outlines or directions
         if recipe.start == "rigid" or self.linear.problem.model == "affine":
             return directions
@@ -164,7 +164,14 @@ class DeformableProblem:
     @cached_property
     def _with_outlines(self) -> Directions | None:
         pair = self.linear.pair.with_surround()
-        return self._directions_of(pair.fixed, pair.moving, self.unmatched)
+        found = self._directions_of(pair.fixed, pair.moving)
+        if found is None or self.search is None:
+            return None
+        # With the usual extents, the race stops these recipes at the same level as the others.
+        forward, backward = (
+            replace(one, extent=usual.extent) for one, usual in zip(found, self.search.directions, strict=True)
+        )
+        return forward, backward
 
     @cached_property
     def _on_edge_maps(self) -> Directions | None:

@@ -11,8 +11,8 @@ from regsure.selection.networks import FeatureScaling, Network
 
 _PREFIX = "deformable_"
 _CHALLENGERS = 2
-_WHEEL_SCALE = 0.05  # A recipe whose expected error is this much higher, as a logarithm, gets 1/e of the room.
-_HOPELESS = 0.3  # Beyond this, a challenger would win too seldom to be worth its time.
+_WHEEL_SCALE = 0.02  # A recipe whose expected error is this much higher, as a logarithm, gets 1/e of the room.
+_HOPELESS = 0.15  # Beyond this, a challenger would win too seldom to be worth its time.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ _PORTFOLIO = (
     Recipe("field", "lncc", "field", "momentum", stiffness=5),
     Recipe("field-sliding", "lncc", "field", "momentum", stiffness=3, sliding=True),
     Recipe("field-contraction", "lncc", "field", "momentum", block_search=False, stiffness=0.5, large_strain=True),
-    Recipe("field-atlas", "lncc", "field", "momentum", "affine", block_search=False, large_strain=True, outline=True),
+    Recipe("field-atlas", "lncc", "field", "momentum", "affine", block_search=False, large_strain=True),
     Recipe("field", "ssc", "field", "momentum", stiffness=3),
     Recipe("bspline-sliding", "lncc", "bspline", "newton", sliding=True),
     Recipe("bspline", "nmi", "bspline", "newton", resolution=0.6, stiffness=30),

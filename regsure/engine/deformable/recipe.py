@@ -18,10 +18,9 @@ class Recipe:
     stiffness: float = 1.0
     sliding: bool = False  # Whether a sharp change of motion costs no more than a gentle one of the same size.
     # Whether a chamber may change to a fraction of its size, as in a heartbeat or between two people. Then a region
-    # that seems to have no partner is followed too. And the result is the forward fit alone, since the two directions
-    # do not meet inside such a chamber.
+    # that seems to have no partner is followed too, and so is the outline against a blank surround. And the result is
+    # the forward fit alone, since the two directions do not meet inside such a chamber.
     large_strain: bool = False
-    outline: bool = False  # Whether a blank surround counts, as where both images were stripped of their skulls.
 
     @property
     def name(self) -> str:

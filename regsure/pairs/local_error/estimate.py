@@ -119,7 +119,9 @@ def _estimate(
         counted |= not counted.any()
         typical = np.zeros(known.shape, np.float32)
         typical[known] = errors.quantile(0.5) * counted
-        worst = int(filter_array(typical, np.ones(3))[known][counted].argmax())  # Of a region, and not of one node.
+        # The worst place is that of a whole region, and one where there is something to see.
+        badness = filter_array(typical, np.ones(3))[known] * evidence.tissue.nearest(points) ** 2
+        worst = int(badness[counted].argmax())
         return grid.summary(witnesses.source, errors[counted], points[counted], worst, tolerance)
 
     near, inside = _around_target(pair.fixed, target)
@@ -132,7 +134,7 @@ def _estimate(
     return grid.summary(witnesses.source, errors, points, int(errors.quantile(0.5).argmax()), tolerance)
 
 
-def _in_fine_detail(pair: Pair) -> Pair:
+def in_fine_detail(pair: Pair) -> Pair:
     spacing = min(pair.fixed.base.content_extent, pair.moving.base.content_extent) / _DETAIL_PIXELS
     fixed, moving = (Pyramid(fine_detail(side, spacing)) for side in (pair.fixed, pair.moving))
     return replace(pair, fixed=fixed, moving=moving)
@@ -154,6 +156,6 @@ def estimate_errors(
     views = [pair]
     # Faint vessels under uneven light may confirm a pose only as fine detail.
     if not deforms and profile_of(pair.modalities, pair.dimension) is PICTURES:
-        views.append(_in_fine_detail(pair))
+        views.append(in_fine_detail(pair))
     estimates = [_estimate(view, mapping, witnesses, tolerance, deforms=deforms, target=target) for view in views]
     return min(estimates, key=lambda estimate: np.inf if estimate.mean_mm is None else estimate.mean_mm)

@@ -14,7 +14,7 @@ from regsure.engine.deformable.displacement_search import LEAST_STRUCTURE, Block
 from regsure.engine.measures.images import equalised
 from regsure.engine.measures.sampling import Sampling
 from regsure.engine.overlap import around
-from regsure.imaging.body import body_of
+from regsure.imaging.body import body_of, tissue_of
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.interpolation import sample
 from regsure.imaging.pyramid import Pyramid, filter_array
@@ -58,6 +58,7 @@ class Witnesses:
 class LocalEvidence:
     blocks: BlockScores
     body: Volume  # A level of the fixed image, with content only there.
+    tissue: Volume  # On that level: the share of tissue around each voxel.
     by_block: Fields
     by_voxel: Fields  # Of the search.
     of_pair: dict[str, float]
@@ -228,7 +229,8 @@ def gather_local_evidence(
     d, voxel = fixed.base.dimension, max(fixed.base.voxel_side, moving.base.voxel_side)
     thickest = max(float(side.base.spacing[:d].max()) for side in (fixed, moving))
     first_level = min(fixed.base.content_extent, moving.base.content_extent) / _FIRST_LEVEL[d]
-    body, rng = body_of(fixed.level(first_level)), np.random.default_rng(0)
+    fixed_level, rng = fixed.level(first_level), np.random.default_rng(0)
+    body = body_of(fixed_level)
     size_ratio = (body.content_extent / moving.base.content_extent) ** d
     probes = body.random_points(_PROBES * int(np.clip(size_ratio / 20, 1, 50)), rng)
     shown = ~np.isnan(moving.level(first_level).at(mapping(probes)))
@@ -251,4 +253,5 @@ def gather_local_evidence(
     sampling = {"voxel": float(np.log(voxel / spacing)), "thickest_voxel": float(np.log(thickest / spacing))}
     kinds = {"three_dimensional": float(d == 3), "deforms": float(deforms), "weak_match": float(weak_match)}
     of_pair = of_search | of_patches | of_voxels | sampling | kinds | _pose_features(witnesses.pose, spacing)
-    return LocalEvidence(blocks, body, by_search | by_patches, by_voxel, of_pair, mapping, witnesses)
+    tissue = body.with_voxels(_blurred(tissue_of(fixed_level), 1))
+    return LocalEvidence(blocks, body, tissue, by_search | by_patches, by_voxel, of_pair, mapping, witnesses)

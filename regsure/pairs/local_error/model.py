@@ -57,7 +57,11 @@ class ErrorModel(FeatureScaling):
     def distributions(self, features: Mapping[str, np.ndarray], unit_mm: float) -> ErrorDistributions:
         odds = np.exp(self.network.of_members(self.inputs(features)).clip(-60, 60))
         chances = np.mean(odds / odds.sum(axis=-1, keepdims=True), axis=0)
-        return ErrorDistributions(np.pad(np.cumsum(chances, axis=1), [(0, 0), (1, 0)]), unit_mm)
+        cumulative = np.pad(np.cumsum(chances, axis=1), [(0, 0), (1, 0)])
+        # Whatever was learnt: of two directions that contradict each other, one is off by half their distance.
+        least = np.minimum(features["round_trip"] - np.log(2), LOG_EDGES[-2])
+        cumulative[least[:, None] > LOG_EDGES] = 0
+        return ErrorDistributions(cumulative, unit_mm)
 
     def levels_for(self, source: str) -> tuple[float, float]:
         at_point, on_mean = self.levels[SOURCES.index(source)]

@@ -17,10 +17,12 @@ from regsure.pairs.deformable import deform_pair
 from regsure.pairs.deformable_options import DeformableOptions
 from regsure.pairs.edge_maps import forest_loader
 from regsure.pairs.guides.stage import GuidedStage
-from regsure.pairs.linear import register_linearly, starting_model
+from regsure.pairs.linear import LinearStage, register_linearly, starting_model
+from regsure.pairs.local_error.estimate import in_fine_detail
 from regsure.pairs.local_error.evidence import Witnesses, gather_local_evidence
 from regsure.samples.deformations import random_deformation
 from regsure.selection.profiles import profile_of
+from regsure.selection.recipes import RECIPES
 from regsure.selection.selector import recipe_selector_of, shipped_selector
 from regsure.selection.training.deformable_pairs import linear_fit, make_deformable_case
 from regsure.selection.training.manifest import KnownPair
@@ -44,10 +46,11 @@ _RIGID_VARIANTS = {
     "body-mr": 1,
     "one-contrast": 1,
 }
-_SIMULATED, _RIGID_SIMULATED = 52, 52
+_SIMULATED, _RIGID_SIMULATED, _PICTURES = 52, 52, 48
 _FIRST_RIGID_SEED = 7
 _RESERVED = "liver_CT"  # The benchmark of the local bound moves this scan.
 _TRUTH_ALLOWANCE = 0.25  # In tolerances: the truth of two real scans has an error of its own.
+_SOFT_EVERY = 3
 _POINTS = 400
 _SPOILING = (0.002, 0.15)  # The least and the most, as parts of the image's extent.
 
@@ -58,7 +61,7 @@ class ErrorTrial:
 
     subject: str
     family: str
-    kind: str  # One of the model's SOURCES, or "drifted".
+    kind: str  # One of the model's SOURCES, "too soft" or "drifted".
     tolerance: float
     spacing: float  # The unit of the features' lengths.
     errors: np.ndarray  # At points of the body.
@@ -70,6 +73,7 @@ def error_recipes(known: Sequence[KnownPair]) -> list[tuple[TrainingRecipe, bool
     known = [pair for pair in known if not pair.labels and _RESERVED not in pair.fixed.name]
     bent = recipes_for(drawn(known, _VARIANTS, 0), 1, _SIMULATED, seed=_FIRST_RIGID_SEED - 1)
     rigid = recipes_for(drawn(known, _RIGID_VARIANTS, 0), 1, _RIGID_SIMULATED, seed=_FIRST_RIGID_SEED)
+    rigid += [replace(one, picture=True) for one in recipes_for([], 0, _PICTURES, seed=_FIRST_RIGID_SEED + 1)]
     return [(recipe, True) for recipe in bent] + [(recipe, False) for recipe in rigid]
 
 
@@ -87,6 +91,15 @@ def spoilt(transform: Transform, centre: np.ndarray, extent: float, rng: np.rand
     return LinearTransform(transform.linear @ translations(centre) @ slip @ translations(-centre), d)
 
 
+def too_soft(linear: LinearStage, recipe: TrainingRecipe) -> Result:
+    """A fit that matches closely by bending too far, as any does between two people."""
+    soft = [one for one in RECIPES.values() if one.large_strain]
+    selector = recipe_selector_of(shipped_selector())
+    stage = GuidedStage(linear, linear.transform)
+    deformed = deform_pair(stage, selector, DeformableOptions(), strategy=soft[recipe.seed % len(soft)])
+    return "too soft", deformed.solutions[0].transform, deformed.witnesses
+
+
 def results_of(case: TrainingCase, recipe: TrainingRecipe, bent: bool) -> Iterator[Result]:
     assert isinstance(case.truth, PointTruth)
     pair, selector, rng = case.pair, shipped_selector(), np.random.default_rng(recipe.seed)
@@ -102,6 +115,8 @@ def results_of(case: TrainingCase, recipe: TrainingRecipe, bent: bool) -> Iterat
         yield "deformable", deformed.solutions[0].transform, deformed.witnesses
         transform = deformed.solutions[0].transform
     yield "foreign", spoilt(transform, case.truth.fixed.mean(axis=0), pair.fixed.base.content_extent, rng), Witnesses()
+    if bent and recipe.seed % _SOFT_EVERY == 0:
+        yield too_soft(linear, recipe)
 
 
 def _drifted(case: TrainingCase, transform: Transform, rng: np.random.Generator) -> TrainingCase:
@@ -116,7 +131,10 @@ def _drifted(case: TrainingCase, transform: Transform, rng: np.random.Generator)
 
 def trials_of(case: TrainingCase, recipe: TrainingRecipe, results: Sequence[Result]) -> list[ErrorTrial]:
     rng = np.random.default_rng([recipe.seed, 1])
-    _, transform, witnesses = results[int(rng.integers(len(results) - 1))]
+    own = [result for result in results if result[0] in ("linear", "deformable")]
+    _, transform, witnesses = own[int(rng.integers(len(own)))]
+    if recipe.picture and recipe.seed % 2:  # A picture is judged both as it is and by its fine detail.
+        case = replace(case, pair=in_fine_detail(case.pair))
     trials = [_trial(case, recipe, *result) for result in results]
     trials.append(_trial(_drifted(case, transform, rng), recipe, "drifted", transform, witnesses))
     return [trial for trial in trials if trial]

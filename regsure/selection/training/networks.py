@@ -39,25 +39,20 @@ def ensemble(fit: Callable[[int], list[np.ndarray]], members: int = _MEMBERS) ->
         return Network(*map(np.array, zip(*map(fit, range(members)), strict=True)))
 
 
-def fit_regressors(inputs: np.ndarray, targets: np.ndarray, scale: float, penalty: float) -> Network:
+def fit_regressors(
+    inputs: np.ndarray, targets: np.ndarray, scale: float, penalty: float, members: int = _MEMBERS
+) -> Network:
     """`scale` should bring the targets' differences to about 1, where the networks learn best."""
 
+    # Not L-BFGS: scikit-learn averages the loss over the outputs but sums its gradient, which ends the line search.
+    steps = {"learning_rate_init": 0.02, "max_iter": _STEPS, "n_iter_no_change": _STEPS, "batch_size": len(inputs)}
+
     def fit(seed: int) -> list[np.ndarray]:
-        model = MLPRegressor(
-            hidden_layer_sizes=(_UNITS,), alpha=penalty, solver="lbfgs", max_iter=120, random_state=seed
-        )
+        model = MLPRegressor(hidden_layer_sizes=(_UNITS,), alpha=penalty, random_state=seed, **steps)
         hidden, output = _layers(model.fit(inputs, scale * targets))
         return [hidden, output / scale]
 
-    return ensemble(fit)
-
-
-def _fitness_layers(inputs: np.ndarray, shortfalls: np.ndarray, seed: int) -> list[np.ndarray]:
-    # Not L-BFGS: scikit-learn averages the loss over the outputs but sums its gradient, which ends the line search.
-    steps = {"learning_rate_init": 0.02, "max_iter": _STEPS, "n_iter_no_change": _STEPS, "batch_size": len(inputs)}
-    model = MLPRegressor(hidden_layer_sizes=(_UNITS,), alpha=_PENALTY, random_state=seed, **steps)
-    hidden, output = _layers(model.fit(inputs, _TARGET_SCALE * shortfalls))
-    return [hidden, output / _TARGET_SCALE]
+    return ensemble(fit, members)
 
 
 def classifier_layers(model: MLPClassifier, classes: int) -> list[np.ndarray]:
@@ -82,7 +77,7 @@ def fit_selector(features: Sequence[Mapping[str, float]], fitness: np.ndarray, k
     inputs = np.array([scaling.standardised(row) for row in features])
     shortfalls = np.maximum(fitness - fitness.max(axis=1, keepdims=True), -_HOPELESS)  # Only differences decide.
     networks = {
-        "fitness": ensemble(partial(_fitness_layers, inputs, shortfalls)),
+        "fitness": fit_regressors(inputs, shortfalls, _TARGET_SCALE, _PENALTY),
         "classifier": ensemble(partial(_classifier, inputs, fitness)),
     }
     return Selector(scaling.features, scaling.centre, scaling.scale, STRATEGIES, networks, kind, None)

@@ -14,9 +14,16 @@ from regsure.selection.training.networks import fit_regressors, subject_folds
 from regsure.selection.training.validation import ValidationRow, other_repeats
 
 _UNRESOLVED_VOXELS = 0.2  # Added to each error, so that differences far below a voxel count for little.
-_HOPELESS = 0.6  # Recipes that are this much worse than the best, as a logarithm, need not be told apart.
-_TARGET_SCALE, _PENALTY = 5, 12.0
-_RACE_PENALTY = 0.3
+_HOPELESS = 0.3  # Recipes that are this much worse than the best, as a logarithm, need not be told apart.
+_TARGET_SCALE, _PENALTY = 5, 8.0
+_MEMBERS = 8
+# Features whose names hold these tell more of who the subject is than of how it moves.
+_UNTELLING = ("count_", "lead", "field_ratio", "skew", "texture")
+# In these families one scan in thick slices is deformed by interpolation. Both images then hold the same finest
+# detail, which two real scans do not, and a dense field gains by that. So its errors there count this much higher.
+_FLATTERING, _FLATTERY = ("ct-ct", "body-mr"), 0.3
+_IS_FIELD = np.array([recipe.motion == "field" for recipe in RECIPES.values()])
+_RACE_PENALTY = 0.02
 _WHEEL_SPINS = 8
 
 Grouping = Callable[[RecipeLabel], str]
@@ -27,15 +34,17 @@ def log_errors(label: RecipeLabel) -> np.ndarray:
 
 
 def _regrets(label: RecipeLabel) -> np.ndarray:
-    errors = log_errors(label)
-    return np.minimum(errors - errors.min(), _HOPELESS)
+    errors = log_errors(label) + _FLATTERY * (label.family in _FLATTERING) * _IS_FIELD
+    regrets = np.minimum(errors - errors.min(), _HOPELESS)
+    return regrets - regrets.mean()
 
 
 def _without_race(labels: Sequence[RecipeLabel]) -> RecipeSelector:
     """A selector whose race leaves the first choice in place."""
-    scaling = scaling_of([label.features for label in labels])
+    names = [name for name in labels[0].features if not any(part in name for part in _UNTELLING)]
+    scaling = scaling_of([{name: label.features[name] for name in names} for label in labels])
     inputs = np.array([scaling.standardised(label.features) for label in labels])
-    network = fit_regressors(inputs, np.array(list(map(_regrets, labels))), _TARGET_SCALE, _PENALTY)
+    network = fit_regressors(inputs, np.array(list(map(_regrets, labels))), _TARGET_SCALE, _PENALTY, _MEMBERS)
     race_weights = np.r_[1.0, np.zeros(labels[0].race_evidence.shape[1])]
     return RecipeSelector(scaling.features, scaling.centre, scaling.scale, tuple(RECIPES), network, race_weights)
 

@@ -35,6 +35,9 @@ _SEARCH_VOXELS = {2: (54, 80), 3: (32, 48)}  # Across the smaller image, in a wi
 # In voxels of a search: the surround that takes part, and the distance over which a block's weight falls by e.
 _SURROUND, _FALLING = 12, 2.0
 _AGREEING_VOXELS = 1.5  # A block that misses the fit by more counts for less.
+_DIRECTION_WEIGHTS = np.array(
+    [2.0, 1.0]
+)  # A target is drawn on the image that shows it best, so its blocks count more.
 _UNCONFIRMED_WEIGHT, _FEWEST_BLOCKS, _REWEIGHTINGS = 0.1, 8, 6
 # The scan of shifts: its voxels across the target, its step in those, and its reach as a part of the image's extent.
 _SCAN_VOXELS, _SCAN_STEP, _SCAN_REACH = {2: 24, 3: 12}, 1.25, 1 / 6
@@ -55,11 +58,12 @@ def refined_at_target(linear: LinearStage, target: Target) -> LinearStage:
         problem.check()
         spacing = max(problem.small.base.content_extent / across, problem.levels[-1])
         if (found := _by_blocks(own, other, target, matrix, spacing, problem.model)) is not None:
-            matrix, estimates = _towards(matrix, found, target, problem.model), found
+            matrix, estimates = _towards(matrix, found, target, problem.model, _DIRECTION_WEIGHTS), found
     basis = "the anatomy around it, as its own detail does not settle its place"
     if (found := _by_detail(problem, own, other, target, matrix)) is not None:
         matrix, estimates = _towards(matrix, found, target, problem.model), found
         basis = "its own detail"
+        linear = _without_own_rival(linear, matrix if on_fixed else np.linalg.inv(matrix))
     moved = distances(matrix, start, target.probes)
     why = Reason("target_moved", f"The target was aligned by {basis}. That moved it by {moved:.2g} mm.")
     poses = [LinearTransform(one if on_fixed else np.linalg.inv(one), pair.dimension) for one in (matrix, *estimates)]
@@ -71,15 +75,28 @@ def refined_at_target(linear: LinearStage, target: Target) -> LinearStage:
     return linear.revised(Revision("target", poses[0], why, poses[1:], _RANKING_NOTE))
 
 
-def _mean_and_spread(estimates: np.ndarray, target: Target, model: str) -> tuple[np.ndarray, float]:
+def _without_own_rival(linear: LinearStage, pose: np.ndarray) -> LinearStage:
+    """A second pose of the whole images that is no further off than the target's is explained by its motion."""
+    problem, evidence = linear.problem, linear.evidence
+    apart = distances(np.linalg.inv(pose) if problem.swapped else pose, linear.outcome.matrix, problem.probes)
+    is_explained = evidence.rival < apart + problem.levels[0]
+    return replace(linear, evidence=replace(evidence, rival=0.0)) if is_explained else linear
+
+
+def _mean_and_spread(
+    estimates: np.ndarray, target: Target, model: str, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, float]:
     """Of independent estimates of a pose. Their standard deviation is in mm at the target."""
-    mean = weighted_mean(estimates, np.ones(len(estimates)), target.probes.mean(axis=0), model)
+    weights = np.ones(len(estimates)) if weights is None else weights
+    mean = weighted_mean(estimates, weights, target.probes.mean(axis=0), model)
     return mean, float(np.sqrt(np.sum(distances(estimates, mean, target.probes) ** 2) / (len(estimates) - 1)))
 
 
-def _towards(start: np.ndarray, estimates: np.ndarray, target: Target, model: str) -> np.ndarray:
+def _towards(
+    start: np.ndarray, estimates: np.ndarray, target: Target, model: str, weights: np.ndarray | None = None
+) -> np.ndarray:
     """The step to the estimates' mean, taken as far as it stands out from its noise, as by a Wiener filter."""
-    mean, spread = _mean_and_spread(estimates, target, model)
+    mean, spread = _mean_and_spread(estimates, target, model, weights)
     step = float(distances(mean, start, target.probes))
     trust = max(0.0, 1 - spread**2 / len(estimates) / (step**2 + 1e-30))
     return weighted_mean(np.array([start, mean]), np.array([1 - trust, trust]), target.probes.mean(axis=0), model)

@@ -125,11 +125,13 @@ def _estimate(
         return grid.summary(witnesses.source, errors[counted], points[counted], worst, tolerance)
 
     near, inside = _around_target(pair.fixed, target)
-    local = gather(near, pair.moving, mapping, witnesses)
+    # A deformation lets nothing go for a target, and can make any small region match: the whole evidence holds for it.
+    local = evidence if deforms else gather(near, pair.moving, mapping, witnesses)
     points = inside.random_points(_TARGET_POINTS, np.random.default_rng(0))
     if local is None or np.mean(local.shown_at(points) > _LEAST_SHOWN) < _WELL_SHOWN:
         return ErrorEstimate(grid.map())
-    grid.fill(~np.isnan(near.base.at(grid.nodes)), local)
+    if (at_target := ~np.isnan(near.base.at(grid.nodes))).any():
+        grid.fill(at_target, local)
     errors = _errors_at(local, points)
     return grid.summary(witnesses.source, errors, points, int(errors.quantile(0.5).argmax()), tolerance)
 
@@ -151,7 +153,7 @@ def estimate_errors(
 ) -> ErrorEstimate:
     """Of any mapping from the pair's fixed pyramid to its moving one. `target` is a mask on the fixed pyramid.
 
-    A target is judged by its own surround alone, since the rest of the image may have been let go for its sake.
+    Under a linear mapping a target is judged by its own surround, as the rest may have been let go for its sake.
     """
     views = [pair]
     # Faint vessels under uneven light may confirm a pose only as fine detail.

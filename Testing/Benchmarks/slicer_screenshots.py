@@ -5,7 +5,7 @@ from PIL import Image
 
 from Testing.SlicerHost.host import ROOT, start
 
-WIDTH, SIDE = 460, 330
+WIDTH, SIDE = 460, 380
 
 
 def save(name, *columns):

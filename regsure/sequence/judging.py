@@ -6,7 +6,7 @@ from regsure.imaging.movie import Movie
 from regsure.sequence.estimate import Estimate
 from regsure.sequence.evidence.review import Review
 from regsure.sequence.frames.view import LEAST_LAYERS, View
-from regsure.verdict import Reason, Verdict
+from regsure.verdict import Reason, Verdict, apart
 
 _MOST_POOR = 0.25  # Of the frames. Poor frames are told by what is usual, which so many would begin to shape.
 _WEAK_QUALITY = 0.15  # A median correlation. Below it, noise limits the precision.
@@ -100,9 +100,10 @@ def _error_warnings(review: Review, view: View, model: str, tolerance: float, un
         )
         warnings.append(Reason("motion_left", text))
     if (over & ~astray).any():
+        error, limit = apart(findings.error[over & ~astray].max(), tolerance)
         text = (
-            f"The estimated error of {_named(over & ~astray)} is up to {findings.error[over & ~astray].max():.2g} "
-            f"{unit} over the whole field, more than the tolerance of {tolerance:.3g} {unit}."
+            f"The estimated error of {_named(over & ~astray)} is up to {error} "
+            f"{unit} over the whole field, more than the tolerance of {limit} {unit}."
         )
         warnings.append(Reason("above_tolerance", text))
     turned = good & findings.surely_turned & (findings.turn > _TURN_TOLERANCES * tolerance)

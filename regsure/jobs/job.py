@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from regsure.errors import InputError, require_choice
-from regsure.imaging.itk_errors import is_out_of_memory
 from regsure.imaging.paths import split_names
 from regsure.jobs.settings import settings_of
 from regsure.outputs import RECORD, AnyPath, listed_files, staged_folder
@@ -145,6 +144,8 @@ def run_job(job: Job, output: AnyPath, progress: Progress | None = None, notes: 
         try:
             record = with_reason_codes(job.run(folder, portion(progress))) | notes()
         except (MemoryError, RuntimeError) as error:
+            from regsure.imaging.itk_errors import is_out_of_memory  # It loads SimpleITK, which --help does without.
+
             if isinstance(error, RuntimeError) and not is_out_of_memory(error):
                 raise
             raise InputError("There is not enough memory for these inputs. Crop or downsample them.") from error

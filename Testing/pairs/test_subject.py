@@ -11,7 +11,7 @@ from regsure.engine.linear.sweep import swept_starts
 from regsure.imaging.fixtures import without_field_stop, without_overlay
 from regsure.imaging.volume import Volume
 from regsure.samples import make_pair, make_picture_pair, make_scan
-from Testing.support.volumes import pose
+from Testing.support.volumes import pose, texture
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,17 @@ def test_marks_are_left_out_only_where_the_subject_moves_under_them():
     assert without_overlay(fixed, moving)[1].mask[marks].mean() < 0.05
     assert without_overlay(*map(Volume.from_image, (plain.fixed, plain.moving)))[0].mask.mean() > 0.995
     assert without_overlay(fixed, fixed)[0].mask.all()
+
+
+@pytest.mark.parametrize("still", [0.25, 0.6])
+def test_a_part_that_has_not_moved_is_no_overlay(still):
+    grains = texture((300, 300), (1, 1), blur_mm=1)
+    grains = grains.with_voxels(np.sign(grains.voxels) + grains.voxels)
+    torn = grains.with_voxels(
+        np.where(np.arange(300)[:, None] < 300 * still, grains.voxels, np.roll(grains.voxels, 25, 2))
+    )
+    assert without_overlay(grains, torn)[0].mask[0, : int(300 * still)].all()
+    assert regsure.register(grains.to_image(), torn.to_image(), modalities=("other", "other")).verdict == "check"
 
 
 def test_the_sweep_finds_a_turned_part_on_another_grid():

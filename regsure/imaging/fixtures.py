@@ -18,6 +18,8 @@ _STROKE_PIXELS = 7  # Marks are thinner than this.
 # Parts of the pictures' range of values.
 _MARK_CONTRAST, _MARK_TOLERANCE = 0.2, 0.04
 _MARK_PIXELS = 8  # Fewer that touch may be equal by chance.
+# Marks that cover this much of a window, itself a part of the picture, are a part of the subject that has not moved.
+_CROWDED, _CROWD_WINDOW = 0.5, 0.15
 _UNMOVED = 0.5  # The correlation of the pictures' other detail from which the subject stands as still as the marks.
 
 
@@ -66,9 +68,11 @@ def without_overlay(first: Volume, second: Volume) -> tuple[Volume, Volume]:
     alike = (np.maximum(bright, dark) > _MARK_CONTRAST * span) & (np.abs(both[0] - both[1]) < _MARK_TOLERANCE * span)
     labels, _ = ndimage.label(alike, np.ones((3, 3)))
     marks = alike & (np.bincount(labels.ravel()) >= _MARK_PIXELS)[labels]
+    marks = ndimage.maximum_filter(marks, 3)
+    window = max(_STROKE_PIXELS, int(_CROWD_WINDOW * min(marks.shape)))
+    marks &= ~ndimage.maximum_filter(ndimage.uniform_filter(marks.astype(np.float32), window) > _CROWDED, 2 * window)
     if not marks.any():
         return first, second
-    marks = ndimage.maximum_filter(marks, 3)
     cleared = [picture.with_voxels(np.where(marks, np.nan, picture.voxels)) for picture in (first, second)]
     bands = np.array([_band(picture.voxels).ravel() for picture in cleared])
     bands = bands[:, np.isfinite(bands).all(axis=0)]

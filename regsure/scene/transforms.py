@@ -162,6 +162,15 @@ def set_from_parent(node: Node, transform: VtkTransform) -> None:
         node.SetAndObserveTransformToParent(from_matrix(np.linalg.inv(matrix)))
 
 
+def interpolate_linearly(node: Node) -> None:
+    """Slicer reads every saved field as cubic. That is not the mapping which was proved not to fold, and judged."""
+    parts = (part for part in _parts(node.GetTransformFromParent()) if part.IsA("vtkGridTransform"))
+    if cubic := [part for part in parts if part.GetInterpolationMode() != vtk.VTK_LINEAR_INTERPOLATION]:
+        for part in cubic:
+            part.SetInterpolationModeToLinear()
+        set_from_parent(node, node.GetTransformFromParent())
+
+
 def to_sitk(transform: VtkTransform, region: np.ndarray) -> sitk.Transform:
     """The same mapping in LPS. One that ITK cannot express is sampled in the box around the RAS points `region`."""
     matrix = as_matrix(transform)

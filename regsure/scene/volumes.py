@@ -174,8 +174,8 @@ class PlacedVolume:
 
 
 def _recorded_modality(node: Node) -> str:
-    hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-    item = hierarchy.GetItemByDataNode(node)
+    hierarchy = slicer.mrmlScene.GetFirstNodeByClass("vtkMRMLSubjectHierarchyNode")  # The usual getter would add one.
+    item = hierarchy and hierarchy.GetItemByDataNode(node)
     return str(hierarchy.GetItemAttribute(item, "DICOM.Modality")) if item else ""
 
 

@@ -66,8 +66,12 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
     @property
     def stored(self) -> StoredRegistration | None:
         """The latest registration in the scene."""
-        node = self.settings.result
-        return None if node is None else StoredRegistration(node)
+        if self.settings.result is None:
+            return None
+        stored = StoredRegistration(self.settings.result)
+        for node in stored.corrections:
+            transforms.interpolate_linearly(node)
+        return stored
 
     @property
     def storedRanking(self) -> StoredRanking | None:

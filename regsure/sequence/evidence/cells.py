@@ -135,7 +135,7 @@ class CellGrid:
         return np.mean([correlation(*(side.reshape(len(cells), -1) for side in pair)) for pair in pairs], axis=0)
 
 
-class Reference:
+class CellReference:
     """What the tissue looks like, from one sharp `frame` and two averages of different frames, its `halves`.
 
     A frame is compared with the half that it is no part of, so its own noise confirms nothing. Only structure that

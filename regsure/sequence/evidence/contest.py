@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from regsure.imaging.geometry import translations
-from regsure.sequence.evidence.cells import CellMatches, FrameBatch, Reference
+from regsure.sequence.evidence.cells import CellMatches, CellReference, FrameBatch
 from regsure.sequence.evidence.freedoms import Freedoms
 from regsure.sequence.evidence.orientation import best_shifts, orientations
 from regsure.sequence.evidence.regions import region_misses, strained_cells
@@ -97,7 +97,7 @@ def usual_match(matches: np.ndarray) -> float:
 class Contest:
     """Poses are 4x4 matrices of a linear `model`, and `still` is the pose of a frame that has not moved."""
 
-    def __init__(self, reference: Reference, model: str, still: np.ndarray, *, turns: bool = True) -> None:
+    def __init__(self, reference: CellReference, model: str, still: np.ndarray, *, turns: bool = True) -> None:
         self.reference = reference
         self.still = still
         self.freedoms = Freedoms(reference, model)
@@ -186,10 +186,10 @@ class Contest:
         return widely & (_match(references[0], sharp)[0] > _match(references[1], blurred)[0])
 
     @cached_property
-    def _detail_references(self) -> list[Reference]:
+    def _detail_references(self) -> list[CellReference]:
         reference = self.reference
         images = (_fine_detail(reference.image[None], blur)[0] for blur in (_DETAIL_BLUR, _OUT_OF_FOCUS))
-        return [Reference(reference.grid, reference.to_world, image, None) for image in images]
+        return [CellReference(reference.grid, reference.to_world, image, None) for image in images]
 
     def matches_turned(self, batch: FrameBatch, turned: np.ndarray) -> bool:
         """Whether one frame surely matches better near one of the `turned` poses than near the first, its own."""
@@ -284,7 +284,7 @@ class Contest:
         return _either(kept.all(axis=1), matrices, shortened)
 
 
-def _match(reference: Reference, matches: CellMatches) -> tuple[np.ndarray, np.ndarray]:
+def _match(reference: CellReference, matches: CellMatches) -> tuple[np.ndarray, np.ndarray]:
     """`Findings.match` and its standard error."""
     everywhere = np.ones(len(reference.votes), np.float32)
     expected = np.maximum(matches.votes @ reference.expected, 1e-6)

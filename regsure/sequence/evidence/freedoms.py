@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from regsure.sequence.evidence.cells import CellMatches, FrameBatch, Reference
+from regsure.sequence.evidence.cells import CellMatches, CellReference, FrameBatch
 
 _DAMPING = 1e-3  # Of the mean information. A direction with less takes no step.
 _LONGEST_STEP = 1.0  # Voxels: about as far as the slopes hold.
@@ -32,7 +32,7 @@ class PoseSteps:
 class Freedoms:
     """Shifts come first. A unit along any freedom moves the reference's cells by one voxel, as an RMS."""
 
-    def __init__(self, reference: Reference, model: str) -> None:
+    def __init__(self, reference: CellReference, model: str) -> None:
         self.reference = reference
         dimension = reference.grid.dimension
         generators = np.linalg.inv(reference.to_world) @ _generators(model, dimension) @ reference.to_world

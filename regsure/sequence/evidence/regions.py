@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regsure.sequence.evidence.cells import CellGrid, CellMatches, FrameBatch, Reference
+from regsure.sequence.evidence.cells import CellGrid, CellMatches, CellReference, FrameBatch
 from regsure.sequence.evidence.orientation import best_shifts, orientations
 from regsure.sequence.evidence.rule import SURE
 
@@ -28,7 +28,9 @@ class RegionMisses:
     lost: np.ndarray  # Regions that should match, and do so nowhere.
 
 
-def region_misses(reference: Reference, batch: FrameBatch, matrices: np.ndarray, matches: CellMatches) -> RegionMisses:
+def region_misses(
+    reference: CellReference, batch: FrameBatch, matrices: np.ndarray, matches: CellMatches
+) -> RegionMisses:
     """`matches` are those of the batch under its `matrices`."""
     grid = reference.grid
     votes = matches.votes @ grid.in_region
@@ -65,7 +67,7 @@ def region_misses(reference: Reference, batch: FrameBatch, matrices: np.ndarray,
     return RegionMisses(shifts, votes, lost)
 
 
-def strained_cells(reference: Reference, matches: CellMatches, match: np.ndarray) -> np.ndarray:
+def strained_cells(reference: CellReference, matches: CellMatches, match: np.ndarray) -> np.ndarray:
     """The (frames, cells) that a step along their own pull would surely and noticeably move, or that are lost.
 
     `match` is each frame's, as a part of what is expected.
@@ -84,7 +86,7 @@ def _upper_quantile(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
     return ranked[np.arange(len(ranked)), places]
 
 
-def _agreed_shifts(reference: Reference, matches: CellMatches, starts: np.ndarray) -> np.ndarray:
+def _agreed_shifts(reference: CellReference, matches: CellMatches, starts: np.ndarray) -> np.ndarray:
     """Each region's shift, as far as its black cells and its white ones find it independently.
 
     The product of two independent estimates has the true square as its mean, however noisy they are.
@@ -108,7 +110,7 @@ def _agreed_shifts(reference: Reference, matches: CellMatches, starts: np.ndarra
 
 
 def _searched(
-    reference: Reference, batch: FrameBatch, matrices: np.ndarray, lost: np.ndarray
+    reference: CellReference, batch: FrameBatch, matrices: np.ndarray, lost: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each region's best shift, up to about a third of its size; and that of the `lost` ones together, at any distance.
 

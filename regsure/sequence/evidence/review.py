@@ -12,7 +12,7 @@ import numpy as np
 from regsure.imaging.geometry import apply_matrix, translations
 from regsure.progress import Progress, portion
 from regsure.sequence.estimate import Estimate
-from regsure.sequence.evidence.cells import CellGrid, FrameBatch, Reference
+from regsure.sequence.evidence.cells import CellGrid, CellReference, FrameBatch
 from regsure.sequence.evidence.contest import CLEAR_PEAK, Contest, Findings, usual_match
 from regsure.sequence.evidence.rule import helps_usually, loses
 from regsure.sequence.frames.averages import average
@@ -52,7 +52,7 @@ class Review:
 
 @dataclass
 class _Group:
-    reference: Reference
+    reference: CellReference
     still: np.ndarray  # The pose of the group's anchor.
     moves: bool  # Whether motion usually helps its frames.
     error: float = 0.0  # Of its place among the anchor's points.
@@ -167,7 +167,7 @@ class Reviewer:
     def _pose(self, frame: int) -> Transform:
         return self._poses[frame] if self._bent else LinearTransform(self._matrices[frame])
 
-    def _batch(self, frames: np.ndarray, reference: Reference, images: np.ndarray | None = None) -> FrameBatch:
+    def _batch(self, frames: np.ndarray, reference: CellReference, images: np.ndarray | None = None) -> FrameBatch:
         if images is None:
             images = self._view.read(frames, self._factors)
         batch = FrameBatch(images, self._to_world, self._halves[frames])
@@ -215,7 +215,7 @@ class Reviewer:
         chosen = np.intersect1d(good, estimate.local_anchors)
         return int(chosen[len(chosen) // 2] if len(chosen) else good[estimate.quality[good].argmax()])
 
-    def _reference(self, good: np.ndarray, anchor: int, progress: Progress) -> Reference:
+    def _reference(self, good: np.ndarray, anchor: int, progress: Progress) -> CellReference:
         """From the anchor, and from those frames around it that lie on it beyond doubt."""
         view, grid = self._view, self._grid
         drift = apply_matrix(np.linalg.inv(self._matrices[anchor]), view.centre) - view.centre
@@ -225,7 +225,7 @@ class Reviewer:
             return warped(self._pose(frame), image, self._to_world, grid.shape, window, reach=VOXEL_EDGE)
 
         sharp = aligned(anchor, view.read(np.array([anchor]), self._factors)[0])
-        alone = Reference(grid, window, sharp, None)
+        alone = CellReference(grid, window, sharp, None)
         signal = max(usual_match(alone.expected), 1e-3)
         count = int(np.clip(_LEAST_AVERAGED * 0.5 / signal, _LEAST_AVERAGED, _MOST_AVERAGED))
         near = good[np.argsort(np.abs(good - anchor), kind="stable")[1:count]]
@@ -249,7 +249,7 @@ class Reviewer:
             for half in (0, 1)
         ]
         self._halves[near[1::2]] = 1  # They are a part of half 0.
-        reference = Reference(grid, window, sharp, np.stack(halves))
+        reference = CellReference(grid, window, sharp, np.stack(halves))
         reference.expect(reference.compare(self._batch(near, reference, images), self._matrices[near]))
         return reference
 

@@ -58,9 +58,9 @@ def _score(start: int, stop: int, batch: ScoringBatch) -> None:
 
 def descriptor_measure(points: np.ndarray, values: np.ndarray, descriptors: np.ndarray, grid: Volume) -> SampledMeasure:
     """From the fixed descriptors (n, channels) at points, and the moving ones (z, y, x, channels) on `grid`."""
-    has_content = ~np.isnan(values[:, 0])
+    has_content = ~np.isnan(values).any(axis=1)
     points, values = points[has_content], values[has_content]
     stride = max(1, grid.voxels.size // _CHANCE_VOXELS) | 1  # Odd, so that it seldom falls in time with the rows.
     others = descriptors.reshape(-1, values.shape[1])[::stride]
-    chance = chance_distance(values[::8], others[~np.isnan(others[:, 0])])
+    chance = chance_distance(values[::8], others[~np.isnan(others).any(axis=1)])
     return replace(SampledMeasure.of_groups(_score, chance, points[:, None], values[:, None], grid), moving=descriptors)

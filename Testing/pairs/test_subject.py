@@ -121,3 +121,8 @@ def test_a_part_that_stands_out_is_no_look_alike():
 def test_dark_tissue_is_no_apparatus():
     pair = make_pair("head", ("T2", "T1"), "deformable", spacing=3.0, bend_mm=3)
     assert "table" not in regsure.register(pair.fixed, pair.moving).choice[0]
+
+
+def test_a_scalp_that_bent_is_no_table():
+    pair = make_pair("head", ("T1", "T1"), "deformable", dimension=2, spacing=1.5)
+    assert "table" not in " ".join(regsure.register(pair.fixed, pair.moving, "affine").choice)

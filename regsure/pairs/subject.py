@@ -22,6 +22,7 @@ _POINTS = 12_000
 _LEAST_SHARE = 0.15  # Of the image's structure. Less cannot hold the pose against the subject.
 _IN_AIR = 0.04  # From the darkest value to the subject's. Lungs are brighter than the air around a table.
 _RIGID_MATCH = 0.77  # Squared local correlation: about 0.9 for one solid thing, and 0.6 for skin in two contrasts.
+_ON_ONE_SIDE = 0.3  # The length of the mean direction from the subject to the apparatus; 0.64 for a half ring.
 _LEAST_OVERLAP = 0.5
 _APART = 0.15  # In voxels of the level.
 
@@ -63,6 +64,11 @@ def _moved_apart(problem: LinearProblem) -> bool:
     if not within.any() or around.sum() < _LEAST_SHARE * within.sum():
         return False
 
+    centres = measure.points.reshape(len(shares), -1, 3).mean(axis=1)
+    directions = centres[around] - centres[within].mean(axis=0)
+    if np.linalg.norm(np.mean(directions / np.linalg.norm(directions, axis=1, keepdims=True), axis=0)) < _ON_ONE_SIDE:
+        return False  # It surrounds the subject, as a scalp does.
+
     def descend(patches: np.ndarray, starts: np.ndarray) -> Poses:
         schedule = Schedule(spacing / 2, spacing / 20, 15, check=problem.check)
         model = problem.model.replace("affine", "rigid")
@@ -72,7 +78,8 @@ def _moved_apart(problem: LinearProblem) -> bool:
     held = apparatus.matrices[(apparatus.similarity > _RIGID_MATCH) & (apparatus.overlap > _LEAST_OVERLAP)]
     subject_points = _patches(measure, within).points[::20].astype(float)
     # A table fits wherever it is slid along itself, so it is enough that the subject stays at one of its poses.
-    return len(held) > 0 and distances(descend(within, held).matrices, held, subject_points).min() > _APART * spacing
+    least = max(_APART * spacing, problem.small.base.voxel_side / 2)  # Two contrasts draw an edge that far apart.
+    return len(held) > 0 and distances(descend(within, held).matrices, held, subject_points).min() > least
 
 
 def _subject_of(pyramid: Pyramid, spacing: float) -> Pyramid:

@@ -27,6 +27,7 @@ from regsure.transforms.deformation import LatticeTransform
 from regsure.verdict import Reason
 
 _SEVERE_JACOBIAN = 0.1
+_FIRM = 100  # The least stiffness of a recipe for images that confirm no local motion.
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ def deform_pair(
     if problem.search is None:
         return _undeformed(linear)
     expected = selector.expected_errors(problem.features, options.allowed_recipes())
+    if problem.search.support < CHANCE_SUPPORT and effort != "exhaustive" and not problem.guided:
+        expected = {name: error for name, error in expected.items() if RECIPES[name].stiffness >= _FIRM}
     recipes, choice = _entrants(expected, selector, strategy, effort, linear.problem.seed)
 
     runs, seconds = [], []
@@ -93,7 +96,9 @@ def _entrants(
     if isinstance(named, Recipe):
         return [named], [f"{named.name} was asked for."]
     if named:
-        spline = next(RECIPES[name] for name in expected if RECIPES[name].motion == "bspline")
+        # A measure that has no recipe of its own takes a moderately firm one.
+        splines = [RECIPES[name] for name in expected if RECIPES[name].motion == "bspline"]
+        spline = min(splines, key=lambda one: (one.measure != named.measure, not 1 < one.stiffness < _FIRM))
         if named.optimizer in GRADIENT_OPTIMIZERS:
             return [replace(spline, measure=named.measure, optimizer=named.optimizer)], []
         note = f"A B-spline has too many parameters for {named.optimizer}, so {spline.optimizer} fitted it."

@@ -65,6 +65,10 @@ class DeformableProblem:
             structure = labels_on(linear.pair, "moving", options.keep_volume, "keep_volume", as_mask=True)
             self._guides.append(_volume_guidance(structure, self.search).terms)
 
+    @property
+    def guided(self) -> bool:
+        return bool(self._guides)
+
     def _guidance(self, direction: Direction, spacing: float, node_spacing: float) -> list[PointTerm]:
         return [term for guide in self._guides for term in guide(direction, spacing, node_spacing)]
 

@@ -12,7 +12,7 @@ from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 from regsure.pairs.error_map import ErrorMap, error_map_of, nodes_over, nothing_known
 from regsure.pairs.local_error.evidence import LocalEvidence, Witnesses, gather_local_evidence
-from regsure.pairs.local_error.model import ErrorDistributions, shipped_error_model
+from regsure.pairs.local_error.model import CLEAR_MISMATCH, ErrorDistributions, shipped_error_model
 from regsure.pairs.prepare import Pair
 from regsure.selection.profiles import PICTURES, profile_of
 from regsure.transforms.transform import PointMapping
@@ -22,7 +22,7 @@ _NODE_SPACING = 2
 _REACH = 7  # A place that may be further off than the search has looked is unknown.
 # The part of a place's surround that both images must show, for it to have a bound and to count in the verdict.
 _LEAST_SHOWN, _WELL_SHOWN = 0.12, 0.5
-_LIKELY = 0.3  # The chance from which a place counts as far off.
+_LIKELY = 1 / 3  # The chance from which a place counts as far off.
 _TARGET_POINTS, _TARGET_MARGIN = 1000, 0.15  # The margin is a part of the target's extent.
 _DETAIL_PIXELS = 120  # Across a picture, as in its search.
 _ONE_DEVIATION_OUT = 0.16  # What a Gaussian blur leaves of an edge there.
@@ -37,6 +37,7 @@ class ErrorEstimate:
     far_share: float = 0.0  # The part that may well be off by more than twice the tolerance.
     worst_point: tuple[float, ...] | None = None  # In the fixed image.
     worst_mm: float = np.inf  # The bound there.
+    matches_clearly: bool = False  # Whether the images are usually alike, place by place.
 
 
 def far_share(errors: ErrorDistributions, tolerance: float) -> float:
@@ -56,6 +57,7 @@ class _NodeBounds:
     """The bound at the nodes of a map. `nodes` (z, y, x, 3) lie in the fixed pyramid."""
 
     def __init__(self, pair: Pair, evidence: LocalEvidence) -> None:
+        self._matches_clearly = evidence.of_pair["pair_wide_mismatch"] < CLEAR_MISMATCH
         self._dimension = len(pair.fixed_grid.size)
         self._to_image = pair.planes.fixed if pair.planes else np.eye(4)
         corners = apply_matrix(self._to_image, evidence.blocks.voxels.corners)
@@ -77,9 +79,8 @@ class _NodeBounds:
     ) -> ErrorEstimate:
         at_point, on_mean = map(errors.quantile, shipped_error_model().levels_for(source))
         place = tuple(apply_matrix(self._to_image, points[worst])[: self._dimension].tolist())
-        return ErrorEstimate(
-            self.map(), float(on_mean.mean()), far_share(errors, tolerance), place, float(at_point[worst])
-        )
+        mean, far = float(on_mean.mean()), far_share(errors, tolerance)
+        return ErrorEstimate(self.map(), mean, far, place, float(at_point[worst]), self._matches_clearly)
 
 
 def _around_target(fixed: Pyramid, target: Volume) -> tuple[Pyramid, Volume]:
@@ -155,9 +156,11 @@ def estimate_errors(
 
     Under a linear mapping a target is judged by its own surround, as the rest may have been let go for its sake.
     """
-    views = [pair]
+    estimate = partial(
+        _estimate, mapping=mapping, witnesses=witnesses, tolerance=tolerance, deforms=deforms, target=target
+    )
+    estimates = [estimate(pair)]
     # Faint vessels under uneven light may confirm a pose only as fine detail.
-    if not deforms and profile_of(pair.modalities, pair.dimension) is PICTURES:
-        views.append(in_fine_detail(pair))
-    estimates = [_estimate(view, mapping, witnesses, tolerance, deforms=deforms, target=target) for view in views]
-    return min(estimates, key=lambda estimate: np.inf if estimate.mean_mm is None else estimate.mean_mm)
+    if not (deforms or estimates[0].matches_clearly) and profile_of(pair.modalities, pair.dimension) is PICTURES:
+        estimates.append(estimate(in_fine_detail(pair)))
+    return min(estimates, key=lambda one: np.inf if one.mean_mm is None else one.mean_mm)

@@ -16,6 +16,9 @@ _KIND, _VERSION = "local error", 1
 # The classes of error, by the logarithms of their edges in voxels of the search: half octaves from 1/45 to 16.
 LOG_EDGES = np.log(2) * np.arange(-11, 9) / 2
 SOURCES = ("linear", "deformable", "foreign")  # RegSure's own results, and transforms without witnesses.
+# Beside that of unrelated places: the mismatch of a pair that clearly matches, and of a place that does not at all.
+CLEAR_MISMATCH, _CHANCE_MISMATCH = np.log(0.25), np.log(0.8)
+_WHOLLY_SHOWN = 0.8
 _WIDEST_FEATURE = 4.0  # In standard deviations.
 
 
@@ -60,6 +63,9 @@ class ErrorModel(FeatureScaling):
         cumulative = np.pad(np.cumsum(chances, axis=1), [(0, 0), (1, 0)])
         # Whatever was learnt: of two directions that contradict each other, one is off by half their distance.
         least = np.minimum(features["round_trip"] - np.log(2), LOG_EDGES[-2])
+        # And a place that matches nothing, in a pair that usually matches, may be anywhere.
+        unmatched = (features["wide_mismatch"] > _CHANCE_MISMATCH) & (features["pair_wide_mismatch"] < CLEAR_MISMATCH)
+        least[unmatched & (features["shown"] > _WHOLLY_SHOWN)] = LOG_EDGES[-2]
         cumulative[least[:, None] > LOG_EDGES] = 0
         return ErrorDistributions(cumulative, unit_mm)
 

@@ -22,7 +22,7 @@ _POINTS = 12_000
 _LEAST_SHARE = 0.15  # Of the image's structure. Less cannot hold the pose against the subject.
 _IN_AIR = 0.04  # From the darkest value to the subject's. Lungs are brighter than the air around a table.
 _RIGID_MATCH = 0.77  # Squared local correlation: about 0.9 for one solid thing, and 0.6 for skin in two contrasts.
-_ON_ONE_SIDE = 0.3  # The length of the mean direction from the subject to the apparatus; 0.64 for a half ring.
+_ALL_ROUND = 0.5  # The least variance of the directions, beside a whole ring's. A half ring has 0.2.
 _LEAST_OVERLAP = 0.5
 _APART = 0.15  # In voxels of the level.
 
@@ -49,6 +49,12 @@ def _patches(measure: SampledMeasure, chosen: np.ndarray) -> SampledMeasure:
     return replace(measure, points=measure.points[points], fixed=measure.fixed[points], weights=measure.weights[chosen])
 
 
+def _surrounds(offsets: np.ndarray, dimension: int) -> bool:
+    """Whether places lie all round the subject's centre, as a scalp's do. A table's lie to one side, or in a plane."""
+    directions = (offsets / np.linalg.norm(offsets, axis=1, keepdims=True))[:, :dimension]
+    return bool(np.linalg.eigvalsh(np.cov(directions.T))[0] > _ALL_ROUND / dimension)
+
+
 def _moved_apart(problem: LinearProblem) -> bool:
     """Whether something solid around the subject matches at a pose that the subject would leave."""
     spacing = problem.levels[0]
@@ -65,9 +71,8 @@ def _moved_apart(problem: LinearProblem) -> bool:
         return False
 
     centres = measure.points.reshape(len(shares), -1, 3).mean(axis=1)
-    directions = centres[around] - centres[within].mean(axis=0)
-    if np.linalg.norm(np.mean(directions / np.linalg.norm(directions, axis=1, keepdims=True), axis=0)) < _ON_ONE_SIDE:
-        return False  # It surrounds the subject, as a scalp does.
+    if _surrounds(centres[around] - centres[within].mean(axis=0), problem.dimension):
+        return False
 
     def descend(patches: np.ndarray, starts: np.ndarray) -> Poses:
         schedule = Schedule(spacing / 2, spacing / 20, 15, check=problem.check)

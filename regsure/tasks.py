@@ -3,7 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -70,9 +71,15 @@ def run_tasks(
             report(1, message)
         return outcome
 
-    # Our threads already fill the cores, and those of the matrix library would only get in their way.
-    with _matrix_libraries().limit(limits=1):
+    with own_threads_only():
         return map_threads(run, range(len(items)))
+
+
+@contextmanager
+def own_threads_only() -> Iterator[None]:
+    """Our threads already fill the cores, and those of the matrix library would only get in their way."""
+    with _matrix_libraries().limit(limits=1):
+        yield
 
 
 @cache

@@ -36,6 +36,7 @@ from regsure.selection.ranking import rank_candidates
 from regsure.selection.recipes import RECIPES
 from regsure.selection.selector import Selector, load_selector, recipe_selector_of
 from regsure.selection.strategies import Strategy
+from regsure.tasks import own_threads_only
 from regsure.transforms.deformation import LatticeTransform
 from regsure.transforms.files import TransformSource
 from regsure.transforms.transform import Transform
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 _ROUGH_MARGIN = 0.1  # Enough for a pose that only says where to search.
 
 
+@own_threads_only()
 def register(
     fixed: ImageSource,
     moving: ImageSource,

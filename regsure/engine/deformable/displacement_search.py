@@ -16,7 +16,7 @@ from regsure.engine.vectors import LANES, add_from, add_into, zeros
 from regsure.imaging.geometry import apply_matrix, translations
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
-from regsure.threads import map_threads, split_rows
+from regsure.threads import split_rows
 from regsure.transforms.transform import PointMapping
 
 CHANCE_SUPPORT = 0.2  # Unrelated images can reach this much, so matches are not believed below it.
@@ -74,7 +74,7 @@ def score_blocks(fixed: Volume, moving: Volume, mapping: PointMapping, spacing: 
     here = fixed.resampled(tuple((counts * block)[::-1]), to_world)
     wider_size = counts * block + 2 * reach + (1, 0, 0)  # A vector's last lane reads one voxel more.
     there = moving.warped(tuple(wider_size[::-1]), to_world @ translations(-reach), mapping)
-    own, other = map_threads(_features, (here, there))
+    own, other = map(_features, (here, there))  # Too unequal in size to give each a thread.
     standing = tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))
     # What the other image does not show would match something by chance, and drag its neighbours into the overlap.
     own *= there.mask[standing]

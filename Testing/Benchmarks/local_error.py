@@ -33,7 +33,10 @@ def counts(trial, distributions, levels):
     """For each heading, the hits and the cases. Far off is beyond twice the tolerance, and good within a third."""
     errors, tolerance = trial.errors, trial.tolerance
     bounds, mean_bound = distributions.quantile(levels[0]), distributions.quantile(levels[1]).mean()
-    reliable = mean_bound <= tolerance and far_share(distributions, tolerance) <= SIZEABLE
+    reliable = (
+        mean_bound <= tolerance
+        and far_share(distributions, tolerance, trial.features["pair_wide_mismatch"][0]) <= SIZEABLE
+    )
     far, good = errors > 2 * tolerance, errors < tolerance / 3
     cases = np.percentile(errors, 99) <= tolerance, far.mean() > 0.02, errors.mean() > 2 * tolerance
     return [

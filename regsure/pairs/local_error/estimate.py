@@ -22,7 +22,9 @@ _NODE_SPACING = 2
 _REACH = 7  # A place that may be further off than the search has looked is unknown.
 # The part of a place's surround that both images must show, for it to have a bound and to count in the verdict.
 _LEAST_SHOWN, _WELL_SHOWN = 0.12, 0.5
-_LIKELY = 1 / 3  # The chance from which a place counts as far off.
+# The chance from which a place counts as far off, by the pair's usual mismatch. Noise alone raises the chance in a pair
+# that matches loosely. In one that matches sharply, a smaller chance stands out already.
+_USUAL_MISMATCHES, _LIKELY = (np.log(0.07), CLEAR_MISMATCH), (0.1, 1 / 3)
 _TARGET_POINTS, _TARGET_MARGIN = 1000, 0.15  # The margin is a part of the target's extent.
 _DETAIL_PIXELS = 120  # Across a picture, as in its search.
 _ONE_DEVIATION_OUT = 0.16  # What a Gaussian blur leaves of an edge there.
@@ -40,8 +42,8 @@ class ErrorEstimate:
     matches_clearly: bool = False  # Whether the images are usually alike, place by place.
 
 
-def far_share(errors: ErrorDistributions, tolerance: float) -> float:
-    return float(np.mean(errors.chance_beyond(2 * tolerance) > _LIKELY))
+def far_share(errors: ErrorDistributions, tolerance: float, usual_mismatch: float) -> float:
+    return float(np.mean(errors.chance_beyond(2 * tolerance) > np.interp(usual_mismatch, _USUAL_MISMATCHES, _LIKELY)))
 
 
 def _errors_at(evidence: LocalEvidence, points: np.ndarray) -> ErrorDistributions:
@@ -57,7 +59,7 @@ class _NodeBounds:
     """The bound at the nodes of a map. `nodes` (z, y, x, 3) lie in the fixed pyramid."""
 
     def __init__(self, pair: Pair, evidence: LocalEvidence) -> None:
-        self._matches_clearly = evidence.of_pair["pair_wide_mismatch"] < CLEAR_MISMATCH
+        self._usual_mismatch = evidence.of_pair["pair_wide_mismatch"]
         self._dimension = len(pair.fixed_grid.size)
         self._to_image = pair.planes.fixed if pair.planes else np.eye(4)
         corners = apply_matrix(self._to_image, evidence.blocks.voxels.corners)
@@ -79,8 +81,10 @@ class _NodeBounds:
     ) -> ErrorEstimate:
         at_point, on_mean = map(errors.quantile, shipped_error_model().levels_for(source))
         place = tuple(apply_matrix(self._to_image, points[worst])[: self._dimension].tolist())
-        mean, far = float(on_mean.mean()), far_share(errors, tolerance)
-        return ErrorEstimate(self.map(), mean, far, place, float(at_point[worst]), self._matches_clearly)
+        mean, far = float(on_mean.mean()), far_share(errors, tolerance, self._usual_mismatch)
+        return ErrorEstimate(
+            self.map(), mean, far, place, float(at_point[worst]), self._usual_mismatch < CLEAR_MISMATCH
+        )
 
 
 def _around_target(fixed: Pyramid, target: Volume) -> tuple[Pyramid, Volume]:

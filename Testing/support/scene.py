@@ -70,3 +70,11 @@ def world_error(pair, fixed, moving):
 
     apart = in_world(fixed, in_space(pair.fixed_points)) - in_world(moving, in_space(pair.moving_points))
     return np.linalg.norm(apart, axis=1).mean()
+
+
+def panel_with_pair(host, pair):
+    """RegSelect's panel, with the pair added to the scene and chosen."""
+    panel = host.panel("RegSelect")
+    for selector, node in zip((panel.ui.fixed, panel.ui.moving), add_pair(pair), strict=True):
+        selector.setCurrentNode(node)
+    return panel

@@ -16,7 +16,7 @@ from regsure.scene import volumes
 from Testing.support.dicom_objects import STUDY
 from Testing.support.handover import datasets, voxels
 from Testing.support.image_files import write_dicom
-from Testing.support.scene import FLIP, add_pair, add_points, add_transform, in_world, rigid
+from Testing.support.scene import FLIP, add_points, add_transform, in_world, panel_with_pair, rigid
 from Testing.support.services import python_process
 from Testing.support.transforms import largest_gap
 
@@ -25,9 +25,7 @@ PAIR = make_pair("head", ("T1", "T2"))
 
 @pytest.fixture
 def panel(host):
-    panel = host.panel("RegSelect")
-    for selector, node in zip((panel.ui.fixed, panel.ui.moving), add_pair(PAIR), strict=True):
-        selector.setCurrentNode(node)
+    panel = panel_with_pair(host, PAIR)
     host.choose(panel, panel.ui.effort, "fast")
     return panel
 

@@ -18,7 +18,15 @@ from regsure.scene.regselect.logic import sample_pair
 from regsure.scene.task import run
 from regsure.scene.worker.client import worker
 from regsure.selection.names import readable
-from Testing.support.scene import add_pair, add_points, add_transform, in_world, rigid, scene_state, world_error
+from Testing.support.scene import (
+    add_points,
+    add_transform,
+    in_world,
+    panel_with_pair,
+    rigid,
+    scene_state,
+    world_error,
+)
 
 PAIR = make_pair("head", ("T1", "T2"))
 
@@ -26,10 +34,7 @@ PAIR = make_pair("head", ("T1", "T2"))
 @pytest.fixture
 def panel(host):
     """With a small pair chosen."""
-    panel = host.panel("RegSelect")
-    for selector, node in zip((panel.ui.fixed, panel.ui.moving), add_pair(PAIR), strict=True):
-        selector.setCurrentNode(node)
-    return panel
+    return panel_with_pair(host, PAIR)
 
 
 def error(panel):

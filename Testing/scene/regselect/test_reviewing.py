@@ -11,17 +11,14 @@ from regsure.report.record import read_record
 from regsure.report.review import read_review
 from regsure.samples import make_pair
 from regsure.scene import transforms, volumes
-from Testing.support.scene import add_pair, add_transform, rigid, scene_state
+from Testing.support.scene import add_transform, panel_with_pair, rigid, scene_state
 
 PAIR = make_pair("head", ("T1", "T2"), degrees=8, shift_mm=6)
 
 
 @pytest.fixture
 def panel(host):
-    panel = host.panel("RegSelect")
-    for selector, node in zip((panel.ui.fixed, panel.ui.moving), add_pair(PAIR), strict=True):
-        selector.setCurrentNode(node)
-    return panel
+    return panel_with_pair(host, PAIR)
 
 
 def true_transform():

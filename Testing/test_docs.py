@@ -54,7 +54,7 @@ def run_commands(text):
             assert ended.exit_code == 0, f"{line}\n{ended.output}"
 
 
-@each_of([*PAGES, *not_covered(FROZEN_PAGES, PAGES)])
+@each_of([*filter(examples, PAGES), *not_covered(FROZEN_PAGES, PAGES)])
 def test_examples_run(page, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / demo.name)
     monkeypatch.chdir(tmp_path)
@@ -85,8 +85,39 @@ def test_a_frozen_page_is_left_out_only_while_its_examples_are_current(tmp_path)
     assert not_covered([frozen], [current]) == [frozen]
 
 
-@each_of(PAGES)
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """Those of the headings, as GitHub spells them."""
+    headings = re.findall(r"^#+ (.*)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """The file and the anchor of each relative link and picture."""
+    targets = [target.partition("#") for target in re.findall(r"\]\(([^)\s]+)", prose(page)) if "://" not in target]
+    return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in targets]
+
+
+def broken_links(page):
+    return [
+        (file, anchor) for file, anchor in links(page) if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+
+@each_of([*PAGES, PROJECT / "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
-    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
-    targets = [target for target in re.findall(r"\]\(([^)#\s]+)", prose) if "://" not in target]
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert broken_links(page) == []
+
+
+def test_a_missing_page_picture_or_anchor_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("## The `start`'s pose\n[a](#the-starts-pose) [b](page.md#gone) [c](gone.md) ![d](gone.png)\n")
+    assert broken_links(page) == [(page, "gone"), (tmp_path / "gone.md", ""), (tmp_path / "gone.png", "")]
+
+
+def test_an_index_leads_to_every_page():
+    listed = {file for index in PAGES if index.name == "README.md" for file, _ in links(index)}
+    assert set(PAGES) - listed == {PROJECT / "README.md"}

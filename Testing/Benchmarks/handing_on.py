@@ -1,4 +1,4 @@
-"""The figures of docs/handing-on.md: python -m Testing.Benchmarks.handing_on DATA_FOLDER speed|inverse|sarcoma"""
+"""The figures of docs/benchmarks/files.md: python -m Testing.Benchmarks.handing_on DATA_FOLDER speed|inverse|sarcoma"""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""A measure is one file and one table entry. This file is such a measure, as docs/architecture.md describes it."""
+"""A measure is one file and one table entry. This file is such a measure, as docs/methods/architecture.md says."""
 
 import sys
 

@@ -1,10 +1,8 @@
 """The decorator for inner loops: compiled once, cached for the user, free of the GIL."""
 
 import hashlib
-import logging
 import os
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,17 +10,14 @@ import numba
 import platformdirs
 from numba.core import event
 
+from regsure.interrupts import interrupts_held
+from regsure.kernel_cache import cache_if_possible, warn_once
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything but the promise that no value is NaN or infinite, which would silence the checks for them.
 _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
-_UNCACHED = "The compiled kernels cannot be saved, so each run starts slowly. Set NUMBA_CACHE_DIR to another folder."
 _fingerprints: dict[str, str] = {}
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger("regsure").warning(message)
 
 
 def _fingerprint(function: Callable[..., Any]) -> str:
@@ -40,24 +35,6 @@ def _fingerprint(function: Callable[..., Any]) -> str:
     return _fingerprints[module]
 
 
-def _cache_if_possible(kernel: Any) -> None:
-    """A folder that cannot be written, or a full disk, costs the time to compile again and no more."""
-    try:
-        kernel.enable_caching()
-    except RuntimeError:
-        _warn_once(_UNCACHED)
-        return
-    save = kernel._cache.save_overload
-
-    def save_if_possible(*arguments: object) -> None:
-        try:
-            save(*arguments)
-        except OSError:
-            _warn_once(_UNCACHED)
-
-    kernel._cache.save_overload = save_if_possible
-
-
 def _compile(function: Function, **options: object) -> Function:
     folder = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_path("regsure", appauthor=False) / "kernels"
     config: Any = numba.config
@@ -65,7 +42,8 @@ def _compile(function: Function, **options: object) -> Function:
     config.CACHE_DIR = str(Path(folder) / _fingerprint(function))
     try:
         kernel: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy", **options)(function)
-        _cache_if_possible(kernel)
+        cache_if_possible(kernel)
+        kernel.compile = interrupts_held()(kernel.compile)  # LLVM calls back into Python, also to load a kernel.
         return cast(Function, kernel)
     finally:
         config.CACHE_DIR = previous
@@ -86,7 +64,7 @@ def inlined(function: Function) -> Function:
 class _FirstRunNotice(event.Listener):
     def on_start(self, happening: Any) -> None:
         if happening.data["dispatcher"].py_func.__module__ in _fingerprints:
-            _warn_once("First run: compiling the kernels for this computer, in under a minute.")
+            warn_once("First run: compiling the kernels for this computer, in under a minute.")
 
     def on_end(self, happening: Any) -> None:
         pass

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from regsure.interrupts import stop_if_interrupted
+
 # Called with the fraction done (0 to 1) and what is happening. It may raise Cancelled to stop the work.
 Progress = Callable[[float, str], None]
 
@@ -10,6 +12,7 @@ def portion(progress: Progress | None, start: float = 0.0, stop: float = 1.0) ->
     """A callback for one step of the work, whose own 0 to 1 covers `start` to `stop` of the whole."""
 
     def report(fraction: float, message: str) -> None:
+        stop_if_interrupted()
         if progress is not None:
             progress(start + (stop - start) * fraction, message)
 

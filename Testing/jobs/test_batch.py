@@ -162,5 +162,6 @@ def test_rows_that_fail_or_kill_their_worker_leave_the_rest(tmp_path, monkeypatc
     summary = read_summary(tmp_path)
     assert [row["name"] for row in summary] == ["r1", "r3", "r5", "r4", "r2", "r0"]
     assert "worker process died" in summary[0]["message"]
+    assert "not enough memory" in summary[0]["message"]
     assert summary[1]["message"] == "ZeroDivisionError: a fault of ours"
     assert {file.parent.name for file in tmp_path.rglob("half-written")} == {"r0", "r2", "r4", "r5"}

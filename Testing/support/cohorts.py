@@ -2,6 +2,7 @@
 
 import csv
 import os
+import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,7 @@ class ScriptedJob(Job):
     def run(self, folder, progress):
         (folder / "half-written").write_text("x")
         if self.ending == "die":
-            os._exit(9)
+            os.kill(os.getpid(), signal.SIGKILL)
         if self.ending == "raise":
             raise ZeroDivisionError("a fault of ours")
         return self.record(verdict=self.ending, error_mm=self.error_mm)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from regsure.cli.terminal import exit_status, progress_bar, show_result
+from regsure.jobs.claims import claimed
 from regsure.jobs.demo import DEMO_JOBS, run_demo_job
 
 
@@ -17,7 +18,7 @@ def command(output: str) -> int:
     """
     records = []
     for name in DEMO_JOBS:
-        with progress_bar() as progress:
+        with claimed(output), progress_bar() as progress:
             records.append(run_demo_job(name, Path(output), progress))
         show_result(records[-1], Path(output) / name)
     return exit_status(records)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from regsure.cli.terminal import exit_status, progress_bar, show_result
+from regsure.jobs.claims import claimed
 from regsure.jobs.job import Job, run_job
 from regsure.jobs.settings import Setting, settings_of
 
@@ -51,7 +52,7 @@ def job_command(kind: type[Job]) -> click.Command:
 
     def run(output: str, quiet: bool, **given: Any) -> int:
         job = kind(**{name: _value(settings[name], value) for name, value in given.items()})
-        with progress_bar(quiet) as progress:
+        with claimed(output), progress_bar(quiet) as progress:
             record = run_job(job, output, progress)
         if not quiet:
             show_result(record, Path(output))

@@ -1,7 +1,6 @@
 """The entry point: finds the command and turns its end into an exit status."""
 
 import io
-import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,7 +9,8 @@ import click
 
 import regsure
 from regsure.cli.job_command import job_command
-from regsure.errors import Cancelled, InputError
+from regsure.errors import Cancelled, InputError, reporting_lack_of_memory
+from regsure.interrupts import remember_interrupts, stop_if_interrupted
 from regsure.jobs.job import JOB_NAMES, job_class
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -40,10 +40,23 @@ def commands() -> None:
     """
 
 
+def _run(arguments: Sequence[str] | None) -> int:
+    try:
+        with reporting_lack_of_memory():
+            return int(commands.main(arguments, prog_name="regsure", standalone_mode=False) or 0)
+    except click.Abort as stop:
+        if isinstance(stop.__cause__, EOFError):  # click takes it for the end of the keyboard's input.
+            raise InputError(f"A file ends too early ({stop.__cause__}). Check that each input is complete.") from stop
+        raise
+    except Exception:
+        stop_if_interrupted()
+        raise
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
     try:
-        return int(commands.main(arguments, prog_name="regsure", standalone_mode=False) or 0)
+        return _run(arguments)
     except click.ClickException as error:
         error.show()
     except InputError as error:
@@ -53,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         click.echo(
             f"Error: Cannot use{place}: {error.strerror or error}. Check the permissions and the disk.", err=True
         )
-    except (click.Abort, Cancelled):
+    except (click.Abort, Cancelled, KeyboardInterrupt):
         click.echo("Stopped.", err=True)
         return INTERRUPTED
     return BAD_INPUT
@@ -61,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def launch() -> None:
     """Run as a program."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As SLURM ends a job: clean up as after Ctrl-C.
+    remember_interrupts()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that cannot be printed is no reason to fail.
     sys.exit(main())

@@ -8,14 +8,10 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from regsure.errors import InputError
+from regsure.errors import InputError, is_out_of_memory
 
 # HDF5 and the NRRD library keep global state.
 _one_at_a_time = threading.RLock()
-
-
-def is_out_of_memory(error: RuntimeError) -> bool:
-    return bool(re.search("Failed to allocate memory|bad_alloc|bad allocation|can't start new thread", str(error)))
 
 
 @contextmanager

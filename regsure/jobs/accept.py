@@ -9,6 +9,7 @@ from regsure.jobs.job import Job, job_from_request
 from regsure.jobs.register import RegisterJob
 from regsure.jobs.settings import argument, settings_of
 from regsure.progress import Progress
+from regsure.report.locations import located_settings
 from regsure.report.record import Record, read_record
 
 
@@ -29,7 +30,8 @@ class AcceptJob(Job):
         record = read_record(self.result)
         if record["job"] != RegisterJob.name:
             raise InputError(f"{self.result} holds the result of '{record['job']}'. Choose one of 'register'.")
-        settings = {name: value for name, value in record["settings"].items() if name in settings_of(RegisterJob)}
+        known = settings_of(RegisterJob)
+        settings = {name: value for name, value in located_settings(record, self.result).items() if name in known}
         job = job_from_request(settings | {"job": RegisterJob.name, "transform_only": False, "inverse_file": True})
         assert isinstance(job, RegisterJob)
         return job

@@ -9,8 +9,9 @@ from pathlib import Path
 from regsure.errors import InputError
 from regsure.jobs.batching.fingerprints import content_fingerprint, stamp_fingerprint
 from regsure.jobs.batching.manifest import ManifestRow, read_manifest
-from regsure.jobs.batching.parallel import WorkerDied, open_pool, run_each
+from regsure.jobs.batching.parallel import open_pool, run_each
 from regsure.jobs.batching.pools import Pool
+from regsure.jobs.claims import claimed
 from regsure.jobs.job import require_own_folder, run_job
 from regsure.outputs import RECORD, AnyPath, listed_files, remove_leftovers, staged_folder
 from regsure.progress import Progress, portion
@@ -70,7 +71,7 @@ def _memory(task: tuple[ManifestRow, Path]) -> int:
 
 
 def _failure(row: RowResult, error: BaseException, output: Path) -> RowResult:
-    message = str(error) if isinstance(error, InputError | WorkerDied) else f"{type(error).__name__}: {error}"
+    message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     if (output / row.folder / RECORD).exists():
         message += " Its folder still holds an earlier result, which is out of date."
     return replace(row, status=ERROR, reasons=(message,))
@@ -117,7 +118,18 @@ def run_batch(
     report = portion(progress)
     report(0.0, "Checking the manifest")
     entries = read_manifest(manifest)
-    output = Path(output).resolve()
+    with claimed(output):
+        return _run_in(Path(output).resolve(), manifest, entries, scheduler, workers, report)
+
+
+def _run_in(
+    output: Path,
+    manifest: AnyPath,
+    entries: list[ManifestRow],
+    scheduler: str | None,
+    workers: int | None,
+    report: Progress,
+) -> list[RowResult]:
     require_own_folder(output, "batch")
     _require_inputs_kept(entries, output)
     rows = [_resumed(entry, output) or RowResult(entry.name, entry.folder, entry.job.name) for entry in entries]
@@ -129,7 +141,7 @@ def run_batch(
         for folder in output, *(output / row.folder for row in pending):
             remove_leftovers(folder)
         with staged_folder(output, inputs=[manifest]) as scratch:
-            write_summary(scratch, Path(manifest).absolute(), rows)
+            write_summary(scratch, Path(manifest).name, rows)
 
     with ExitStack() as at_the_end, open_pool(scheduler, workers, len(pending)) as pool:
         if pending:

@@ -8,11 +8,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from regsure.errors import InputError, require_choice
+from regsure.errors import InputError, reporting_lack_of_memory, require_choice
 from regsure.imaging.paths import split_names
+from regsure.interrupts import stop_if_interrupted
 from regsure.jobs.settings import settings_of
 from regsure.outputs import RECORD, AnyPath, listed_files, staged_folder
 from regsure.progress import Progress, portion
+from regsure.report.locations import fit_to_pass_on
 from regsure.report.record import SUMMARY, Record, new_record, plain, with_reason_codes, write_record
 from regsure.verdict import reasons_from
 
@@ -140,14 +142,8 @@ def run_job(job: Job, output: AnyPath, progress: Progress | None = None, notes: 
     """Run a job into the folder `output`, which appears whole or not at all. `notes()` join its report.json."""
     job.check()
     require_own_folder(output, job.result_of or job.name)
-    with staged_folder(output, inputs=job.inputs()) as folder:
-        try:
-            record = with_reason_codes(job.run(folder, portion(progress))) | notes()
-        except (MemoryError, RuntimeError) as error:
-            from regsure.imaging.itk_errors import is_out_of_memory  # It loads SimpleITK, which --help does without.
-
-            if isinstance(error, RuntimeError) and not is_out_of_memory(error):
-                raise
-            raise InputError("There is not enough memory for these inputs. Crop or downsample them.") from error
+    with reporting_lack_of_memory(), staged_folder(output, inputs=job.inputs()) as folder:
+        record = with_reason_codes(job.run(folder, portion(progress))) | notes()
         write_record(folder, record)
-    return record
+        stop_if_interrupted()
+    return fit_to_pass_on(record)

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from regsure.errors import InputError, require_choice
 from regsure.outputs import AnyPath
-from regsure.report.record import Record, read_record
+from regsure.report.locations import located_settings
+from regsure.report.record import read_record
 from regsure.report.review import ACCEPTED, REJECTED, ReviewRecord, write_review
 
 _IDENTITY_TAGS = ("PatientName", "PatientID", "StudyDate", "Modality", "SeriesNumber", "SeriesDescription")
 
 
-def _identity(record: Record) -> str:
+def _identity(result: AnyPath) -> str:
     """A line for each of the result's images that is a DICOM series."""
     from pydicom import dcmread
 
@@ -18,7 +19,7 @@ def _identity(record: Record) -> str:
     from regsure.imaging.formats.dicom.source import dicom_source
     from regsure.imaging.paths import format_of
 
-    settings, lines = record["settings"], []
+    settings, lines = located_settings(read_record(result), result), []
     for side in ("fixed", "moving"):
         path = Path(settings[side]) if settings.get(side) else None
         may_be_dicom = path is not None and (path.is_dir() or format_of(path) == "dicom")
@@ -46,6 +47,6 @@ def review(
     identity: add the patient and the series, from the DICOM files of a pair.
     """
     require_choice("decision", decision, (ACCEPTED, REJECTED))
-    made = ReviewRecord(decision, level, note, reviewer, _identity(read_record(result)) if identity else "")
+    made = ReviewRecord(decision, level, note, reviewer, _identity(result) if identity else "")
     write_review(result, made)
     return made

@@ -1,13 +1,13 @@
 """summary.csv and index.html of a batch, worst first."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from regsure.imaging.paths import without_folders
 from regsure.outputs import RECORD
 from regsure.report.page import render
 from regsure.report.record import PAGE, SUMMARY, THUMBNAIL, Record
@@ -74,8 +74,8 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.4g}")
 
 
-def write_summary(folder: Path, manifest: Path, rows: Sequence[RowResult]) -> None:
-    rows = sorted(rows, key=_badness)
+def write_summary(folder: Path, title: str, rows: Sequence[RowResult]) -> None:
+    rows = [replace(row, reasons=tuple(map(without_folders, row.reasons))) for row in sorted(rows, key=_badness)]
     cells = (
         (
             row.name,
@@ -93,6 +93,5 @@ def write_summary(folder: Path, manifest: Path, rows: Sequence[RowResult]) -> No
     )
     write_table(folder / SUMMARY, _COLUMNS, cells)
     filed = {row.result: replace(row.review, identity="").values() for row in rows if row.review}
-    heading = {"title": manifest.name, "home": f"{manifest.parent}{os.sep}", "counts": tally(rows)}
-    page = render("batch.html", **heading, rows=rows, columns=COLUMNS, filed=filed)
+    page = render("batch.html", title=title, counts=tally(rows), rows=rows, columns=COLUMNS, filed=filed)
     (folder / "index.html").write_text(page, encoding="utf-8", errors="replace")

@@ -5,7 +5,7 @@ import io
 import math
 import threading
 from functools import cache
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from regsure.report.locations import fit_to_pass_on
 from regsure.report.record import PAGE, THUMBNAIL, Record
 from regsure.report.review import LEVELS, REVIEW_FORMAT, result_id
 from regsure.selection.names import metric_name, readable
@@ -63,12 +64,12 @@ def _decimals(scale: float | None) -> int:
 
 
 def _setting(value: Any) -> str:
-    """A setting as text. A page gets passed around, so it names files without their folders."""
+    """A setting as text."""
     if isinstance(value, list):
         return ", ".join(map(_setting, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return PurePath(value).name if isinstance(value, str) and PurePath(value).is_absolute() else str(value)
+    return str(value)
 
 
 @cache
@@ -95,4 +96,5 @@ def render(template: str, **context: Any) -> str:
 
 def write_page(folder: Path, template: str, record: Record, **context: Any) -> None:
     """Write report.html. The template sees `record`, `context` and the filters figure, picture and number."""
-    (folder / PAGE).write_text(render(template, record=record, **context), encoding="utf-8", errors="replace")
+    page = render(template, record=fit_to_pass_on(record), **context)
+    (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")

@@ -14,6 +14,7 @@ from regsure.imaging.resampling import Grid
 from regsure.outputs import AnyPath
 from regsure.pairs.error_map import ERROR_MAP, ErrorMap
 from regsure.pairs.result import Deformation, Origin, Registration
+from regsure.report.locations import located_settings
 from regsure.report.motion import describe_motion
 from regsure.report.record import plain, read_record
 from regsure.selection.candidates import Candidate, Ranking
@@ -55,8 +56,9 @@ def grid_from(values: Mapping[str, Any] | None) -> Grid | None:
     return None if values is None else Grid(**{name: tuple(value) for name, value in values.items()})
 
 
-def origin_from(record: Mapping[str, Any], side: str) -> Origin:
-    settings = record["settings"]
+def origin_from(record: Mapping[str, Any], folder: AnyPath, side: str) -> Origin:
+    """Of the record in `folder`."""
+    settings = located_settings(record, folder)
     return Origin(
         settings.get(side) or settings.get(f"{side}_image"),
         datetime.fromisoformat(record["created"]).timestamp(),
@@ -160,6 +162,6 @@ def load_registration(folder: AnyPath) -> Registration:
         result = registration_from(record, read_transform(Path(folder, TRANSFORM)), list(map(read_transform, files)))
         if Path(folder, ERROR_MAP).exists():
             result.local_error = ErrorMap(sitk.ReadImage(Path(folder, ERROR_MAP)))
-        return replace(result, origins=(origin_from(record, "fixed"), origin_from(record, "moving")))
+        return replace(result, origins=tuple(origin_from(record, folder, side) for side in ("fixed", "moving")))
     except (KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{folder} does not hold a registration. Choose a folder that 'register' wrote.") from error

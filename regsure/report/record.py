@@ -11,9 +11,10 @@ from typing import Any
 
 from regsure.errors import InputError
 from regsure.outputs import RECORD, AnyPath
+from regsure.report.locations import fit_to_pass_on
 from regsure.versions import package_versions
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2  # Version 1 has full paths in its settings, and no locations.
 PAGE = "report.html"
 SUMMARY = "summary.csv"
 THUMBNAIL = "thumbnail.jpg"
@@ -55,7 +56,7 @@ def with_reason_codes(record: Record) -> Record:
 
 
 def write_record(folder: Path, record: Record) -> None:
-    (folder / RECORD).write_text(json.dumps(plain(record), indent=1) + "\n", encoding="utf-8")
+    (folder / RECORD).write_text(json.dumps(fit_to_pass_on(plain(record)), indent=1) + "\n", encoding="utf-8")
 
 
 def require_schema(record: Any, source: object = "The report") -> Record:

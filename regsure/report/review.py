@@ -76,7 +76,8 @@ def latest(reviews: Iterable[ReviewRecord | None]) -> ReviewRecord | None:
 
 def result_id(record: Record) -> str:
     """Ties a decision to the result that was looked at. The letter keeps a spreadsheet from reading a number."""
-    text = json.dumps([plain(record.get(name)) for name in _IDENTIFYING], sort_keys=True)
+    names = (*_IDENTIFYING, "locations") if "locations" in record else _IDENTIFYING
+    text = json.dumps([plain(record.get(name)) for name in names], sort_keys=True)
     return "r" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

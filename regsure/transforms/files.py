@@ -21,7 +21,7 @@ from regsure.tables import read_text
 from regsure.transforms.chains.inversion import inverted
 from regsure.transforms.chains.stages import in_turn, parts_of, stages_of, through
 from regsure.transforms.conventions import AUTOMATIC, CONVENTION_CHOICES
-from regsure.transforms.formats import ants, dicom, freesurfer, itk_files, mni
+from regsure.transforms.formats import ants, dicom, freesurfer, hdf5, itk_files, mni
 from regsure.transforms.formats.elastix import elastix_files, is_elastix_text, read_elastix
 from regsure.transforms.formats.fields import FIELD_ENDINGS, read_field
 from regsure.transforms.formats.frames import FrameSource, Sides
@@ -62,7 +62,7 @@ def _read_by_content(path: Path, sides: Sides) -> sitk.Transform:
         start = file.read(_SNIFFED_BYTES)
     if path.name.casefold().endswith(FIELD_ENDINGS):
         return read_field(path, sides)
-    if start.startswith(itk_files.HDF5_SIGNATURE) and path.suffix.casefold() not in (".x5", ".mnc"):
+    if start.startswith(hdf5.SIGNATURE) and path.suffix.casefold() not in (".x5", ".mnc"):
         return itk_files.read_itk_hdf5(path, sides)
     if is_dicom(path) or path.suffix.casefold() == ".dcm":
         return dicom.read_registration(path, sides)
@@ -189,3 +189,5 @@ def write_transform(transform: sitk.Transform, path: AnyPath) -> None:
         # Slicer's own process has no h5py, and writes only scratch files.
         if scratch.suffix == ".h5" and not transform.IsLinear() and find_spec("h5py"):
             scratch.write_bytes(itk_files.compressed_hdf5(scratch))
+        if scratch.suffix == ".h5":
+            hdf5.seal(scratch)

@@ -105,7 +105,7 @@ def test_export_refuses_a_failed_result_until_confirmed(rigid, tmp_path):
 
 def test_export_refuses_changed_images_but_not_moved_ones(rigid, tmp_path):
     moved = shutil.move(tmp_path / "moving.nii.gz", tmp_path / "elsewhere.nii.gz")
-    with pytest.raises(InputError, match="no longer at"):
+    with pytest.raises(InputError, match="no longer where it was"):
         regsure.export(rigid, "fsl", tmp_path / "out")
     regsure.export(rigid, "fsl", tmp_path / "out", moving=moved)
     sitk.WriteImage(PAIR.moving + 1, tmp_path / "moving.nii.gz")

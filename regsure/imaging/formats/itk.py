@@ -12,7 +12,7 @@ from regsure.errors import InputError
 from regsure.imaging.caveats import caveats, set_caveats
 from regsure.imaging.formats.buffers import pixels_of
 from regsure.imaging.formats.nrrd_writing import as_slicer_sequence, listed_times
-from regsure.imaging.formats.reading import Reading, is_carried
+from regsure.imaging.formats.reading import Reading, carried
 from regsure.imaging.geometry import index_to_world, place
 from regsure.imaging.itk_errors import itk_errors
 from regsure.imaging.limits import require_size
@@ -43,7 +43,7 @@ def header_movie(header: Any, shape: Sequence[int], voxels: Callable[..., Movie]
     movie = voxels(axes, index_to_world=index_to_world(header), unit="mm", placed=True, notes=notes)
     if dimension == 4 and axes[0] == "T":
         movie.times = header.GetOrigin()[3] + np.arange(len(movie)) * header.GetSpacing()[3]
-    movie.metadata = {key: value for key, value in facts.items() if is_carried(key) and "[UNKNOWN_" not in value}
+    movie.metadata = {key: value for key, value in carried(facts).items() if "[UNKNOWN_" not in value}
     movie.write = partial(_write, header)
     return movie
 

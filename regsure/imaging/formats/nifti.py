@@ -21,7 +21,7 @@ from regsure.imaging.geometry import FLIP, index_to_world, translations
 from regsure.imaging.itk_errors import itk_header
 from regsure.imaging.limits import refusing_damage, require_size
 from regsure.imaging.movie import Movie, array_movie
-from regsure.imaging.paths import ending_of
+from regsure.imaging.paths import ending_of, without_folders
 from regsure.progress import Progress, portion
 from regsure.verdict import Reason
 
@@ -186,6 +186,8 @@ def _write(
     if isinstance(header, MGHHeader):
         nibabel.MGHImage(array, header.get_affine() @ shift, header).to_filename(path)
         return
+    for name in {"descrip", "aux_file", "db_name"} & set(header):
+        header[name] = without_folders(header[name].item().decode("latin-1")).encode("latin-1")
     if not bytes(header["magic"]).startswith(b"n") or max(header["qform_code"], header["sform_code"]) <= 0:
         header.set_sform(None, 0)
         header.set_qform(np.linalg.solve(_in_lps(header, np.eye(4)), to_world), _SCANNER)

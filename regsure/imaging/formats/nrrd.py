@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from regsure.imaging.caveats import NO_SLICE_SPACING
 from regsure.imaging.formats.nrrd_writing import INDEX_KEY, as_slicer_sequence, listed_times, write_as_source
 from regsure.imaging.formats.raw import packed_movie, raw_movie
-from regsure.imaging.formats.reading import PIXEL, Reading, is_carried
+from regsure.imaging.formats.reading import PIXEL, Reading, carried
 from regsure.imaging.limits import refusing_damage, require_size
 from regsure.imaging.movie import Movie, array_movie
 from regsure.verdict import Reason
@@ -124,7 +124,7 @@ def open_image(path: Path, reading: Reading) -> Movie:
 
     placed = {"index_to_world": to_world, "unit": "mm" if stated else PIXEL, "placed": True}
     movie = _voxels(path, fields, end, axes, notes=notes, caveats=caveats, **placed)
-    movie.metadata = {key: value for key, value in facts.items() if is_carried(key)}
+    movie.metadata = carried(facts)
     if len(spatial) > 3 and axes[0] == "T":
         movie.times = origin[-1] + np.arange(len(movie)) * np.linalg.norm(spatial[3])
     elif "T" in own and own == axes:

@@ -11,6 +11,7 @@ import numpy as np
 from regsure.imaging.formats.raw import write_raw
 from regsure.imaging.formats.reading import is_carried
 from regsure.imaging.movie import Movie, new_movie
+from regsure.imaging.paths import without_folders
 from regsure.progress import Progress
 from regsure.tables import parse_number
 
@@ -41,7 +42,7 @@ def _write(lines: list[str], movie: Movie, path: Path, progress: Progress | None
     kind = {"f4": "float", "f8": "double"}.get(movie.dtype.str[1:], movie.dtype.name)
     sizes = " ".join(map(str, movie.source_shape[::-1]))
     storage = [f"type: {kind}", f"dimension: {len(movie.axes)}", f"sizes: {sizes}", f"endian: {sys.byteorder}"]
-    header = "\n".join(["NRRD0005", *storage, "encoding: raw", *lines, "", ""])
+    header = "\n".join(["NRRD0005", *storage, "encoding: raw", *map(without_folders, lines), "", ""])
     path.write_bytes(header.encode(errors="surrogateescape"))
     write_raw(movie, path, path.stat().st_size, progress)
 

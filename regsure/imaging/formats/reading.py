@@ -1,7 +1,7 @@
 """What a file is opened for, and what its axes then mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,7 @@ from regsure.errors import InputError
 from regsure.imaging.caveats import KEY_PREFIX
 from regsure.imaging.formats.dicom.source import MODALITY_TAG
 from regsure.imaging.movie import checked_axes, reading_shape
+from regsure.imaging.paths import without_folders
 
 MICRON, PIXEL = "\N{MICRO SIGN}m", "px"
 MILLIMETRES = {"pm": 1e-9, "Å": 1e-7, "nm": 1e-6, MICRON: 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
@@ -19,6 +20,11 @@ _LAYOUTS = {2: ["YX"], 3: ["TYX", "ZYX"], 4: ["TZYX", "TYXC", "TCYX"], 5: ["TZYX
 def is_carried(key: str) -> bool:
     """Whether a header field is passed on. DICOM's may name the patient, and ITK's describe the source's layout."""
     return key == MODALITY_TAG or not re.match(rf"[0-9a-fA-F]{{4}}\|[0-9a-fA-F]{{4}}|ITK_|NRRD_|{KEY_PREFIX}", key)
+
+
+def carried(fields: Mapping[str, str]) -> dict[str, str]:
+    """The header fields that are passed on. Other programs leave the paths of their inputs in them."""
+    return {key: without_folders(value) for key, value in fields.items() if is_carried(key)}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
+_SIGKILL = 9  # Windows has no name for it.
+
 
 def _exit_with_parent() -> None:
     if parent := multiprocessing.parent_process():
@@ -28,7 +30,15 @@ class ChildProcess(ProcessPoolExecutor):
     def __init__(self, prepare: Callable[..., None], *arguments: Any) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"), partial(_start_child, prepare, *arguments))
 
+    def _started(self) -> list[multiprocessing.process.BaseProcess]:
+        return list((self._processes or {}).values())  # Executors have no public way to their processes.
+
     def kill(self) -> None:
-        # Executors have no public way to do this before Python 3.14.
-        for process in list((self._processes or {}).values()):
+        for process in self._started():
             process.kill()
+
+    def was_killed(self) -> bool:
+        """Of a process that has died: whether by SIGKILL, as when the system runs out of memory, and not by a crash."""
+        processes = self._started()
+        self.shutdown()
+        return any(process.exitcode == -_SIGKILL for process in processes)

@@ -18,11 +18,9 @@ Outcome = TypeVar("Outcome")
 _IDLE_SECONDS = 0.25  # How soon a progress callback gets the chance to cancel.
 
 
-class WorkerDied(RuntimeError):
-    def __init__(self) -> None:
-        super().__init__(
-            "Its worker process died, also when it ran alone. It may need more memory, or have a damaged input."
-        )
+class WorkerDied(InputError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Its worker process died, also when it ran alone. {cause}")
 
 
 @contextmanager
@@ -82,7 +80,7 @@ def run_each(
         if not isinstance(error, pool.lost_worker):
             yield index, error or future.result()
         elif alone:
-            yield index, WorkerDied()
+            yield index, WorkerDied(pool.cause_of_death(future))
         else:
             to_retry.append(index)
 

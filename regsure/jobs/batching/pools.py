@@ -28,6 +28,9 @@ class Pool(Protocol):
 
     def submit(self, function: Callable[[Any], Any], item: Any) -> Future[Any]: ...
 
+    def cause_of_death(self, task: Future[Any]) -> str:
+        """Of the worker that was lost with this task."""
+
     def close(self, *, abandon: bool) -> None: ...
 
 
@@ -82,6 +85,13 @@ class LocalPool:
         self._tasks[free] = task
         return task
 
+    def cause_of_death(self, task: Future[Any]) -> str:
+        index = self._tasks.index(task)
+        dead, self._workers[index] = self._workers[index], ChildProcess(_use_threads, self._threads)
+        if dead.was_killed():
+            return "The system killed it, as it does when there is not enough memory. Crop or downsample the inputs."
+        return "It crashed. An input may be damaged, or there may be too little memory."
+
     def close(self, *, abandon: bool) -> None:
         if abandon:
             for worker in self._workers:
@@ -121,6 +131,9 @@ class ClusterPool:
             raise InputError("The connection to the scheduler was lost. Start it again, and rerun the command.")
         future: Future[Any] = self._executor.submit(_on_cluster, function, item)
         return future
+
+    def cause_of_death(self, task: Future[Any]) -> str:
+        return "Dask ends a worker when there is not enough memory. Give it more, or see its log for another cause."
 
     def close(self, *, abandon: bool) -> None:
         self._client.close()

@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from regsure.errors import InputError
 from regsure.imaging.files import write_image
 from regsure.imaging.geometry import FLIP, index_to_world
-from regsure.imaging.paths import ending_of, format_of
+from regsure.imaging.paths import all_without_folders, ending_of, format_of
 from regsure.jobs.handover.images import joined, segment_fields, time_axis
 from regsure.outputs import staged_file
 from regsure.transforms.formats.fields import VECTORS
@@ -93,7 +93,7 @@ def _write_nrrd(frames: list[sitk.Image], path: Path, source: Path | None, compr
     first, array = frames[0], _stacked(frames)
     old = nrrd.read_header(str(source)) if source and source.is_file() and format_of(source) == "nrrd" else {}
     header = {key: value for key, value in old.items() if key not in _NRRD_STALE_FIELDS and "Segment" not in key}
-    header |= segment_fields(first)
+    header = all_without_folders(header) | segment_fields(first)
     to_world = index_to_world(first)
     array, directions = _trimmed(array.reshape(*array.shape[:3], -1), 3), to_world[:3, :3].T
     header["kinds"] = ["domain"] * 3

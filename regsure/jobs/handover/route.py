@@ -18,6 +18,7 @@ from regsure.imaging.formats.dicom.source import DicomSource, dicom_source
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.resampling import Grid
 from regsure.jobs.handover.options import CHANGED, DOUBTS, FAILED, Unconfirmed
+from regsure.outputs import AnyPath
 from regsure.pairs.result import Origin, Registration
 from regsure.report.pair_record import grid_from, origin_from
 from regsure.report.record import read_record
@@ -103,8 +104,8 @@ class End:
 
     def change(self) -> str:
         """How the image differs from the one that was registered, if it does."""
-        if self.is_lost:
-            return f"The {self.side} image is no longer at {self.path}. Give it with --{self.side}."
+        if self.path and self.is_lost:
+            return f"The {self.side} image {self.path.name} is no longer where it was. Give it with --{self.side}."
         if self.image is None:
             return ""
         changed = not same_grid(spatial_grid(self.image), self.grid)
@@ -237,8 +238,8 @@ def _registered_end(side: str, origin: Origin | None, grid: Grid | None) -> End:
     return End(side, origin.path, origin.series, origin.spacing, grid, origin.checksum, origin.read_at)
 
 
-def _recorded_end(record: Mapping[str, Any], side: str) -> End:
-    return _registered_end(side, origin_from(record, side), grid_from(record.get(f"{side}_grid")))
+def _recorded_end(record: Mapping[str, Any], folder: AnyPath, side: str) -> End:
+    return _registered_end(side, origin_from(record, folder, side), grid_from(record.get(f"{side}_grid")))
 
 
 def _as_result(source: object) -> tuple[Link | None, End, End]:
@@ -254,7 +255,7 @@ def _as_result(source: object) -> tuple[Link | None, End, End]:
         raise InputError(f"{source} holds a result of '{record['job']}', with no transform.h5. Choose a registration.")
     verdict = Verdict(record.get("fit_verdict") or record["verdict"]) if record.get("verdict") else None
     link = Link(read_transform(source), verdict, inverse_file=Path(source, INVERSE))
-    return link, _recorded_end(record, "fixed"), _recorded_end(record, "moving")
+    return link, _recorded_end(record, source, "fixed"), _recorded_end(record, source, "moving")
 
 
 def _as_list(source: object) -> list[Any]:

@@ -10,6 +10,7 @@ import struct
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,11 @@ from regsure.errors import InputError
 from regsure.imaging.resampling import Grid
 from regsure.transforms.chains.inversion import inverted
 from regsure.transforms.chains.stages import CUBIC, Lattice, assembled, in_turn, inverse_matrix, stages_of, through
+from regsure.transforms.formats import hdf5
 from regsure.transforms.formats.frames import Sides
 from regsure.transforms.formats.thin_plate import thin_plate_stages, thin_plate_weights
 from regsure.transforms.itk import to_matrix
 
-HDF5_SIGNATURE = b"\x89HDF"
 _CHUNK_VALUES = 2**17  # HDF5 caches chunks of up to 1 MB.
 _CLASS = re.compile(r"([A-Za-z0-9]+)_(?:double|float)_([23])(?:_\2)?")
 _TEXT_ENTRY = re.compile(r"Transform:\s*(\S+)\s*(?:Parameters:(.*)\nFixedParameters:(.*))?")
@@ -117,13 +118,11 @@ def _matlab_entries(content: bytes) -> list[_Entry]:
         return [_BROKEN]
 
 
-def _hdf5_entries(path: Path) -> Iterator[_Entry]:
-    import h5py
-
-    with h5py.File(path) as file:
-        for _, group in sorted(file["TransformGroup"].items(), key=lambda item: int(item[0])):
-            numbers = (np.array(group.get(f"Transform{name}", ()), float) for name in ("Parameters", "FixedParameters"))
-            yield _Entry(group["TransformType"][0].decode(), *numbers)
+def _hdf5_entries(path: Path) -> list[_Entry]:
+    with hdf5.read_apart(hdf5.itk_entries, path) as folder, np.load(folder / "entries.npz") as stored:
+        arrays = list(stored.values())
+    threes = zip(arrays[::3], arrays[1::3], arrays[2::3], strict=True)
+    return [_Entry(str(kind), *(np.asarray(one, float).ravel() for one in numbers)) for kind, *numbers in threes]
 
 
 def compressed_hdf5(path: Path) -> bytes:
@@ -227,10 +226,9 @@ def read_itk_matlab(path: Path, sides: Sides) -> sitk.Transform:
 
 
 def read_itk_hdf5(path: Path, sides: Sides) -> sitk.Transform:
-    """ITK reads the classes that it knows, so that Slicer's own process needs no h5py for our results."""
-    try:
+    if hdf5.is_sealed(path):
         return sitk.ReadTransform(str(path)) if path.suffix == ".h5" else _read_copy(path.read_bytes(), ".h5")
-    except RuntimeError as error:
-        if "Could not create an instance" not in str(error) and "Read transform of type" not in str(error):
-            raise
-    return _combined(list(_hdf5_entries(path)), path, sides)
+    if find_spec("h5py"):
+        return _combined(_hdf5_entries(path), path, sides)
+    with hdf5.read_apart(hdf5.itk_copy, path) as folder:
+        return sitk.ReadTransform(str(folder / "transform.h5"))

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -11,30 +10,27 @@ from regsure.errors import InputError
 from regsure.imaging.geometry import FLIP, homogeneous
 from regsure.transforms.chains.inversion import inverted_stages
 from regsure.transforms.chains.stages import CUBIC, Lattice, Stage, assembled, inverse_matrix, through
+from regsure.transforms.formats import hdf5
 from regsure.transforms.formats.frames import ImageFrame, Sides
 from regsure.transforms.formats.thin_plate import thin_plate_stages
 
 SIGNATURE = "MNI Transform File"
-_SPACES = ("zspace", "yspace", "xspace")
 
 
 def _grid(path: Path) -> Lattice:
     """MINC interpolates its displacement volumes with cubics."""
-    import nibabel
     from scipy import ndimage
 
     if not path.is_file():
         raise InputError(f"The displacement volume {path} is missing. Put it beside its .xfm file.")
     try:
-        image: Any = nibabel.load(path)
-    except (KeyError, nibabel.filebasedimages.ImageFileError) as error:
+        with hdf5.read_apart(hdf5.minc_vectors, path) as folder, np.load(folder / "grid.npz") as stored:
+            vectors, affine = stored["vectors"] @ FLIP[:3, :3], stored["affine"]
+    except ValueError as error:
         raise InputError(f"{path} is not a whole MINC 2 volume. Convert MINC 1 with 'mincconvert -2'.") from error
-    # nibabel has no public way to the axes' names, and its image class takes a fourth axis for time.
-    names = [name for name in image.dataobj.minc_file._dim_names if name in (*_SPACES, "vector_dimension")]
-    vectors = np.moveaxis(np.asarray(image.dataobj, float), names.index("vector_dimension"), -1) @ FLIP[:3, :3]
     for axis in range(3):
         vectors = ndimage.spline_filter1d(vectors, CUBIC, axis)
-    frame = ImageFrame.placed(vectors.shape[2::-1], image.affine[:, [2, 1, 0, 3]])
+    frame = ImageFrame.placed(vectors.shape[2::-1], affine[:, [2, 1, 0, 3]])
     return Lattice.on(frame.grid, vectors, CUBIC)
 
 

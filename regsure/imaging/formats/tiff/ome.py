@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from regsure.imaging.movie import Movie
+from regsure.imaging.paths import all_without_folders
 
 _IN_SECONDS = {"h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
 
@@ -60,5 +61,7 @@ class Image:
         # Readers know OME by the root's plain name, so its namespace must be the default one.
         for element in root.iter():
             element.tag = element.tag.removeprefix(namespace)
+            if element.tag != "BinData":
+                element.attrib, element.text = all_without_folders([element.attrib, element.text])
         root.set("xmlns", namespace.strip("{}"))
         return b'<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, encoding="utf-8")

@@ -12,6 +12,7 @@ import tifffile
 from regsure.imaging.formats.raw import write_raw
 from regsure.imaging.formats.tiff import ome
 from regsure.imaging.movie import Movie
+from regsure.imaging.paths import all_without_folders
 from regsure.progress import Progress
 from regsure.tables import parse_number
 
@@ -55,7 +56,7 @@ def keep_metadata(tiff: Any, series: Any, movie: Movie, own: str) -> None:
 
 
 def _write(own: str, kept_tags: dict[str, Any], movie: Movie, path: Path, progress: Progress | None) -> None:
-    tags, order = dict(kept_tags), list(range(len(own)))
+    tags, order = all_without_folders(kept_tags), list(range(len(own)))
     large = math.prod(movie.shape) * movie.dtype.itemsize + 300 * math.prod(movie.shape[:3]) > _CLASSIC_BYTES
     options: dict[str, Any] = {"bigtiff": large, "ome": False}
     if image := tags.pop("ome", None):

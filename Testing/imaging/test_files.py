@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from regsure import InputError
-from regsure.imaging.caveats import caveats, pair_caveats
+from regsure.imaging.caveats import BOUNDLESS_CODES, caveats, pair_caveats
 from regsure.imaging.files import count_values, files_of, read_image, write_image
 from regsure.imaging.time_points import still_image
 from Testing.support.confined import confined_python
@@ -148,7 +148,9 @@ def test_nrrd_unit_that_itk_ignores_is_named(tmp_path):
     write_image(noise_image(), path := tmp_path / "atlas.nrrd")
     assert caveats(read_image(path)) == []
     path.write_bytes(path.read_bytes().replace(b"encoding:", b'space units: "um" "um" "um"\nencoding:'))
-    assert "'um'" in caveats(read_image(path))[0]
+    assert "'um'" in caveats(image := read_image(path))[0]
+    assert pair_caveats(image, image)[-1].code in BOUNDLESS_CODES
+    assert "spacing_unknown" not in [reason.code for reason in pair_caveats(*[read_image(path, spacing=0.002)] * 2)]
 
 
 @pytest.mark.parametrize("ending", ["nii.gz", "nrrd"])

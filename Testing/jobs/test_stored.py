@@ -39,6 +39,17 @@ def test_batch_resumes_with_nothing_to_do(study, release):
     assert [{name: row[name] for name in rows[0]} for row in read_summary(study / "results")] == rows
 
 
+@pytest.mark.parametrize("release", ["0.1.0"])
+def test_rows_of_another_release_are_pointed_out_and_repeated_on_request(study):
+    (study / "cohort.csv").write_text("".join((study / "cohort.csv").read_text().splitlines(keepends=True)[:2]))
+    command = "batch", study / "cohort.csv", "-o", study / "results"
+    assert "--refresh" in regsure(*command).output
+    assert "--refresh" in (study / "results/index.html").read_text()
+    assert "finished earlier" not in regsure(*command, "--refresh").output
+    ended = regsure(*command, "--refresh")
+    assert ("1 finished earlier" in ended.output, "--refresh" in ended.output) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("release", "row", "error_mm", "candidates"),
     [

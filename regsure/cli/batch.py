@@ -15,8 +15,9 @@ _MOST_ERRORS_SHOWN = 10  # The summary lists them all.
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder for the results.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler, whose workers share the files.")
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Local processes. By default, what fits.")
+@click.option("--refresh", is_flag=True, help="Repeat the finished rows that another release computed.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing but errors.")
-def command(manifest: str, output: str, scheduler: str | None, workers: int | None, quiet: bool) -> int:
+def command(manifest: str, output: str, scheduler: str | None, workers: int | None, refresh: bool, quiet: bool) -> int:
     """Run a cohort, and list the results worst first.
 
     Writes a folder for each row, summary.csv and index.html. Run it again to resume: finished rows whose inputs and
@@ -26,13 +27,15 @@ def command(manifest: str, output: str, scheduler: str | None, workers: int | No
     fixed, moving, input, and any option of those jobs. Paths are relative to it.
     """
     from regsure.jobs.batch import run_batch
-    from regsure.report.batch_summary import ERROR, tally
+    from regsure.report.batch_summary import ERROR, outdated_notice, tally
 
     with progress_bar(quiet) as progress:
-        rows = run_batch(manifest, output, scheduler=scheduler, workers=workers, progress=progress)
+        rows = run_batch(manifest, output, scheduler=scheduler, workers=workers, refresh=refresh, progress=progress)
     errors = [row for row in rows if row.status == ERROR]
     for row in errors[:_MOST_ERRORS_SHOWN]:
         click.echo(f"Error in {row.name!r}: {row.message}", err=True)
+    if notice := outdated_notice(rows):
+        click.echo(notice, err=True)
     if not quiet:
         counts = ", ".join(f"{count} {status}" for status, count in tally(rows).items())
         resumed = sum(row.resumed for row in rows)

@@ -12,6 +12,7 @@ PRINT_SPACING_KEY = f"{KEY_PREFIX}print_spacing"  # What ITK and Slicer make of 
 # A caveat continues the sentence "The fixed image ...". Those with the code "file_caveat" only inform.
 NO_SLICE_SPACING = Reason("no_slice_spacing", "states no slice spacing, so one had to be assumed. Give its 'spacing'.")
 NO_CALIBRATION = Reason("no_calibration", "states no pixel size, so one pixel counts as 1 mm. Give its 'spacing'.")
+OTHER_UNIT = "other_unit"  # A code: the file states a unit that is not converted.
 SPACING_CODES = ("no_slice_spacing", "no_calibration", "loaded_otherwise")
 BOUNDLESS_CODES = ("sides_unknown", "spacing_unknown")  # With these, no error bound holds.
 
@@ -27,7 +28,7 @@ def caveats(image: sitk.Image) -> list[Reason]:
         return []
     spacing, found = json.loads(image.GetMetaData(_KEY))
     changed = tuple(spacing) != image.GetSpacing()[:3]
-    return [Reason(code, text) for code, text in found if not (changed and code in SPACING_CODES)]
+    return [Reason(code, text) for code, text in found if not (changed and code in (*SPACING_CODES, OTHER_UNIT))]
 
 
 def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> list[Reason]:
@@ -48,5 +49,8 @@ def pair_caveats(fixed: sitk.Image, moving: sitk.Image) -> list[Reason]:
         reasons.append(Reason("sides_unknown", text))
     if NO_SLICE_SPACING in sides:
         text = "Without the slice spacing (--fixed-spacing, --moving-spacing), angles and distances may be wrong."
+        reasons.append(Reason("spacing_unknown", text))
+    elif any(caveat.code == OTHER_UNIT for caveat in sides):
+        text = "Until the spacing is given in mm (--fixed-spacing, --moving-spacing), no error can be given in mm."
         reasons.append(Reason("spacing_unknown", text))
     return reasons

@@ -14,6 +14,8 @@ _HU_RANGES = (-1450, -1100), (-1100, -750), (-600, -250)  # Below air; air and l
 _LEAST_AIR, _TISSUE_ABOVE_HU = 0.001, -200  # A CT has this part of its voxels in air or lung, and some in tissue.
 _AIR_OVER_BETWEEN, _BELOW_OVER_AIR = 0.5, 0.2  # No bell curve around zero meets both ratios of those ranges' counts.
 _SAMPLED_ROWS = 2000
+_FEWEST_GREYS = 16  # No scan or photograph has so few values.
+_THINNING = 37  # Such a sample shows the many values of a scan at once.
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,14 @@ def _some_rows(image: sitk.Image) -> np.ndarray:
 
 
 def looks_like_labels(image: sitk.Image) -> bool:
-    """Whether the image holds whole numbers, in flat regions that meet without a ramp between them."""
+    """Whether the image holds whole numbers, in flat regions that meet without a ramp, or only a few values."""
     if image.GetNumberOfComponentsPerPixel() > 1:
         return False
     rows = _some_rows(image)
     if not np.array_equal(rows, np.round(rows)):
         return False
+    if len(np.unique(rows[:, ::_THINNING])) <= _FEWEST_GREYS and len(np.unique(rows)) <= _FEWEST_GREYS:
+        return True  # Vessels, outlines or seeds, which are too thin to be flat.
     steps = rows[:, 1:] != rows[:, :-1]
     # Noise or blur follows nearly every step with another.
     return bool(np.sum(steps[:, 1:] & steps[:, :-1]) <= 0.5 * steps.sum())

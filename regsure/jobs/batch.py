@@ -16,12 +16,13 @@ from regsure.jobs.job import require_own_folder, run_job
 from regsure.outputs import RECORD, AnyPath, listed_files, remove_leftovers, staged_folder
 from regsure.progress import Progress, portion
 from regsure.report.batch_summary import ERROR, PENDING, RowResult, write_summary
-from regsure.report.record import Record, read_record
+from regsure.report.record import Record, is_outdated, read_record
 from regsure.report.review import REVIEW_TABLE, latest, read_review, read_review_table
 
 
-def _finished(folder: Path) -> Record | None:
-    """The report of a complete result that a batch wrote."""
+def _finished(entry: ManifestRow, output: Path) -> Record | None:
+    """The report of a complete result that a batch wrote, and that may be kept."""
+    folder = output / entry.folder
     files = listed_files(folder)
     if RECORD not in files or not all((folder / name).is_file() for name in files):
         return None
@@ -29,7 +30,7 @@ def _finished(folder: Path) -> Record | None:
         record = read_record(folder)
     except InputError:
         return None
-    return record if "batch" in record else None
+    return record if "batch" in record and not (entry.refresh and is_outdated(record)) else None
 
 
 def _result(entry: ManifestRow, output: Path, record: Record, *, resumed: bool) -> RowResult:
@@ -39,7 +40,7 @@ def _result(entry: ManifestRow, output: Path, record: Record, *, resumed: bool) 
 
 
 def _resumed(entry: ManifestRow, output: Path) -> RowResult | None:
-    record = _finished(output / entry.folder)
+    record = _finished(entry, output)
     try:
         unchanged = record is not None and record["batch"]["stamp"] == stamp_fingerprint(entry.job)
     except OSError:
@@ -53,7 +54,7 @@ def run_row(task: tuple[ManifestRow, Path]) -> RowResult:
     start = time.perf_counter()
     entry.job.check()
     fingerprints = {"stamp": stamp_fingerprint(entry.job), "content": content_fingerprint(entry.job)}
-    earlier = _finished(output / entry.folder)
+    earlier = _finished(entry, output)
     if earlier and earlier["batch"]["content"] == fingerprints["content"]:
         return _result(entry, output, earlier, resumed=True)
 
@@ -112,12 +113,16 @@ def run_batch(
     *,
     scheduler: str | None = None,
     workers: int | None = None,
+    refresh: bool = False,
     progress: Progress | None = None,
 ) -> list[RowResult]:
-    """Run every row, write summary.csv and index.html, and return the rows in the manifest's order."""
+    """Run every row, write summary.csv and index.html, and return the rows in the manifest's order.
+
+    `refresh` repeats the finished rows that another release computed.
+    """
     report = portion(progress)
     report(0.0, "Checking the manifest")
-    entries = read_manifest(manifest)
+    entries = [replace(entry, refresh=refresh) for entry in read_manifest(manifest)]
     with claimed(output):
         return _run_in(Path(output).resolve(), manifest, entries, scheduler, workers, report)
 

@@ -10,7 +10,7 @@ from typing import Self
 from regsure.imaging.paths import without_folders
 from regsure.outputs import RECORD
 from regsure.report.page import render
-from regsure.report.record import PAGE, SUMMARY, THUMBNAIL, Record
+from regsure.report.record import PAGE, SUMMARY, THUMBNAIL, Record, is_outdated
 from regsure.report.review import COLUMNS, ReviewRecord, result_id
 from regsure.tables import write_table
 from regsure.verdict import Verdict
@@ -38,6 +38,7 @@ class RowResult:
     resumed: bool = False
     result: str = ""  # Its `result_id`.
     review: ReviewRecord | None = None
+    is_outdated: bool = False  # Another release computed it.
 
     @property
     def message(self) -> str:
@@ -58,12 +59,22 @@ class RowResult:
             thumbnail=f"{folder}/{THUMBNAIL}" if THUMBNAIL in files else "",
             resumed=resumed,
             result=result_id(record),
+            is_outdated=is_outdated(record),
         )
 
 
 def tally(rows: Sequence[RowResult]) -> dict[str, int]:
     counts = Counter(row.status for row in rows)
     return {status: counts[status] for status in STATUSES if counts[status]}
+
+
+def outdated_notice(rows: Sequence[RowResult]) -> str:
+    if not (count := sum(row.is_outdated for row in rows)):
+        return ""
+    return (
+        f"Another release of RegSure computed {count:,} of these rows. Its changelog lists the results that could be "
+        "wrong. To compute them again, add --refresh."
+    )
 
 
 def _badness(row: RowResult) -> tuple[int, float]:
@@ -93,5 +104,13 @@ def write_summary(folder: Path, title: str, rows: Sequence[RowResult]) -> None:
     )
     write_table(folder / SUMMARY, _COLUMNS, cells)
     filed = {row.result: replace(row.review, identity="").values() for row in rows if row.review}
-    page = render("batch.html", title=title, counts=tally(rows), rows=rows, columns=COLUMNS, filed=filed)
+    page = render(
+        "batch.html",
+        title=title,
+        counts=tally(rows),
+        notice=outdated_notice(rows),
+        rows=rows,
+        columns=COLUMNS,
+        filed=filed,
+    )
     (folder / "index.html").write_text(page, encoding="utf-8", errors="replace")

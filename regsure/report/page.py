@@ -3,7 +3,9 @@
 import base64
 import io
 import math
+import re
 import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +24,9 @@ from regsure.verdict import Verdict
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MOST_PAGE_BYTES = 9_900_000  # Under the 10 MB that mail takes, with room for a review.
+_DETAILS = (1.0, 0.4, 0.1, 0.02)
+_PICTURE = re.compile(rb'<img [^>]*?src="data:[^>]*>')
 _THUMBNAIL_PIXELS = 192
 _drawing = threading.Lock()  # matplotlib's settings and fonts are shared by all threads.
 
@@ -94,7 +99,26 @@ def render(template: str, **context: Any) -> str:
     return _templates().get_template(template).render(context)
 
 
-def write_page(folder: Path, template: str, record: Record, **context: Any) -> None:
-    """Write report.html. The template sees `record`, `context` and the filters figure, picture and number."""
-    page = render(template, record=fit_to_pass_on(record), **context)
-    (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
+def _without_largest_pictures(page: bytes) -> bytes:
+    """The last resort, for a page that is too large at any detail."""
+    for picture in sorted(_PICTURE.findall(page), key=len, reverse=True):
+        if len(page) > MOST_PAGE_BYTES:
+            page = page.replace(picture, b"<p class=note>A picture is left out, to keep this page small.</p>")
+    return page
+
+
+def write_page(
+    folder: Path, template: str, record: Record, sized: Callable[[float], dict[str, Any]] | None = None, **context: Any
+) -> None:
+    """Write report.html. The template sees `record`, `context` and the filters figure, picture and number.
+
+    `sized(detail)` gives further context, in that part of its full detail. That is lowered until the page fits.
+    """
+    record = fit_to_pass_on(record)
+    for detail in _DETAILS if sized else _DETAILS[:1]:
+        page = render(template, record=record, **context, **(sized(detail) if sized else {})).encode(errors="replace")
+        if len(page) <= MOST_PAGE_BYTES:
+            break
+    else:
+        page = _without_largest_pictures(page)
+    (folder / PAGE).write_bytes(page)

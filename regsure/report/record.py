@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import regsure
 from regsure.errors import InputError
 from regsure.outputs import RECORD, AnyPath
 from regsure.report.locations import fit_to_pass_on
@@ -46,6 +47,11 @@ def new_record(job: str, settings: Mapping[str, Any], results: Mapping[str, Any]
         "versions": package_versions(),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
     }
+
+
+def is_outdated(record: Record) -> bool:
+    """Whether another release wrote it."""
+    return bool(record["versions"]["regsure"] != regsure.__version__)
 
 
 def with_reason_codes(record: Record) -> Record:

@@ -103,6 +103,23 @@ def test_export_refuses_a_failed_result_until_confirmed(rigid, tmp_path):
     assert (tmp_path / "out/transform.mat").is_file()
 
 
+def test_export_refuses_a_rejected_result_until_confirmed_or_accepted(rigid, tmp_path):
+    regsure.review(rigid, "rejected")
+    with pytest.raises(InputError, match="--confirm rejected"):
+        regsure.export(rigid, "fsl", tmp_path / "out")
+    assert "has rejected" in command("apply", rigid, tmp_path / "labels.nii", "-o", tmp_path / "moved").output
+    assert regsure.export(rigid, "fsl", tmp_path / "out", confirm=["rejected"])
+    regsure.review(rigid, "accepted")
+    assert regsure.export(rigid, "fsl", tmp_path / "out")
+
+
+def test_thin_labels_gain_no_new_values(rigid):
+    lines = np.zeros(PAIR.moving.GetSize()[::-1], np.uint8)
+    lines[:, :, ::3], lines[:, :, 1::7] = 40, 90
+    (drawn := sitk.GetImageFromArray(lines)).CopyInformation(PAIR.moving)
+    assert set(np.unique(voxels(regsure.apply(rigid, drawn)))) == {0, 40, 90}
+
+
 def test_export_refuses_changed_images_but_not_moved_ones(rigid, tmp_path):
     moved = shutil.move(tmp_path / "moving.nii.gz", tmp_path / "elsewhere.nii.gz")
     with pytest.raises(InputError, match="no longer where it was"):

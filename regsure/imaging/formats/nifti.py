@@ -26,7 +26,8 @@ from regsure.progress import Progress, portion
 from regsure.verdict import Reason
 
 _MILLIMETRES, _SECONDS = {1: 1000.0, 3: 0.001}, {16: 1e-3, 24: 1e-6}  # By the codes in xyzt_units.
-_SCANNER, _RAS_DISPLACEMENTS = 1, 1006
+_SCANNER, RAS_DISPLACEMENTS = 1, 1006
+_PACKING_LEVEL = 1
 _NIFTI_2 = Reason("file_caveat", "is NIfTI-2, which ITK does not read. It is placed as nibabel and FSL place it.")
 _SHEARED = Reason("file_caveat", "has a sheared NIfTI sform. ITK and Slicer refuse it, or place it without its shear.")
 _NO_ORIENTATION = Reason("may_be_mirrored", "has no orientation in its NIfTI or Analyze header.")
@@ -70,6 +71,15 @@ def read_header(path: Path) -> Any:
                 if header["sizeof_hdr"] == kind.sizeof_hdr and 1 <= header["dim"][0] <= 7:
                     return header
     raise InputError(f"{path} is truncated, or no NIfTI file. Export it again, or give it the ending of its format.")
+
+
+def save(image: Any, path: Path) -> None:
+    """A nibabel image. Its own gzip is several times slower."""
+    if ending_of(path) not in (".nii.gz", ".mgz"):
+        nibabel.save(image, path)
+        return
+    with path.open("wb") as file, igzip.IGzipFile("", "wb", _PACKING_LEVEL, file, mtime=0) as stream:
+        image.to_stream(stream)
 
 
 def stated_shape(path: Path) -> tuple[int, ...]:
@@ -134,7 +144,7 @@ def _scaled(movie: Movie, header: Any) -> np.ndarray | None:
     voxels = None
     if slope and (slope, intercept) != (1, 0):
         voxels = movie.view().astype(np.float32) * np.float32(slope) + np.float32(intercept)
-    if header["intent_code"] == _RAS_DISPLACEMENTS and movie.shape[1] > 1 and movie.dtype.kind == "f":
+    if header["intent_code"] == RAS_DISPLACEMENTS and movie.shape[1] > 1 and movie.dtype.kind == "f":
         voxels = movie.view().astype(movie.dtype) if voxels is None else voxels
         voxels[:, :2] *= -1
     return None if voxels is None else movie.in_source_order(voxels)
@@ -184,7 +194,7 @@ def _write(
     array, shift = np.expand_dims(array.T, empty_axes), translations(np.array([*start, 0][:3], float))
     header.set_data_dtype(array.dtype)
     if isinstance(header, MGHHeader):
-        nibabel.MGHImage(array, header.get_affine() @ shift, header).to_filename(path)
+        save(nibabel.MGHImage(array, header.get_affine() @ shift, header), path)
         return
     for name in {"descrip", "aux_file", "db_name"} & set(header):
         header[name] = without_folders(header[name].item().decode("latin-1")).encode("latin-1")
@@ -196,4 +206,4 @@ def _write(
     if header["sform_code"] > 0:
         header.set_sform(header.get_sform() @ shift)
     kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
-    kind(array, None, header).to_filename(path)
+    save(kind(array, None, header), path)

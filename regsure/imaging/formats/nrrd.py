@@ -10,7 +10,7 @@ import nrrd
 import numpy as np
 import SimpleITK as sitk
 
-from regsure.imaging.caveats import NO_SLICE_SPACING
+from regsure.imaging.caveats import NO_SLICE_SPACING, OTHER_UNIT
 from regsure.imaging.formats.nrrd_writing import INDEX_KEY, as_slicer_sequence, listed_times, write_as_source
 from regsure.imaging.formats.raw import packed_movie, raw_movie
 from regsure.imaging.formats.reading import PIXEL, Reading, carried
@@ -99,6 +99,11 @@ def _voxels(path: Path, fields: Any, start: int, axes: str, **facts: Any) -> Mov
         return array_movie(nrrd.read_data(fields, stream, str(path), "C"), axes, **facts)
 
 
+def signs_to_lps(fields: dict[str, Any]) -> tuple[int, int, int]:
+    space = fields.get("space", "").casefold()
+    return next((signs for name, signs in _TO_LPS.items() if space.startswith(name)), (1, 1, 1))
+
+
 def open_image(path: Path, reading: Reading) -> Movie:
     fields, lines, end = _header(path)
     pairs = (found.groups() for found in map(_KEY_VALUE.match, lines) if found and not found[1].startswith("#"))
@@ -113,14 +118,12 @@ def open_image(path: Path, reading: Reading) -> Movie:
     to_world[:width, : len(spatial[:3])], to_world[:width, 3] = spatial[:3, :3].T, origin[:3]
     if len(spatial) == 2:
         to_world[:3, 2] = np.cross(to_world[:3, 0], to_world[:3, 1])
-    space = fields.get("space", "").casefold()
-    signs = next((signs for name, signs in _TO_LPS.items() if space.startswith(name)), (1, 1, 1))
-    to_world = np.diag([*signs, 1]) @ to_world
+    to_world = np.diag([*signs_to_lps(fields), 1]) @ to_world
     stated = np.isfinite(fields.get("spacings", [])).sum() if "space directions" not in fields else len(spatial)
     caveats = [NO_SLICE_SPACING] if stated < 3 else []
     if units := [unit for unit in fields.get("space units", ())[:3] if not re.match("mm|millimet|$", unit)]:
         text = f"has the NRRD unit {units[0][:20]!a}. As in ITK and Slicer, one of those counts as 1 mm."
-        caveats.append(Reason("file_caveat", text))
+        caveats.append(Reason(OTHER_UNIT, text))
 
     placed = {"index_to_world": to_world, "unit": "mm" if stated else PIXEL, "placed": True}
     movie = _voxels(path, fields, end, axes, notes=notes, caveats=caveats, **placed)

@@ -14,7 +14,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError, refusing_unreadable
-from regsure.imaging.caveats import NO_CALIBRATION, NO_SLICE_SPACING, PRINT_SPACING_KEY
+from regsure.imaging.caveats import NO_CALIBRATION, NO_SLICE_SPACING, OTHER_UNIT, PRINT_SPACING_KEY
 from regsure.imaging.formats.folder import files_movie, frame_files, image_files, stacked
 from regsure.imaging.formats.interleaved import unfolded
 from regsure.imaging.formats.itk import image_movie, images_movie, movie_image
@@ -110,7 +110,8 @@ def _respace(movie: Movie, spacing: Sequence[float] | float) -> None:
             "If an axis holds channels, name the 'axes', as in 'TCYX'."
         )
     movie.index_to_world = movie.index_to_world @ np.diag([*np.resize(steps, 3) / movie.spacing, 1])
-    movie.caveats = [caveat for caveat in movie.caveats if caveat not in (NO_SLICE_SPACING, NO_CALIBRATION)]
+    settled = NO_SLICE_SPACING.code, NO_CALIBRATION.code, OTHER_UNIT
+    movie.caveats = [caveat for caveat in movie.caveats if caveat.code not in settled]
     movie.placed = False
     if movie.unit == PIXEL:
         movie.unit = "mm"
@@ -170,7 +171,7 @@ def _calibrate(movie: Movie, spacing: Sequence[float] | float | None) -> None:
     if movie.unit == PIXEL:
         movie.caveats.insert(0, NO_CALIBRATION)
     elif movie.unit not in MILLIMETRES and spacing is None:
-        movie.caveats.append(Reason("file_caveat", f"has the unknown unit {movie.unit[:20]!a}, which counts as mm."))
+        movie.caveats.append(Reason(OTHER_UNIT, f"has the unknown unit {movie.unit[:20]!a}, which counts as mm."))
     movie.index_to_world = np.diag([*[MILLIMETRES.get(movie.unit, 1)] * 3, 1]) @ movie.index_to_world
     theirs = (*(movie.itk_spacing or movie.spacing), 1)[: movie.dimension]
     if spacing is not None:

@@ -28,6 +28,7 @@ class ManifestRow:
     name: str
     folder: str  # One component, directly inside the output folder.
     job: Job
+    refresh: bool = False  # Whether a result of another release is computed again.
 
 
 def folder_names(names: list[str]) -> list[str]:

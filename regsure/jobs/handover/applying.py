@@ -15,6 +15,7 @@ from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.formats.folder import image_files
 from regsure.imaging.paths import ending_of, format_of, holds_points, is_dicom, split_names
 from regsure.imaging.points.formats.reading import ReadingOptions
+from regsure.jobs.handover.gradients import turn_along, write_gradient_files
 from regsure.jobs.handover.image_files import write_time_points
 from regsure.jobs.handover.images import (
     Resampling,
@@ -134,13 +135,12 @@ def move_file(source: AnyPath, output: Path, route: Route, handling: Handling) -
             write_time_points([frame], output / f"{index:05}{ending}")
         return
     space = route.destination.frame if is_nifti(output) and is_nifti(route.destination.path) else None
-    write_time_points(moved, output, source=path, space=space, compress=is_label_map(frames[0], resampling))
-    if any(key.startswith("DWMRI") for key in frames[0].GetMetaDataKeys()) or _has_gradient_file(path):
-        route.note("gradients_not_turned", f"The diffusion gradients of {path.name} have not been turned with it.")
-
-
-def _has_gradient_file(path: Path) -> bool:
-    return path.with_name(f"{path.name[: len(path.name) - len(ending_of(path))]}.bvec").is_file()
+    has_gradients = any(key.startswith("DWMRI") for key in frames[0].GetMetaDataKeys())
+    if has_gradients and format_of(output) != "nrrd":
+        raise InputError(f"Only NRRD can hold the diffusion gradients of {path.name}. Leave out the format.")
+    turn = turn_along(route, path.name) if has_gradients else None
+    write_time_points(moved, output, source=path, space=space, compress=is_label_map(frames[0], resampling), turn=turn)
+    write_gradient_files(path, output, frames[0], moved[0], route)
 
 
 def move_files(
@@ -214,7 +214,7 @@ def apply(
     fill: the value beyond an image. By default air for CT, and else 0.
     format: of the written images, such as "nii.gz".
     series: among those of a DICOM folder. coordinates, decimal_mark: of point files, as in `read_points`.
-    confirm: any of "failed", "changed", "patients" and "frame", which otherwise stop the writing of DICOM.
+    confirm: any of "failed", "rejected", "changed", "patients" and "frame", which otherwise stop the writing of DICOM.
     """
     require_choice("format", format, IMAGE_FORMATS)
     route = find_route(

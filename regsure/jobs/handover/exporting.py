@@ -7,6 +7,7 @@ import numpy as np
 
 from regsure.errors import InputError, require_choice
 from regsure.imaging.files import ImageSource
+from regsure.imaging.formats.nifti import save
 from regsure.imaging.geometry import apply_matrix
 from regsure.jobs.handover.fields import displacements, mapping_of, on_grid, sampling_gap, volume_changes
 from regsure.jobs.handover.image_files import nifti_image, write_time_points
@@ -30,7 +31,7 @@ def _save_field(path: Path, vectors: np.ndarray, end: End, intent: int, name: st
     array = vectors.transpose(2, 1, 0, 3)
     image = nifti_image(array if intent == FNIRT_FIELD else array[:, :, :, None], grid_to_world(end.grid), end.frame)
     image.header["intent_code"], image.header["intent_name"], image.header["intent_p1"] = intent, name, kind
-    image.to_filename(path)
+    save(image, path)
 
 
 def note_sampling_gap(route: Route, gap: float) -> None:
@@ -93,7 +94,7 @@ def _field(route: Route, folder: Path) -> None:
     _save_field(folder / "field.nii.gz", displacements(mapping, end.grid)[..., : route.dimension], end, VECTORS)
     changes = volume_changes(mapping, end.grid).T
     image = nifti_image(changes if route.dimension == 3 else changes[..., 0], grid_to_world(end.grid), end.frame)
-    image.to_filename(folder / "jacobian.nii.gz")
+    save(image, folder / "jacobian.nii.gz")
 
 
 def _dicom(route: Route, folder: Path) -> None:

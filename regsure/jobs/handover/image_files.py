@@ -61,7 +61,7 @@ def nifti_image(array: np.ndarray, to_world: np.ndarray, space: ImageFrame | Non
 def _write_nifti(frames: list[sitk.Image], path: Path, source: Path | None, space: ImageFrame | None) -> None:
     import nibabel
 
-    from regsure.imaging.formats.nifti import read_header
+    from regsure.imaging.formats.nifti import RAS_DISPLACEMENTS, read_header, save
 
     array, to_world = _stacked(frames), index_to_world(frames[0])
     header = read_header(source) if source and source.is_file() and format_of(source) == "nifti" else None
@@ -70,7 +70,7 @@ def _write_nifti(frames: list[sitk.Image], path: Path, source: Path | None, spac
         image = nibabel.MGHImage(_trimmed(array.reshape(*array.shape[:3], -1), 3).astype(kind), FLIP @ to_world)
         if isinstance(header, type(image.header)):
             image.header["tr"] = header["tr"]
-        image.to_filename(path)
+        save(image, path)
         return
     if array.dtype == np.uint8 and array.shape[-1] == 3:
         array = np.ascontiguousarray(array).view([("R", "u1"), ("G", "u1"), ("B", "u1")])
@@ -79,16 +79,22 @@ def _write_nifti(frames: list[sitk.Image], path: Path, source: Path | None, spac
     if isinstance(header, nibabel.Nifti1Header):
         for name in (*_KEPT_NIFTI_FIELDS, "toffset"):
             nifti.header[name] = header[name]
+        if header["intent_code"] == RAS_DISPLACEMENTS:  # They were read into LPS.
+            nifti.header["intent_code"] = VECTORS
         nifti.header["pixdim"][4] = header["pixdim"][4]
         nifti.header["xyzt_units"] |= header["xyzt_units"] & 56
     elif array.shape[-1] > 1:
         nifti.header["intent_code"] = VECTORS
-    nibabel.save(nifti, path)
+    save(nifti, path)
 
 
-def _write_nrrd(frames: list[sitk.Image], path: Path, source: Path | None, compress: bool) -> None:
+def _write_nrrd(
+    frames: list[sitk.Image], path: Path, source: Path | None, compress: bool, turn: np.ndarray | None
+) -> None:
     """Layers, time points or channels keep their axis, with its kind, on which Slicer relies."""
     import nrrd
+
+    from regsure.imaging.formats.nrrd import signs_to_lps
 
     first, array = frames[0], _stacked(frames)
     old = nrrd.read_header(str(source)) if source and source.is_file() and format_of(source) == "nrrd" else {}
@@ -105,6 +111,8 @@ def _write_nrrd(frames: list[sitk.Image], path: Path, source: Path | None, compr
         if stated:
             header |= {key: old[key] for key in _NRRD_AXIS_FIELDS if key in old}
     header |= {"space": "left-posterior-superior", "space directions": directions, "space origin": to_world[:3, 3]}
+    if turn is not None:  # Gradients are given in this frame, whose rows are its axes.
+        header["measurement frame"] = (old.get("measurement frame", np.eye(3)) * signs_to_lps(old)) @ turn.T
     header["encoding"] = "gzip" if compress else "raw"
     # pynrrd writes ASCII only, and Slicer reads a segment's name as UTF-8.
     texts = {key: header.pop(key) for key in list(header) if isinstance(header[key], str) and not header[key].isascii()}
@@ -137,8 +145,12 @@ def write_time_points(
     source: Path | None = None,
     space: ImageFrame | None = None,
     compress: bool = False,
+    turn: np.ndarray | None = None,
 ) -> None:
-    """In the format of the path's ending. `source` is the file that they were moved from, and `space` where to."""
+    """In the format of the path's ending. `source` is the file that they were moved from, and `space` where to.
+
+    `turn` is the 3x3 matrix by which the diffusion gradients in an NRRD's header turn.
+    """
     kind, first = format_of(path), frames[0]
     is_picture = len(frames) == 1 and first.GetDimension() == 2
     with staged_file(path) as scratch:
@@ -149,7 +161,7 @@ def write_time_points(
             and first.GetDimension() == 3
             and min(first.GetNumberOfComponentsPerPixel(), len(frames)) == 1
         ):
-            _write_nrrd(frames, scratch, source, compress)
+            _write_nrrd(frames, scratch, source, compress, turn)
         elif kind == "tiff":
             _write_tiff(frames, scratch)
         elif kind == "npy":

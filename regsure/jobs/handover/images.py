@@ -125,6 +125,9 @@ def move_time_points(frames: list[sitk.Image], route: Route, resampling: Resampl
     require_size(f"The moved {name}", (*grid.size, len(frames)), first.GetNumberOfComponentsPerPixel())
     moved = [warp(_on_source(frame, route), grid, route.pull, labels=labels, fill=resampling.fill) for frame in frames]
     note_doubts(first, moved[0], route, name)
+    if first.GetNumberOfComponentsPerPixel() == route.dimension and "float" in first.GetPixelIDTypeAsString():
+        text = f"The values of {name} were moved as channels. If they are a deformation, chain it with --then."
+        route.note("vectors_not_turned", text)
     keep_segments(frames[0], moved[0])
     if len(frames) > 1:
         moved[0].SetMetaData(_TIME_KEY, " ".join(map(str, time_axis(frames))))

@@ -9,10 +9,10 @@ AS_INPUT, DICOM = "input", "dicom"
 IMAGE_FORMATS = (AS_INPUT, "nrrd", "nii", "nii.gz", "mha", "mgz", "tif", "png", DICOM)
 INTERPOLATIONS = ("auto", "linear", "nearest")
 # What stops an export, or the writing of DICOM, until the user confirms it by name.
-FAILED, CHANGED, PATIENTS, FRAME = DOUBTS = ("failed", "changed", "patients", "frame")
+FAILED, REJECTED, CHANGED, PATIENTS, FRAME = DOUBTS = ("failed", "rejected", "changed", "patients", "frame")
 CONFIRM_HELP = (
-    "Go on although the verdict is failed, the images have changed, the patients' IDs differ, or an input lies in "
-    "another DICOM frame of reference."
+    "Go on although the verdict is failed, a reviewer rejected the result, the images have changed, the patients' IDs "
+    "differ, or an input lies in another DICOM frame of reference."
 )
 
 

@@ -17,11 +17,12 @@ from regsure.imaging.files import ImageSource, files_of, read_image
 from regsure.imaging.formats.dicom.source import DicomSource, dicom_source
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.resampling import Grid
-from regsure.jobs.handover.options import CHANGED, DOUBTS, FAILED, Unconfirmed
+from regsure.jobs.handover.options import CHANGED, DOUBTS, FAILED, REJECTED, Unconfirmed
 from regsure.outputs import AnyPath
 from regsure.pairs.result import Origin, Registration
 from regsure.report.pair_record import grid_from, origin_from
 from regsure.report.record import read_record
+from regsure.report.review import read_review
 from regsure.transforms.chains.inversion import inverted, map_points_back
 from regsure.transforms.chains.solving import lengths
 from regsure.transforms.chains.stages import corners_of, grid_to_world, in_turn, stages_of, through
@@ -34,6 +35,7 @@ ResultSource: TypeAlias = Registration | TransformSource
 _SAME_PLACE = 0.01  # Of a voxel.
 _ROUND_TRIP_MM = 0.1
 _PROBES = 20_000
+_REJECTED = "A reviewer has rejected the registration."
 _CLOCK_SECONDS = 2  # A report's time is rounded, and so are those of some file systems.
 
 
@@ -131,6 +133,7 @@ class Link:
     verdict: Verdict | None = None
     registration: Registration | None = None
     inverse_file: Path | None = None
+    is_rejected: bool = False  # By its last review.
 
     def inverse(self) -> sitk.Transform:
         if self.registration is not None:
@@ -227,6 +230,8 @@ class Route:
         """Before anything is written for a program that will trust it."""
         if self.verdict == Verdict.FAILED:
             self.require_confirmed(FAILED, "The registration's verdict is 'failed'.")
+        if any(link.is_rejected for link in self.links):
+            self.require_confirmed(REJECTED, _REJECTED)
         for end in self.fixed, self.moving:
             if change := end.change():
                 self.require_confirmed(CHANGED, change)
@@ -254,7 +259,9 @@ def _as_result(source: object) -> tuple[Link | None, End, End]:
     if not Path(source, TRANSFORM).is_file():
         raise InputError(f"{source} holds a result of '{record['job']}', with no transform.h5. Choose a registration.")
     verdict = Verdict(record.get("fit_verdict") or record["verdict"]) if record.get("verdict") else None
-    link = Link(read_transform(source), verdict, inverse_file=Path(source, INVERSE))
+    review = read_review(source, record)
+    is_rejected = review is not None and review.decision == REJECTED
+    link = Link(read_transform(source), verdict, inverse_file=Path(source, INVERSE), is_rejected=is_rejected)
     return link, _recorded_end(record, source, "fixed"), _recorded_end(record, source, "moving")
 
 
@@ -301,6 +308,8 @@ def find_route(
             link = Link(read_link(source, Sides(before, after, named), sources))
         links.append(link)
     route = Route(links, fixed_ends[0], moving_ends[-1], inverse, confirmed)
+    if any(link.is_rejected for link in links):
+        route.note("rejected", _REJECTED)
     for near, far in zip(moving_ends, fixed_ends[1:], strict=False):
         if near.registered_grid and far.registered_grid and not same_grid(near.registered_grid, far.registered_grid):
             text = "One result's fixed image is not on the grid of the next one's moving image. Check their order."

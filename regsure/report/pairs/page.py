@@ -1,5 +1,7 @@
 """report.html of a registration, a checked transform and a ranking."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +32,23 @@ def _context(
 ) -> dict[str, Any]:
     after = overlays.draw(transform)
     write_thumbnail(folder, max(after.values(), key=lambda picture: min(picture.shape[:2])))
-    previewed = [index for index in ranking.order[:_MOST_PREVIEWS] if index != chosen]
     return {
         "before": overlays.draw(overlays.identity),
         "after": after,
-        "previews": {index: overlays.draw(ranking.candidates[index].transform) for index in previewed},
         "chosen": chosen,
         "order": ranking.order,
         "metrics": list(dict.fromkeys(name for candidate in ranking.candidates for name in candidate.scores)),
         "figures": _figures(ranking) if ranking.candidates else {},
+    }
+
+
+def _sized(
+    ranking: Ranking, chosen: int | None, overlays: Overlays, viewer: Callable[[float], Any], detail: float
+) -> dict[str, Any]:
+    previewed = [index for index in ranking.order[: round(detail * _MOST_PREVIEWS)] if index != chosen]
+    return {
+        "previews": {index: overlays.draw(ranking.candidates[index].transform) for index in previewed},
+        "viewer": plain(viewer(detail)),
     }
 
 
@@ -47,12 +57,13 @@ def write_registration_page(
 ) -> None:
     ranking, overlays = Ranking(result.candidates, result.metrics_used), Overlays(fixed, moving, result.transform)
     chosen = next((index for index in ranking.order if result.candidates[index].name == result.strategy), None)
+    viewer = partial(viewer_data, overlays, result.transform, result, drawings)
     write_page(
         folder,
         f"{record['job']}.html",
         record,
+        partial(_sized, ranking, chosen, overlays, viewer),
         **_context(folder, ranking, chosen, result.transform, overlays),
-        viewer=plain(viewer_data(overlays, result.transform, result, drawings)),
         modalities=described_modalities(result.modalities, result.modality_sources),
         measured=Measurements.from_values(record["measurements"]).rows(),
     )
@@ -62,5 +73,5 @@ def write_ranking_page(folder: Path, record: Record, ranking: Ranking, fixed: si
     best = ranking.order[0]
     transform = ranking.candidates[best].transform
     overlays = Overlays(fixed, moving, transform)
-    viewer = plain(viewer_data(overlays, transform, None, Drawings()))
-    write_page(folder, "rank.html", record, **_context(folder, ranking, best, transform, overlays), viewer=viewer)
+    sized = partial(_sized, ranking, best, overlays, partial(viewer_data, overlays, transform, None, Drawings()))
+    write_page(folder, "rank.html", record, sized, **_context(folder, ranking, best, transform, overlays))

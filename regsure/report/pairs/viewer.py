@@ -44,7 +44,10 @@ _OBLIQUE = 0.35  # A direction with this much of a second axis has two letters.
 class _ViewedBox:
     """A part of the fixed image. Its grids have that image's axes, and `upright` turns their voxels."""
 
-    def __init__(self, overlays: Overlays, fixed: sitk.Image, moving: sitk.Image, holding: np.ndarray) -> None:
+    def __init__(
+        self, overlays: Overlays, fixed: sitk.Image, moving: sitk.Image, holding: np.ndarray, detail: float
+    ) -> None:
+        self._detail = detail
         grid = Grid.of(fixed)
         self.dimension, self._size = len(grid.size), np.array((*grid.size, 1)[:3])
         self._fixed_to_world = grid_to_world(grid)
@@ -67,7 +70,7 @@ class _ViewedBox:
         side = max(self._finest.min(), extent[self._size > 1].max() / _LONGEST_SIDE)
         while True:
             counts = np.where(self._size > 1, np.round(extent / np.maximum(self._finest, side)).clip(1), 1)
-            if counts.prod() <= most_voxels:
+            if counts.prod() <= self._detail * most_voxels:
                 break
             side *= 1.03
         to_fixed = np.diag([*self._voxels / counts, 1.0])
@@ -197,16 +200,16 @@ def _planes(box: _ViewedBox, has_sides: bool) -> list[Layer]:
 
 
 def viewer_data(
-    overlays: Overlays, transform: sitk.Transform, result: Registration | None, drawings: Drawings
+    overlays: Overlays, transform: sitk.Transform, result: Registration | None, drawings: Drawings, detail: float
 ) -> Layer:
-    """A ranking has no `result`."""
+    """A ranking has no `result`. The layers get the part `detail` of their usual voxels."""
     fixed, moving = overlays.fixed, overlays.moving
     marks = _Marks(drawings, (fixed.image, moving.image), transform)
     places = {"Target": marks.target[0]} if len(marks.target) else {}
     if result and result.worst_point:
         places["Worst place"] = np.array((*result.worst_point, 0)[:3])
     places["Middle"] = apply_matrix(grid_to_world(Grid.of(fixed.image)), np.array((*overlays.middle, 0)[:3]))
-    box = _ViewedBox(overlays, fixed.image, moving.image, np.array([*places.values()]))
+    box = _ViewedBox(overlays, fixed.image, moving.image, np.array([*places.values()]), detail)
 
     greys = (fixed, overlays.identity), (moving, transform), (moving, overlays.identity)
     tasks: list[tuple[str, Callable[[], Layer]]] = [("images", partial(_grey_layer, box, *each)) for each in greys]

@@ -4,14 +4,16 @@ A spline undoes the field's smooth part. Fields of half, a quarter or an eighth 
 that still miss. They act last, in the field's own space, so their kinks lie where its kinks do.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
-from regsure.imaging.geometry import apply_matrix
+from regsure.imaging.geometry import apply_matrix, translations
+from regsure.threads import map_threads
 from regsure.transforms.chains.sampling import Region, folded_cells, round_trip_misses, rounded, smooth_inverse, undoing
-from regsure.transforms.chains.stages import TRILINEAR, Lattice, through
+from regsure.transforms.chains.stages import POINTS_AT_ONCE, TRILINEAR, Lattice, through
 from regsure.transforms.transform import PointMapping
 
 # Of a region's tolerance. A cell is probed at 27 points, so little lies unseen between them.
@@ -38,19 +40,43 @@ def _corners(cells: np.ndarray, region: Region) -> np.ndarray:
     return cells
 
 
-def _placed(nodes: np.ndarray, region: Region) -> np.ndarray:
-    return apply_matrix(region.to_world, np.argwhere(nodes)[:, ::-1].astype(float))
+def _at_nodes(function: PointMapping, region: Region, nodes: np.ndarray, values: np.ndarray) -> None:
+    """Fill (z, y, x, ...) values with a function of the positions of a region's nodes, where `nodes` marks them."""
+    marked, flat = np.flatnonzero(nodes), values.reshape(nodes.size, *values.shape[3:])
+
+    def fill(first: int) -> None:
+        some = marked[first : first + POINTS_AT_ONCE]
+        indices = np.stack(np.unravel_index(some, nodes.shape)[::-1], axis=1, dtype=float)
+        flat[some] = function(apply_matrix(region.to_world, indices))
+
+    map_threads(fill, range(0, len(marked), POINTS_AT_ONCE))
 
 
 def _worst_misses(misses: PointMapping, region: Region, cells: np.ndarray) -> np.ndarray:
     """In each of these cells, over its corners and the middles of its edges, of its faces and of itself."""
     probes = _corners(_halved(cells, region), region)
     worst = np.zeros(probes.shape, np.float32)
-    worst[probes] = misses(_placed(probes, region.divided(2)))
+    _at_nodes(misses, region.divided(2), probes, worst)
     for axis in range(3 - region.dimension, 3):
         lines = np.moveaxis(worst, axis, 0)
         worst = np.moveaxis(np.maximum(np.maximum(lines[:-1:2], lines[1::2]), lines[2::2]), 0, axis)
     return worst * cells
+
+
+def _is_faulty_all_over(misses: PointMapping, region: Region, cells: np.ndarray, limit: float) -> bool:
+    """Whether so many cells miss that they would join into one group. A sample of their centres tells."""
+    marked = np.flatnonzero(cells)
+    sample = np.zeros(cells.shape, bool)
+    sample.flat[marked[:: len(marked) // POINTS_AT_ONCE + 1]] = True
+    centres = replace(region, to_world=region.to_world @ translations((region.cells > 0) / 2))
+    found = np.zeros(cells.shape, np.float32)
+    _at_nodes(misses, centres, sample, found)
+    faulty = np.count_nonzero(found > limit) / max(np.count_nonzero(sample), 1) * len(marked)
+    return bool(faulty * _GROUPED_WITHIN**region.dimension > cells.size)
+
+
+def _patch_nodes(region: Region) -> int:
+    return int(np.prod(region.divided(2).grown(1).cells + 1))
 
 
 def _faulty_parts(region: Region, worst: np.ndarray, limit: float) -> list[tuple[Region, np.ndarray]]:
@@ -67,14 +93,15 @@ def _patch(correction: PointMapping, region: Region, cells: np.ndarray, toleranc
     """The field that agrees with the correction at the corners of these cells, and is zero at all others."""
     wider = region.grown(1)
     corners = np.pad(_corners(cells, region), [(int(count > 0),) * 2 for count in region.cells[::-1]])
-    nodes, values = _placed(corners, wider), np.zeros((*corners.shape, 3))
-    values[corners] = rounded(correction(nodes) - nodes, tolerance)
+    values = np.zeros((*corners.shape, 3))
+    _at_nodes(lambda nodes: rounded(correction(nodes) - nodes, tolerance), wider, corners, values)
     return Lattice(values, wider.to_world, TRILINEAR, region.dimension)
 
 
 def field_inverse(mapping: PointMapping, region: Region) -> list[Lattice]:
     """The stages that undo a field. The region's cells are the field's own."""
     tolerance = region.tolerance
+    limit = _MENDED_ABOVE * tolerance
     stages = [smooth_inverse(mapping, region, tolerance)]
     misses = partial(round_trip_misses, mapping, stages)
     correction = undoing(lambda points: through(stages, mapping(points)), tolerance)
@@ -85,13 +112,14 @@ def field_inverse(mapping: PointMapping, region: Region) -> list[Lattice]:
     for _ in range(_LEVELS):
         faulty = []
         for part, cells in suspects:
-            faulty += _faulty_parts(part, _worst_misses(misses, part, cells), _MENDED_ABOVE * tolerance)
+            if _patch_nodes(part) <= nodes_left or not _is_faulty_all_over(misses, part, cells, limit):
+                faulty += _faulty_parts(part, _worst_misses(misses, part, cells), limit)
         faulty = [(part, worst) for part, worst in faulty if not part.holds_any(folds)]
         faulty.sort(key=lambda entry: -entry[1].max())
         suspects = []
         for part, worst in faulty[:_MOST_PATCHES_A_LEVEL]:
             finer = part.divided(2)
-            if (nodes := np.prod(finer.grown(1).cells + 1)) <= nodes_left:
+            if (nodes := _patch_nodes(part)) <= nodes_left:
                 nodes_left -= nodes
                 stages.append(_patch(correction, finer, _halved(worst > 0, part), tolerance))
                 suspects.append((finer, _halved(worst > _PROBED_AGAIN_ABOVE * tolerance, part)))

@@ -32,27 +32,33 @@ def _newton(
     mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The points, and by how much each still misses."""
-    found = starts.copy()
-    misses = mapping(found) - targets
-    distances = lengths(misses)
-    inverses = np.tile(np.eye(3), (len(found), 1, 1))
-    damping = np.ones(len(found))
-    for _ in range(_MOST_STEPS):
-        active = np.flatnonzero((distances > tolerance) & (damping > _LEAST_DAMPING))
+    found, final = starts.copy(), np.zeros(len(starts))
+    # The points that are still on their way, in arrays of their own. `take` is several times faster than indexing.
+    rows, points, misses = np.arange(len(starts)), found, mapping(starts) - targets
+    distances, damping = lengths(misses), np.ones(len(starts))
+    inverses = np.broadcast_to(np.eye(3), (len(starts), 3, 3))
+    for step in range(_MOST_STEPS + 1):
+        goes_on = (distances > tolerance) & (damping > _LEAST_DAMPING) & (step < _MOST_STEPS)
+        done, active = np.flatnonzero(~goes_on), np.flatnonzero(goes_on)
+        found[rows[done]], final[rows[done]] = points.take(done, 0), distances[done]
         if not len(active):
             break
-        trials = found[active] - damping[active, None] * np.einsum("nij,nj->ni", inverses[active], misses[active])
-        trial_misses = mapping(trials) - targets[active]
+        rows, points, targets, misses, distances, damping, inverses = (
+            array.take(active, 0) for array in (rows, points, targets, misses, distances, damping, inverses)
+        )
+        trials = points - (np.einsum("nij,nj,n->ni", inverses, misses, damping) if step else misses)
+        trial_misses = mapping(trials) - targets
         trial_distances = lengths(trial_misses)
-        better = trial_distances < distances[active]
-        slow = active[trial_distances > np.maximum(_GOOD_PROGRESS * distances[active], tolerance)]
-        moved = active[better]
-        found[moved], misses[moved], distances[moved] = trials[better], trial_misses[better], trial_distances[better]
-        damping[active] = np.minimum(damping[active] * np.where(better, 2, 0.5), 1)
+        better = trial_distances < distances
+        slow = np.flatnonzero(trial_distances > np.maximum(_GOOD_PROGRESS * distances, tolerance))
+        worse = np.flatnonzero(~better)
+        trials[worse], trial_misses[worse], trial_distances[worse] = points[worse], misses[worse], distances[worse]
+        points, misses, distances = trials, trial_misses, trial_distances
+        damping = np.minimum(damping * np.where(better, 2, 0.5), 1)
         if len(slow):
             mapped = misses[slow] + targets[slow]
-            inverses[slow] = _inverse_jacobians(mapping, found[slow], mapped, _DIFFERENCE_STEP * tolerance)
-    return found, distances
+            inverses[slow] = _inverse_jacobians(mapping, points[slow], mapped, _DIFFERENCE_STEP * tolerance)
+    return found, final
 
 
 def _solve_some(mapping: PointMapping, targets: np.ndarray, starts: np.ndarray, tolerance: float) -> np.ndarray:

@@ -18,6 +18,7 @@ import SimpleITK as sitk
 
 from regsure.errors import InputError
 from regsure.imaging.resampling import Grid
+from regsure.threads import map_threads
 from regsure.transforms.chains.inversion import inverted
 from regsure.transforms.chains.stages import CUBIC, Lattice, assembled, in_turn, inverse_matrix, stages_of, through
 from regsure.transforms.formats import hdf5
@@ -125,6 +126,15 @@ def _hdf5_entries(path: Path) -> list[_Entry]:
     return [_Entry(str(kind), *(np.asarray(one, float).ravel() for one in numbers)) for kind, *numbers in threes]
 
 
+def _deflated(values: np.ndarray, size: int) -> bytes:
+    """A chunk of `size` values as HDF5's filters store it, in a fraction of their time: byte by byte, then deflated."""
+    from isal import isal_zlib
+
+    shuffled = np.zeros((values.itemsize, size), np.uint8)
+    shuffled[:, : len(values)] = values.view(np.uint8).reshape(len(values), -1).T
+    return bytes(isal_zlib.compress(shuffled))
+
+
 def compressed_hdf5(path: Path) -> bytes:
     """The file with its parameters deflated, which loses nothing. ITK reads that, but SimpleITK cannot write it."""
     import h5py
@@ -136,8 +146,13 @@ def compressed_hdf5(path: Path) -> bytes:
             if isinstance(entry, h5py.Group):
                 packed.create_group(name)
             elif name.endswith("/TransformParameters") and entry.size:
-                chunks = (min(entry.size, _CHUNK_VALUES),)
-                packed.create_dataset(name, data=entry[:], chunks=chunks, shuffle=True, compression="gzip")
+                values, size = entry[:], min(entry.size, _CHUNK_VALUES)
+                filters = {"chunks": (size,), "shuffle": True, "compression": "gzip"}
+                dataset = packed.create_dataset(name, values.shape, values.dtype, **filters)
+                starts = range(0, values.size, size)
+                chunks = map_threads(lambda start: _deflated(values[start : start + size], size), starts)
+                for start, chunk in zip(starts, chunks, strict=True):
+                    dataset.id.write_direct_chunk((start,), chunk)
             else:
                 plain.copy(entry, packed, name)
 

@@ -12,6 +12,7 @@ from regsure.imaging.formats.dicom.source import DicomSource, Slice, dicom_sourc
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.resampling import Grid
 from regsure.jobs.handover.dicom.objects import NewSeries, code, decimals, item, place_slice, read_header, remove, save
+from regsure.jobs.handover.gradients import turn_along
 from regsure.jobs.handover.images import Resampling, is_label_map, note_doubts, output_grid
 from regsure.jobs.handover.route import Route
 from regsure.transforms.chains.stages import grid_to_world
@@ -148,7 +149,7 @@ def moved_values(image: sitk.Image, grid: Grid, route: Route, resampling: Resamp
 def write_series(frames: list[sitk.Image], output: Path, route: Route, resampling: Resampling) -> None:
     """Into the folder `output`. A single slice that has a file's name becomes that file."""
     sources = [source for frame in frames if (source := dicom_source(frame))]
-    header_of = cache(read_header)
+    header_of, turn = cache(read_header), cache(lambda: turn_along(route, output.name))
     first = header_of(sources[0].files[0])
     series, grid = NewSeries.at_end_of(route, first), output_grid(frames[0], route, resampling, output.name)
     is_pet = first.SOPClassUID == _CLASSES["PT"]
@@ -164,6 +165,8 @@ def write_series(frames: list[sitk.Image], output: Path, route: Route, resamplin
             dataset = _derived(series, header_of(old.path), old)
             place_slice(dataset, grid, index)
             dataset.InstanceNumber = number
+            if direction := dataset.get("DiffusionGradientOrientation"):
+                dataset.DiffusionGradientOrientation = (turn() @ direction).tolist()
             if len(frames) > 1 and not is_pet:
                 dataset.TemporalPositionIdentifier, dataset.NumberOfTemporalPositions = time + 1, len(frames)
             if is_pet:  # Each slice has its own scale, so that a hot one costs the others no precision.

@@ -108,7 +108,12 @@ def _without_largest_pictures(page: bytes) -> bytes:
 
 
 def write_page(
-    folder: Path, template: str, record: Record, sized: Callable[[float], dict[str, Any]] | None = None, **context: Any
+    folder: Path,
+    template: str,
+    record: Record,
+    sized: Callable[[float], dict[str, Any]] | None = None,
+    /,
+    **context: Any,
 ) -> None:
     """Write report.html. The template sees `record`, `context` and the filters figure, picture and number.
 

@@ -60,7 +60,7 @@ def origin_from(record: Mapping[str, Any], folder: AnyPath, side: str) -> Origin
     """Of the record in `folder`."""
     settings = located_settings(record, folder)
     return Origin(
-        settings.get(side) or settings.get(f"{side}_image"),
+        settings.get(f"{side}_image", settings.get(side)),  # The sides of a landmark fit are its point files.
         datetime.fromisoformat(record["created"]).timestamp(),
         settings.get(f"{side}_series"),
         settings.get(f"{side}_spacing"),

@@ -113,6 +113,23 @@ def test_export_refuses_a_rejected_result_until_confirmed_or_accepted(rigid, tmp
     assert regsure.export(rigid, "fsl", tmp_path / "out")
 
 
+@pytest.mark.parametrize("unit", ["mm", "um"])
+def test_a_landmark_fit_is_handed_on_with_its_images_if_it_fits_them(tmp_path, unit):
+    write_inputs(tmp_path)
+    options = ["--unit", unit, "--model", "rigid", "-o", result := tmp_path / "fit"]
+    for side in "fixed", "moving":
+        points = getattr(PAIR, f"{side}_landmarks") * (1000 if unit == "um" else 1)
+        np.savetxt(tmp_path / f"{side}.csv", points, "%.4f", ",", header="x,y,z", comments="")
+        options += [f"--{side}-image", tmp_path / f"{side}.nii.gz"]
+    assert command("landmarks", tmp_path / "fixed.csv", tmp_path / "moving.csv", *options).exit_code == 0
+    if unit == "mm":
+        assert np.array_equal(voxels(regsure.apply(result, PAIR.moving_labels)), labels_by_itk(result))
+        assert regsure.export(result, "fsl", tmp_path / "out")
+    else:
+        with pytest.raises(InputError, match="another unit"):
+            regsure.apply(result, PAIR.moving_labels)
+
+
 def test_thin_labels_gain_no_new_values(rigid):
     lines = np.zeros(PAIR.moving.GetSize()[::-1], np.uint8)
     lines[:, :, ::3], lines[:, :, 1::7] = 40, 90

@@ -247,6 +247,17 @@ def _recorded_end(record: Mapping[str, Any], folder: AnyPath, side: str) -> End:
     return _registered_end(side, origin_from(record, folder, side), grid_from(record.get(f"{side}_grid")))
 
 
+def _fits_headers(settings: Mapping[str, Any], *ends: End) -> bool:
+    """Whether a result's transform holds between images as they are read. A landmark fit may have its own geometry."""
+    unit = settings.get("unit", "mm")
+    if any(settings.get(f"{end.side}_pixel_size") for end in ends):
+        return False
+    if unit == "px":
+        grids = [end.known_grid for end in ends]
+        return all(grid and np.allclose(grid_to_world(grid), np.eye(4)) for grid in grids)
+    return bool(unit == "mm")
+
+
 def _as_result(source: object) -> tuple[Link | None, End, End]:
     """The link of one of our results, and its fixed and moving end. Another transform has still to be read."""
     if isinstance(source, Registration):
@@ -262,7 +273,13 @@ def _as_result(source: object) -> tuple[Link | None, End, End]:
     review = read_review(source, record)
     is_rejected = review is not None and review.decision == REJECTED
     link = Link(read_transform(source), verdict, inverse_file=Path(source, INVERSE), is_rejected=is_rejected)
-    return link, _recorded_end(record, source, "fixed"), _recorded_end(record, source, "moving")
+    fixed, moving = _recorded_end(record, source, "fixed"), _recorded_end(record, source, "moving")
+    if not _fits_headers(record["settings"], fixed, moving):
+        raise InputError(
+            f"The landmarks of {source} were fitted in another unit or pixel size than the millimetres of the images' "
+            f"headers. Fit them in mm, or give its {TRANSFORM} to use it as it stands."
+        )
+    return link, fixed, moving
 
 
 def _as_list(source: object) -> list[Any]:

@@ -71,7 +71,7 @@ def _is_faulty_all_over(misses: PointMapping, region: Region, cells: np.ndarray,
     centres = replace(region, to_world=region.to_world @ translations((region.cells > 0) / 2))
     found = np.zeros(cells.shape, np.float32)
     _at_nodes(misses, centres, sample, found)
-    faulty = np.count_nonzero(found > limit) / max(np.count_nonzero(sample), 1) * len(marked)
+    faulty = np.mean(found[sample] > limit) * len(marked) if len(marked) else 0
     return bool(faulty * _GROUPED_WITHIN**region.dimension > cells.size)
 
 

@@ -1,5 +1,7 @@
 """The points that a smooth mapping sends to given targets."""
 
+from typing import Any
+
 import numpy as np
 
 from regsure.threads import map_threads
@@ -43,9 +45,8 @@ def _newton(
         found[rows[done]], final[rows[done]] = points.take(done, 0), distances[done]
         if not len(active):
             break
-        rows, points, targets, misses, distances, damping, inverses = (
-            array.take(active, 0) for array in (rows, points, targets, misses, distances, damping, inverses)
-        )
+        state: list[Any] = [rows, points, targets, misses, distances, damping, inverses]
+        rows, points, targets, misses, distances, damping, inverses = (array.take(active, 0) for array in state)
         trials = points - (np.einsum("nij,nj,n->ni", inverses, misses, damping) if step else misses)
         trial_misses = mapping(trials) - targets
         trial_distances = lengths(trial_misses)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -157,3 +158,16 @@ def read_review_table(path: Path) -> dict[str, ReviewRecord]:
         except InputError as error:
             raise InputError(f"Line {row.line} of {path}: {error}") from error
     return reviews
+
+
+@lru_cache(maxsize=1)
+def _table_as_saved(path: Path, saved: int) -> dict[str, ReviewRecord]:
+    return read_review_table(path)
+
+
+def is_rejected(folder: AnyPath, record: Record) -> bool:
+    """By the result's last review, which for a row of a batch may be in the batch's review.csv."""
+    table = Path(folder).resolve().with_name(REVIEW_TABLE)
+    exported = _table_as_saved(table, table.stat().st_mtime_ns) if "batch" in record and table.is_file() else {}
+    review = latest([read_review(folder, record), exported.get(result_id(record))])
+    return review is not None and review.decision == REJECTED

@@ -11,12 +11,15 @@ import regsure
 from regsure import InputError
 from regsure.imaging.files import read_image
 from regsure.report.pair_record import load_registration
+from regsure.report.record import read_record
+from regsure.report.review import result_id
 from regsure.samples import make_pair
 from regsure.transforms.itk import map_points
 from Testing.support.command import regsure as command
 from Testing.support.dicom_objects import STUDY
 from Testing.support.handover import datasets, voxels
 from Testing.support.image_files import PATIENT, write_dicom
+from Testing.support.services import PROJECT
 from Testing.support.transforms import points_in
 
 PAIR = make_pair("head", ("T1", "T2"))
@@ -111,6 +114,14 @@ def test_export_refuses_a_rejected_result_until_confirmed_or_accepted(rigid, tmp
     assert regsure.export(rigid, "fsl", tmp_path / "out", confirm=["rejected"])
     regsure.review(rigid, "accepted")
     assert regsure.export(rigid, "fsl", tmp_path / "out")
+
+
+def test_export_refuses_a_row_that_was_rejected_on_its_batchs_page(tmp_path):
+    study = shutil.copytree(PROJECT / "Testing/stored/batch-0.2.0", tmp_path / "study")
+    row = study / "results" / "rigid"
+    (study / "results/review.csv").write_text(f"result,decision\n{result_id(read_record(row))},rejected\n")
+    with pytest.raises(InputError, match="--confirm rejected"):
+        regsure.export(row, "field", tmp_path / "out", confirm=["changed"])
 
 
 @pytest.mark.parametrize("unit", ["mm", "um"])

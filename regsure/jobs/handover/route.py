@@ -22,7 +22,7 @@ from regsure.outputs import AnyPath
 from regsure.pairs.result import Origin, Registration
 from regsure.report.pair_record import grid_from, origin_from
 from regsure.report.record import read_record
-from regsure.report.review import read_review
+from regsure.report.review import is_rejected
 from regsure.transforms.chains.inversion import inverted, map_points_back
 from regsure.transforms.chains.solving import lengths
 from regsure.transforms.chains.stages import corners_of, grid_to_world, in_turn, stages_of, through
@@ -270,9 +270,9 @@ def _as_result(source: object) -> tuple[Link | None, End, End]:
     if not Path(source, TRANSFORM).is_file():
         raise InputError(f"{source} holds a result of '{record['job']}', with no transform.h5. Choose a registration.")
     verdict = Verdict(record.get("fit_verdict") or record["verdict"]) if record.get("verdict") else None
-    review = read_review(source, record)
-    is_rejected = review is not None and review.decision == REJECTED
-    link = Link(read_transform(source), verdict, inverse_file=Path(source, INVERSE), is_rejected=is_rejected)
+    link = Link(
+        read_transform(source), verdict, inverse_file=Path(source, INVERSE), is_rejected=is_rejected(source, record)
+    )
     fixed, moving = _recorded_end(record, source, "fixed"), _recorded_end(record, source, "moving")
     if not _fits_headers(record["settings"], fixed, moving):
         raise InputError(

@@ -9,7 +9,8 @@ from regsure.imaging.geometry import apply_matrix, grid_indices, translations
 from regsure.imaging.limits import require_size
 from regsure.imaging.resampling import Grid
 from regsure.threads import map_threads
-from regsure.transforms.chains.stages import grid_at, grid_to_world, stages_of, through
+from regsure.transforms.chains.jacobian import volumes
+from regsure.transforms.chains.stages import POINTS_AT_ONCE, grid_at, grid_to_world, stages_of, through
 from regsure.transforms.transform import PointMapping
 
 _DIFFERENCE_STEP = 0.01  # Of a voxel.
@@ -28,13 +29,16 @@ def on_grid(grid: Grid, values_at: Callable[[np.ndarray], np.ndarray], count: in
     width, height, depth = (*grid.size, 1)[:3]
     to_world = grid_to_world(grid)
     first_slice = apply_matrix(to_world, grid_indices((1, height, width)))
-    values = np.empty((depth, height, width, count), np.float32)
+    values = np.empty((depth, height * width, count), np.float32)
+    step = np.tile(to_world[:3, 2], (height * width, 1))  # Quicker to add than one row.
 
     def fill(z: int) -> None:
-        values[z] = values_at(first_slice + z * to_world[:3, 2]).reshape(height, width, count)
+        for first in range(0, height * width, POINTS_AT_ONCE):
+            some = slice(first, first + POINTS_AT_ONCE)
+            values[z, some] = values_at(first_slice[some] + z * step[some]).reshape(-1, count)
 
     map_threads(fill, range(depth))
-    return values
+    return values.reshape(depth, height, width, count)
 
 
 def displacements(mapping: PointMapping, grid: Grid) -> np.ndarray:
@@ -44,10 +48,11 @@ def displacements(mapping: PointMapping, grid: Grid) -> np.ndarray:
 def volume_changes(mapping: PointMapping, grid: Grid) -> np.ndarray:
     """The Jacobian determinant at each voxel, (z, y, x), by central differences. In 2D it is a change of area."""
     steps = _DIFFERENCE_STEP * grid_to_world(grid)[:3, :3].T
+    tiled, whole = np.repeat(steps[:, None], POINTS_AT_ONCE, axis=1), np.linalg.det(2 * steps)  # Quicker to add.
 
     def determinants(points: np.ndarray) -> np.ndarray:
-        x, y, z = (mapping(points + step) - mapping(points - step) for step in steps)
-        return np.einsum("ni,ni->n", np.cross(x, y), z) / np.linalg.det(2 * steps)
+        shifts = tiled[:, : len(points)]
+        return volumes(*(mapping(points + shift) - mapping(points - shift) for shift in shifts)) / whole
 
     return on_grid(grid, determinants, 1)[..., 0]
 

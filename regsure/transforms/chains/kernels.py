@@ -110,6 +110,14 @@ def displace(
 
 
 @compiled
+def move_linearly(points: np.ndarray, matrix: np.ndarray) -> None:
+    """Send `points` (n, 3), in place, through a 4x4 matrix."""
+    rows = _rows(matrix)
+    for i in range(len(points)):
+        points[i, 0], points[i, 1], points[i, 2] = _mapped(rows, points[i, 0], points[i, 1], points[i, 2])
+
+
+@compiled
 def bounding_box(points: np.ndarray) -> tuple[Triple, Triple]:
     """The least and the greatest (x, y, z) of the points."""
     x0 = y0 = z0 = np.inf

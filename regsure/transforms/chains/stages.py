@@ -219,12 +219,13 @@ def assembled(stages: Iterable[Stage], dimension: int) -> sitk.Transform:
 
 def move_in_place(stages: Sequence[Stage], points: np.ndarray) -> None:
     """Send contiguous float64 points (n, 3) through the stages, by the kernels. Distant patches are passed over."""
-    from regsure.transforms.chains.kernels import bounding_box, displace
+    from regsure.transforms.chains.kernels import bounding_box, displace, move_linearly
 
     box, moved = None, _ROUNDING_MM
     for number, stage in enumerate(stages):
         if not isinstance(stage, Lattice):
-            points[:], box = apply_matrix(stage, points), None
+            move_linearly(points, np.ascontiguousarray(stage, np.float64))
+            box = None
             continue
         if box is None and number:
             box, moved = bounding_box(points), _ROUNDING_MM

@@ -75,6 +75,24 @@ def test_a_change_of_contrast_is_not_taken_for_motion(kind, shifts):
     assert misses(aligned, shifts).max() < 0.5
 
 
+def test_frames_that_show_nothing_stay_put_in_a_jitter_and_follow_a_drift():
+    drift = np.arange(COUNT)[:, None] * (1.0, 0.5)
+    for shifts in (SHIFTS, drift):
+        frames = film(shifts, SHAPE)
+        frames[[3, 4, 12]] = 0
+        aligned = regsure.align_sequence(frames)
+        assert aligned.poor_frames == [3, 4, 12]
+        wanted = (drift - drift[aligned.anchor])[[3, 4, 12]] * (shifts is drift)
+        np.testing.assert_allclose(np.abs(aligned.shifts[[3, 4, 12], :2]), np.abs(wanted), atol=0.1)
+
+
+def test_a_body_whose_outline_turns_into_a_rim_is_not_moved_onto_it():
+    body = ndimage.gaussian_filter(1.0 * (np.hypot(*(np.indices(SHAPE) - 50.0)) < 35), 1.2)
+    weighted = body * np.exp(-np.interp(body, [0.4, 1], [0.7, 3]))
+    aligned = regsure.align_sequence(noisy([weighted if index % 4 else body for index in range(13)], 0.01))
+    assert np.abs(aligned.shifts).max() < 0.25
+
+
 def test_bands_that_move_through_the_slices_move_nothing():
     volume = film([(0, 0, 0)], (20, 40, 40), tissue((40, 48, 48)), noise=0)[0]
     bands = 1 + 0.4 * np.sin(np.arange(20) / 1.5 + np.arange(8)[:, None])

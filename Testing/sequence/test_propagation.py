@@ -1,5 +1,7 @@
 """Carrying labels and points from one frame through all."""
 
+import re
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -28,19 +30,24 @@ def shifted():
     return regsure.align_sequence(film(SHIFTS), spacing=(2, 2), anchor=1)
 
 
-@pytest.fixture(scope="module")
-def beating() -> tuple[Alignment, np.ndarray]:
-    """A bright chamber that shrinks to half its area within still tissue, and its true labels."""
+def heart(squeezes):
+    """A bright chamber that shrinks within still tissue, and its true labels."""
     rows, columns = np.indices((128, 128)) - 60.0
     distances = np.hypot(rows, columns)
     scene = tissue()[:128, :128] / 2 + 150 * ndimage.gaussian_filter(1.0 * (distances < 14), 1)
     frames, labels = [], []
-    for squeeze in 0.55 * np.sin(np.linspace(0, np.pi, 9)):
+    for squeeze in squeezes:
         stretch = 1 + squeeze * np.exp(-((distances / 18) ** 2))
         frames.append(ndimage.map_coordinates(scene, [60 + rows * stretch, 60 + columns * stretch]))
         labels.append(distances * stretch < 14)
-    noise = np.random.default_rng(0).normal(0, 2, np.shape(frames))
-    return regsure.align_sequence(frames + noise, "deformable"), np.array(labels)
+    return frames + np.random.default_rng(0).normal(0, 2, np.shape(frames)), np.array(labels)
+
+
+@pytest.fixture(scope="module")
+def beating() -> tuple[Alignment, np.ndarray]:
+    """It shrinks to half its area."""
+    frames, labels = heart(0.55 * np.sin(np.linspace(0, np.pi, 9)))
+    return regsure.align_sequence(frames, "deformable"), labels
 
 
 def test_labels_and_points_land_on_the_same_tissue_in_every_input_frame(shifted, tmp_path):
@@ -64,6 +71,24 @@ def test_a_chamber_is_followed_as_it_contracts(beating):
     carried = aligned.propagate(labels[0], frame=0)
     assert dice(labels[0], labels[4]) < 0.7
     assert min(map(dice, carried, labels)) > 0.93
+    assert aligned.verdict == "reliable"
+
+
+@pytest.mark.parametrize(("full", "anchor"), [(0, None), (1, None), (1, 0)])
+def test_a_chamber_that_nearly_empties_is_followed_from_its_full_frame_and_doubted(full, anchor):
+    frames, labels = heart(np.roll([0, 1.5], full))
+    aligned = regsure.align_sequence(frames, "deformable", anchor=anchor)
+    assert aligned.anchor == (full if anchor is None else anchor)
+    assert dice(aligned.propagate(labels[full], frame=full)[1 - full], labels[1 - full]) > 0.85
+    (doubt,) = (reason for reason in aligned.reasons if reason.code == "severe_compression")
+    assert (aligned.verdict, doubt.startswith(f"In frame {1 - full},")) == ("check", True)
+    assert np.abs(np.array(re.search(r"voxel \((\d+), (\d+)\)", doubt).groups(), int) - 60).max() < 6
+
+
+def test_a_chamber_that_the_default_model_cannot_follow_is_a_doubt():
+    aligned = regsure.align_sequence(heart([0, 0, 0.55, 0, 0])[0], tolerance=3)
+    (doubt,) = (reason for reason in aligned.reasons if reason.code == "motion_left")
+    assert (aligned.verdict, doubt.startswith("In frame 2,"), "deformable" in doubt) == ("check", True, True)
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)

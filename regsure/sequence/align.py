@@ -77,7 +77,7 @@ def align_movie(
     found = best_motion(view, options, progress)
     review, model = found.review, found.model
     estimate = review.estimate
-    verdict, reasons = judge(review, view, model, tolerance, movie.unit)
+    verdict, reasons = judge(review, found.view, model, tolerance, movie.unit)
     return Alignment(
         motion=_motion(estimate, model, movie, portion(progress, 1, 1)),
         model=model,

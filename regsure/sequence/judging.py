@@ -5,19 +5,21 @@ import numpy as np
 from regsure.imaging.movie import Movie
 from regsure.sequence.estimate import Estimate
 from regsure.sequence.evidence.review import Review
+from regsure.sequence.evidence.small_parts import MovingPart, moving_part
 from regsure.sequence.frames.view import LEAST_LAYERS, View
+from regsure.sequence.wording import MOST_RUNS_NAMED, frames_named, runs_of, voxel_named
 from regsure.verdict import Reason, Verdict, apart
 
 _MOST_POOR = 0.25  # Of the frames. Poor frames are told by what is usual, which so many would begin to shape.
 _WEAK_QUALITY = 0.15  # A median correlation. Below it, noise limits the precision.
 _LONG_RUN = 50  # So many poor frames in a row are more likely another field than a mishap.
-_OFTEN = 0.2  # Of the frames. A part that moves in fewer is no reason for another model.
-_MOST_RUNS_NAMED = 5
+_OFTEN = 0.2  # Of the frames. A part that changes in fewer is not worth a note.
 _LEAST_VALUES = 12**2  # In a frame, to fit more than a shift.
 
 _LEAST_MM, _MOST_MM, _LEAST_PIXELS = 2.0, 5.0, 1.5  # Of the default tolerance.
 _LEAST_OF_SIDE, _MOST_OF_SIDE = 0.005, 0.02  # Of the longest side. Under a microscope, 2 mm would excuse any result.
 _REGION_TOLERANCES = 2  # By so many, one region may be off while the frame as a whole is within the tolerance.
+_LEAST_PART_MISS = 2  # Pixels. A dense fit finds as much in the noise of a part that is in place.
 _TURN_TOLERANCES = 0.5  # A rotation moves the rim about twice as far as the field on average.
 _REMEDIES = {
     "translation": "Try a richer model, such as the deformable one",
@@ -25,12 +27,6 @@ _REMEDIES = {
     "affine": "Try the deformable model",
     "deformable": "Try a smaller node spacing",
 }
-
-
-def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
-    """The first and last index of each run of True."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
-    return [(start, stop - 1) for start, stop in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def default_tolerance(movie: Movie) -> float:
@@ -59,26 +55,39 @@ def judge(review: Review, view: View, model: str, tolerance: float, unit: str) -
         *_quality_warnings(estimate),
         *_size_warnings(view, model),
     ]
+    notes = _change_notes(review)
+    # A region that is out of place has been named already, with the same remedy.
+    if all(warning.code != "motion_left" for warning in warnings) and (part := moving_part(review, view)):
+        text = f"{_part_in_words(review, view, part, unit)} {_REMEDIES[model]}."
+        if part.distance > max(tolerance, _LEAST_PART_MISS * view.spacing[1:].min()):
+            warnings.append(Reason("motion_left", text))
+        notes = [Reason("bending_left", text)]
     if warnings:
         return Verdict.CHECK, [_tally(estimate.good), *warnings]
     text = (
         f"The estimated error of the good frames is at most {review.findings.error[estimate.good].max():.2g} {unit} "
         f"over the whole field, within the tolerance of {tolerance:.3g} {unit}."
     )
-    return Verdict.RELIABLE, [_tally(estimate.good), Reason("within_tolerance", text), *_bending_notes(review, model)]
+    return Verdict.RELIABLE, [_tally(estimate.good), Reason("within_tolerance", text), *notes]
 
 
-def _bending_notes(review: Review, model: str) -> list[Reason]:
-    bent = review.estimate.good & review.findings.bends
-    if bent.sum() < _OFTEN * review.estimate.good.sum():
-        return []
-    advice = (
-        "The deformation does not fully follow them, so look at any drawing that is carried there."
-        if model == "deformable"
-        else "To follow tissue that bends, such as a heart, choose the deformable model."
+def _part_in_words(review: Review, view: View, part: MovingPart, unit: str) -> str:
+    frames = frames_named(review.estimate.good & review.findings.bends)
+    return (
+        f"In {frames}, a small part of the field still moves on its own: by about {part.distance:.1f} {unit}, around "
+        f"{voxel_named(view, part.voxel, part.frame)}."
     )
-    text = f"In {_named(bent)}, small parts of the field move or change on their own. {advice}"
-    return [Reason("bending_left", text)]
+
+
+def _change_notes(review: Review) -> list[Reason]:
+    changed = review.estimate.good & review.findings.bends
+    if changed.sum() < _OFTEN * review.estimate.good.sum():
+        return []
+    text = (
+        f"In {frames_named(changed)}, small parts of the field change in a way that was not shown to be motion, as "
+        "when cells fire, contrast agent arrives or tissue passes through the slice."
+    )
+    return [Reason("parts_change", text)]
 
 
 def _error_warnings(review: Review, view: View, model: str, tolerance: float, unit: str) -> list[Reason]:
@@ -91,41 +100,31 @@ def _error_warnings(review: Review, view: View, model: str, tolerance: float, un
         over & (findings.worst_miss > tolerance)
     )
     if astray.any():
-        worst = np.argmax(findings.worst_miss * astray)
-        place = ", ".join(f"{index:.0f}" for index in review.places[worst, : len(view.moving_axes)])
+        worst = int(np.argmax(findings.worst_miss * astray))
         text = (
-            f"In {_named(astray)}, a part of the field is still out of place: by up to "
-            f"{findings.worst_miss[worst]:.1f} {unit}, around the voxel ({place}) of frame {worst}. "
+            f"In {frames_named(astray)}, a part of the field is still out of place: by up to "
+            f"{findings.worst_miss[worst]:.1f} {unit}, around {voxel_named(view, review.places[worst], worst)}. "
             f"{_REMEDIES[model]}, or draw a mask around what should stand still."
         )
         warnings.append(Reason("motion_left", text))
     if (over & ~astray).any():
         error, limit = apart(findings.error[over & ~astray].max(), tolerance)
         text = (
-            f"The estimated error of {_named(over & ~astray)} is up to {error} "
+            f"The estimated error of {frames_named(over & ~astray)} is up to {error} "
             f"{unit} over the whole field, more than the tolerance of {limit} {unit}."
         )
         warnings.append(Reason("above_tolerance", text))
     turned = good & findings.surely_turned & (findings.turn > _TURN_TOLERANCES * tolerance)
     if turned.any():
-        text = f"The tissue is turned in {_named(turned)}, which leaves its rim out of place. Choose the rigid model."
+        text = f"The tissue is turned in {frames_named(turned)}, so its rim is out of place. Choose the rigid model."
         warnings.append(Reason("rotation_left", text))
     if (good & ~known).any():
         text = (
-            f"The error of {_named(good & ~known)} is unknown: too much of the field is faint, changed or far out of "
-            f"place. Look at them. {_REMEDIES[model]}, if they still move."
+            f"The error of {frames_named(good & ~known)} is unknown: too much of the field is faint, changed or far "
+            f"out of place. Look at them. {_REMEDIES[model]}, if they still move."
         )
         warnings.append(Reason("error_unknown", text))
     return warnings
-
-
-def _named(flags: np.ndarray) -> str:
-    """Some frames in words, as in "frames 3, 7 to 12 and 20 more"."""
-    runs = runs_of(flags)[:_MOST_RUNS_NAMED]
-    names = ", ".join(str(first) if first == last else f"{first} to {last}" for first, last in runs)
-    more = np.count_nonzero(flags[runs[-1][1] + 1 :])
-    noun = "frame" if flags.sum() == 1 else "frames"
-    return f"{noun} {names} and {more:,} more" if more else f"{noun} {names}"
 
 
 def _size_warnings(view: View, model: str) -> list[Reason]:
@@ -151,7 +150,7 @@ def _quality_warnings(estimate: Estimate) -> list[Reason]:
     long_runs = [f"{first} to {last}" for first, last in runs_of(~good) if last - first >= _LONG_RUN]
     if long_runs:
         text = (
-            f"Frames {', '.join(long_runs[:_MOST_RUNS_NAMED])} could not be tied to the rest. If they show another "
+            f"Frames {', '.join(long_runs[:MOST_RUNS_NAMED])} could not be tied to the rest. If they show another "
             "field, align them separately."
         )
         warnings.append(Reason("long_poor_run", text))
@@ -171,5 +170,5 @@ def _tally(good: np.ndarray) -> Reason:
     return Reason(
         "some_poor_frames",
         f"{count - poor:,} of {count:,} frames match the frames around them. The other {poor:,} {verb} marked as poor "
-        f"and placed by {owner} neighbours.",
+        f"and placed by {owner} neighbours, or left in place where those tell nothing.",
     )

@@ -22,7 +22,7 @@ def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> Fo
     best = find_motion(view, options, progress)
     if may_have_bands(view):
         levelled = find_motion(view.levelled(), options, looking_again)
-        chosen = _doubts(levelled, best) < _doubts(best, best) / 2
+        chosen = _doubts(levelled, best) < _doubts(best, best) / 2 and _usual_share(levelled) > _usual_share(best)
         if not chosen and _surely_beyond_a_pixel(levelled, _distances(levelled, best, view), view):
             chosen = _shifts(levelled, view).std(axis=0).sum() < _shifts(best, view).std(axis=0).sum()
             _warn(levelled if chosen else best, BANDS_OR_TISSUE)
@@ -46,6 +46,11 @@ def _doubts(found: FoundMotion, rival: FoundMotion) -> int:
     """How many frames have a part out of place or an unknown error, or are poor only in `found`."""
     findings, good = found.review.findings, found.review.estimate.good
     return int(np.where(good, (findings.uneven > 0) | np.isinf(findings.error), rival.review.estimate.good).sum())
+
+
+def _usual_share(found: FoundMotion) -> float:
+    """Leaving out what is no artefact hides tissue, and its doubts with it. The frames then match no better."""
+    return float(np.median(found.review.findings.share[found.review.estimate.good]))
 
 
 def _shifts(found: FoundMotion, view: View) -> np.ndarray:

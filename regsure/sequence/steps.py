@@ -19,6 +19,7 @@ from regsure.sequence.frames.view import View
 from regsure.sequence.robust import CoarseAlignment, align_coarsely, robust_estimate
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.translation.subpixel import refine_shifts
+from regsure.transforms.transform import LinearTransform, Transform
 from regsure.verdict import Reason
 
 _FAINT = 0.25  # A median quality so low that binning may have drowned the detail.
@@ -26,7 +27,6 @@ _CLOSER_LOOK = 16  # Times as many voxels for the spectra then.
 _NOTICEABLE_TURN = 0.1  # Voxels by which a rotation moves the tissue.
 _CHANCE_TURNS = 0.03  # Of the frames. So many seem to turn by chance.
 _LOCAL = 0.25  # Of the field. What bends in less of it, as a heart does, needs the dense model.
-_MOVED_BRIGHTNESS = 0.65  # Of the largest changes. The dense model is used if it explains so much of them.
 _SETTLED = 0.7  # Binned voxels of error.
 _WIDE = 0.5  # Of the field. A smaller object has too few cells to measure its turn.
 _CLEAR_GAIN = 1.1  # In the frames' summed match, for a rotation that was too large to measure beforehand.
@@ -36,6 +36,7 @@ _CLEAR_GAIN = 1.1  # In the frames' summed match, for a rotation that was too la
 class FoundMotion:
     review: Review
     model: str
+    view: View  # What the motion was found on.
     without_pattern: bool  # Whether a fixed pattern was left out.
 
 
@@ -58,7 +59,7 @@ def find_motion(view: View, options: AlignmentOptions, progress: Progress) -> Fo
         )
         warnings.append(Reason("ambiguous_shifts", text))
     review.estimate.warnings = warnings + review.estimate.warnings
-    return FoundMotion(review, model, without_pattern=spectra.view is not view)
+    return FoundMotion(review, model, spectra.view, without_pattern=spectra.view is not view)
 
 
 class _ModelSteps:
@@ -74,6 +75,7 @@ class _ModelSteps:
         findings = shifted.findings[np.flatnonzero(shifted.estimate.good)]
         turned = findings.turn > _NOTICEABLE_TURN * self._spectra.view.spacing[1:].min()
         turning = turned.mean() > _CHANCE_TURNS or (turned & findings.surely_turned).any()
+        turning = turning and np.isfinite(findings.error).sum() > 1  # A spot or two cannot show a turn.
         if not turning and not shifted.may_have_turned:
             return shifted, "translation"
         rigid = self.fitted("rigid", portion(progress, 0.5, 1), shifted.estimate, search=search)
@@ -89,16 +91,27 @@ class _ModelSteps:
         misfits = (linear.findings.uneven > 0) & (linear.findings.worst_miss > 0)
         reviewer = Reviewer(self._spectra, bent, "rigid", simpler=linear.estimate, misfits=misfits)
         smooth = reviewer.run(self._coarse.members, portion(progress, 0.45, 0.5))
-        if smooth.estimate.good.sum() < 2 or smooth.extent > _LOCAL or self._options.node_spacing:
+        local = smooth.extent <= _LOCAL and linear.findings.bends.any()
+        if smooth.estimate.good.sum() < 2 or not local or self._options.node_spacing:
             return smooth
         from regsure.sequence.refinement.contraction import Contraction  # It loads more of the engine.
 
-        contraction = Contraction(self._spectra.view, linear.estimate)
-        if contraction.is_noisy or contraction.explained_change(portion(progress, 0.5, 0.55)) < _MOVED_BRIGHTNESS:
+        view, simpler = self._spectra.view, linear.estimate
+        extreme = Contraction(view, simpler).extreme(portion(progress, 0.5, 0.55))
+        if extreme is None:
             return smooth
-        dense = contraction.estimate(portion(progress, 0.55, 0.9))
-        reviewer = Reviewer(self._spectra, dense, "rigid", simpler=linear.estimate)
+        if self._options.anchor is None:
+            simpler = self._anchored(simpler, extreme.fullest)
+        dense = Contraction(view, simpler).estimate(extreme, portion(progress, 0.55, 0.9))
+        reviewer = Reviewer(self._spectra, dense, "rigid", simpler=simpler)
         return reviewer.run(self._coarse.members, portion(progress, 0.9, 1))
+
+    def _anchored(self, linear: Estimate, anchor: int) -> Estimate:
+        """The same linear motion, from another anchor."""
+        hung = self._estimate(replace(self._options, model="translation", anchor=anchor), portion(None))
+        back = np.linalg.inv(linear.poses[anchor].linear)
+        poses: list[Transform] = [LinearTransform(pose.linear @ back) for pose in linear.poses]
+        return replace(hung, poses=poses, quality=linear.quality, good=linear.good, warnings=linear.warnings)
 
     def fitted(self, model: str, progress: Progress, simpler: Estimate | None = None, *, search: bool = True) -> Review:
         """One model's estimate, reviewed. The published methods stay as they are, and are only judged.

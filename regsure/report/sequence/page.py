@@ -11,9 +11,9 @@ from regsure.report.page import write_page, write_thumbnail
 from regsure.report.record import Record
 from regsure.report.sequence.plots import plot_uris
 from regsure.report.sequence.record import Curves
-from regsure.sequence.judging import runs_of
 from regsure.sequence.result import Alignment
 from regsure.sequence.summary import SequenceSummary, doubted_frames
+from regsure.sequence.wording import runs_of
 
 _MOST_RUNS_LISTED = 60
 _FRAMES_FOR_RANGE = 8

@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from regsure.report.page import figure_uri
 from regsure.report.sequence.record import Curves, motion_columns
-from regsure.sequence.judging import runs_of
 from regsure.sequence.result import Alignment
+from regsure.sequence.wording import runs_of
 
 _POOR, _INK, _GREY = "#c5221f", "#1c2430", "#98a2b0"
 _LINES = ("#22609e", "#e08a1e", "#1a7443")

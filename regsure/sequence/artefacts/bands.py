@@ -21,6 +21,8 @@ BANDS_OR_TISSUE = Reason(
 
 def may_have_bands(view: View) -> bool:
     """Whether the left and the right half of the rows change alike. A long edge that moves makes them do so too."""
+    if len(view) < 2:
+        return False
     if view.shape[0] > 1:  # The cells lie within slices, so bands across those do no harm.
         return False
     frames = view.read(view.sample(_FRAMES), view.binning(_VALUES))[:, 0]

@@ -66,8 +66,11 @@ class MovingLayer:
 
     @property
     def is_tissue(self) -> bool:
-        needed_cover = _LEAST_COVER if self.fit.explained > _WELL_EXPLAINED else _SURE_COVER
-        return not self.pinned or self.cover >= needed_cover
+        if not self.pinned or self.cover >= _SURE_COVER:
+            return True
+        # An organ that moves on its own leaves its trace in both layers.
+        distinct = self.fit.explained > _WELL_EXPLAINED and self.layers.likeness(self.fit) < _INDEPENDENT
+        return distinct and self.cover >= _LEAST_COVER
 
     def view_without_pattern(self, progress: Progress) -> View:
         """The pattern is estimated anew, on finer voxels."""

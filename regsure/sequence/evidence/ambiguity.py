@@ -3,10 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from regsure.imaging.geometry import apply_matrix, translations
 from regsure.progress import Progress
 from regsure.sequence.estimate import Estimate
-from regsure.sequence.frames.warp import warped
+from regsure.sequence.frames.aligned import aligned_frames
 from regsure.sequence.spectral.fourier import Fourier
 from regsure.sequence.spectral.spectra import Spectra
 from regsure.tasks import run_tasks, spread
@@ -24,15 +23,10 @@ def is_ambiguous(spectra: Spectra, estimate: Estimate, progress: Progress) -> bo
     good = np.flatnonzero(estimate.good)
     if len(good) < 2:
         return False
-    to_world = view.placement(spectra.factors)
 
     def aligned_pair(place: int) -> list[np.ndarray]:
-        frames = good[place : place + 2]
-        drift = apply_matrix(np.linalg.inv(estimate.poses[frames[0]].linear), view.centre) - view.centre
-        return [
-            warped(estimate.poses[frame], image, to_world, spectra.shape, translations(drift) @ to_world)
-            for frame, image in zip(frames, view.read(frames, spectra.factors), strict=True)
-        ]
+        pair = aligned_frames(view, estimate.poses, good[place : place + 2].tolist(), spectra.factors, good[place])
+        return [image.voxels for image in pair]
 
     places = spread(np.arange(len(good) - 1), _RIVAL_PAIRS).tolist()
     pairs = run_tasks(aligned_pair, places, progress, "Checking the result")

@@ -12,7 +12,7 @@ from regsure.sequence.evidence.cells import CellMatches, CellReference, FrameBat
 from regsure.sequence.evidence.freedoms import Freedoms
 from regsure.sequence.evidence.orientation import best_shifts, orientations
 from regsure.sequence.evidence.regions import region_misses, strained_cells
-from regsure.sequence.evidence.rule import SURE, loses
+from regsure.sequence.evidence.rule import LIKELY, SURE, loses
 
 # In the reference's voxels.
 _APART = 0.5  # The scores of poses that are nearer hardly differ. Their steps tell them apart.
@@ -24,6 +24,7 @@ _MOST_NOISE = 1.0  # A longer motion is no noise of the fit, and is left to the 
 
 _USUAL_QUANTILE = 0.75
 _UNLIKE = 0.7  # Of the usual match. A frame below it may have another contrast, which misleads the fits.
+_ALIKE = 0.85  # Likewise, for a frame that has the same contrast.
 _LEAST_MATCH = 0.15  # Of the match that the reference leads one to expect. With less, a frame's place is unknown.
 _MOST_LOST = 1 / 3  # Of a frame's votes, likewise.
 _LEAST_VOTES = 1.0  # To judge by,
@@ -35,6 +36,7 @@ CLEAR_PEAK = 5.5  # A prominence that chance hardly gives.
 _DETAIL_BLUR, _OUT_OF_FOCUS = 1.0, 2.0  # Voxels.
 _LEAST_DETAIL = 0.3  # Of the expected share, in a cell whose fine detail matches.
 _UNHELD = 0.005  # Of the information in the firmest direction.
+_FORETOLD = 0.6  # Of their distance from no motion. Neighbours that are nearer to each other foretell a frame.
 _ACTIVE = 2.0  # Times the variance of their noise: positions that spread more hold more motion than noise.
 
 
@@ -86,8 +88,17 @@ class Findings:
 
     def doubted(self, usual: float, usually_helps: bool) -> np.ndarray:
         """The frames that match worse than is `usual`, or no better than unmoved, or better a little way off."""
-        unlike = self.match < np.minimum(_UNLIKE * usual, usual - SURE * self.match_noise)
-        return unlike | loses(self.advantage, usually_helps) | (self.displaced > 0)
+        return self._unlike(usual) | loses(self.advantage, usually_helps) | (self.displaced > 0)
+
+    def unproved(self, usual: float, usually_helps: bool) -> np.ndarray:
+        """The frames whose motion lacks sure evidence, and for which the others cannot speak, as they fit worse."""
+        odd = self._unlike(usual) | (self.uneven > 0) | ~self.confirmed | (self.advantage < -LIKELY)
+        # A change of contrast shifts a fit by a fraction of a voxel, which is too little for the scores to expose.
+        slight = np.isnan(self.advantage) & (self.distance > _WORTH_A_STEP) & (self.match < _ALIKE * max(usual, 1))
+        return (odd & (self.advantage < SURE)) | (slight & (not usually_helps))
+
+    def _unlike(self, usual: float) -> np.ndarray:
+        return self.match < np.minimum(_UNLIKE * usual, usual - SURE * self.match_noise)
 
 
 def usual_match(matches: np.ndarray) -> float:
@@ -156,7 +167,7 @@ class Contest:
             findings.turn = np.where(findings.turn_evidence > SURE, lengths, 0)
 
         misses = region_misses(reference, batch, matrices, matches)
-        lengths = np.linalg.norm(misses.shifts * self._voxel, axis=2)
+        lengths = np.linalg.norm(misses.shifts * self._voxel, axis=2) * misses.credible
         findings.uneven = 1.0 * (misses.lost | (np.linalg.norm(misses.shifts, axis=2) > _SMEARING)).any(axis=1)
         findings.strained = strained_cells(reference, matches, findings.match).sum(axis=1)
         findings.worst_miss = lengths.max(axis=1)
@@ -252,6 +263,26 @@ class Contest:
         untested = ~better & (self.distances(best, self.still) < _WORTH_A_STEP)
         astray = (self.distances(best, self.still) > _FAR) & (evidence < 0)
         return _either((loses(evidence, usually_helps) | astray) & ~untested, still, best)
+
+    def guessed(self, known: np.ndarray, matrices: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """Poses for `frames`, from the `matrices` of the sorted `known` ones.
+
+        They lie between their neighbours if known frames that far apart foretell each other, and else stay put.
+        """
+        amounts = self.freedoms.amounts(np.linalg.solve(self.still, matrices))
+        between = np.column_stack([np.interp(frames, known, column) for column in amounts.T])
+        gaps = np.abs(frames[:, None] - known).min(axis=1)
+        for gap in np.unique(gaps):
+            first, second = amounts[np.isin(known + gap, known)], amounts[np.isin(known - gap, known)]
+            apart, moved = (np.linalg.norm(part, axis=1).sum() for part in (first - second, (first + second) / 2))
+            if not apart < _FORETOLD * moved:
+                between[gaps == gap] = 0
+        return self.still @ self.freedoms.matrices(between)
+
+    def surely_better_or(self, batch: FrameBatch, matrices: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """For each frame, its matrix if that surely matches better than the other, and else the other."""
+        own, rival = (self.reference.compare(batch, poses) for poses in (matrices, others))
+        return _either(self.reference.advantage(own, rival) > SURE, matrices, others)
 
     def searched(self, batch: FrameBatch, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The poses, shifted to where the frames' edges match best; and the prominence of those matches."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regsure.sequence.evidence.cells import CellGrid, CellMatches, CellReference, FrameBatch
+from regsure.sequence.evidence.cells import CellGrid, CellMatches, CellReference, FrameBatch, has_other_values
 from regsure.sequence.evidence.orientation import best_shifts, orientations
 from regsure.sequence.evidence.rule import SURE
 
@@ -16,6 +16,9 @@ _USUAL_QUANTILE = 0.75
 _FOUND = 0.7  # Likewise, for a match at another place.
 _LEAST_TOGETHER = 3  # Regions that must be found at one distant place.
 _FULL_VOTE, _LOST_SHARE = 0.5, 0.4  # A cell with such a vote loses that much of its share only if it has changed.
+# Voxels. Another contrast can turn an edge into a ridge beside it, as diffusion weighting does around the brain.
+_EDGE_SHIFT = 1.5
+_ALIKE = 0.85  # Of the expected share. A frame whose better regions reach it has the reference's contrast.
 _LEAST_VOTES = 1.5  # A region with fewer tells nothing.
 
 
@@ -25,6 +28,7 @@ class RegionMisses:
 
     shifts: np.ndarray  # (frames, regions, dimension) voxels; 0 where the evidence does not show any.
     votes: np.ndarray
+    credible: np.ndarray  # The part of each shift, from 0 to 1, that a change of contrast cannot account for.
     lost: np.ndarray  # Regions that should match, and do so nowhere.
 
 
@@ -37,7 +41,8 @@ def region_misses(
     expected = (matches.votes * reference.expected) @ grid.in_region
     ratios = matches.matched(grid.in_region) / np.maximum(expected, 1e-6)
     telling = votes >= _LEAST_VOTES
-    expected *= np.minimum(_upper_quantile(ratios, telling), 1)[:, None]
+    usual_ratios = _upper_quantile(ratios, telling)
+    expected *= np.minimum(usual_ratios, 1)[:, None]
     noise = SURE * matches.share_noise(grid.in_region)
 
     def are_lost(matched: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
@@ -45,6 +50,7 @@ def region_misses(
 
     lost = are_lost(matches.matched(grid.in_region), slice(None))
     shifts = _agreed_shifts(reference, matches, np.zeros((*votes.shape, grid.dimension)))
+    edge_shifts = np.zeros(len(batch))
     rows = np.flatnonzero((lost | (np.linalg.norm(shifts, axis=2) > _LINEAR_RANGE)).any(axis=1))
     if len(rows):
         some, poses = batch[rows], matrices[rows]
@@ -63,8 +69,11 @@ def region_misses(
             starts = _agreed_shifts(reference, moved, starts)
         shifts[rows] = starts * (reference.regional_advantages(moved, matches[rows]) > SURE)[..., None]
         lost[rows] &= are_lost(moved.matched(grid.in_region), rows)
+        unlike = rows[shifts[rows].any(axis=(1, 2)) & (usual_ratios[rows] < _ALIKE)]
+        edge_shifts[unlike] = [_EDGE_SHIFT * _has_other_contrast(reference, batch[[n]], matrices[[n]]) for n in unlike]
     shifts[lost | ~telling] = 0
-    return RegionMisses(shifts, votes, lost)
+    credible = np.maximum(1 - edge_shifts[:, None] / np.maximum(np.linalg.norm(shifts, axis=2), 1e-6), 0)
+    return RegionMisses(shifts, votes, credible, lost)
 
 
 def strained_cells(reference: CellReference, matches: CellMatches, match: np.ndarray) -> np.ndarray:
@@ -77,6 +86,11 @@ def strained_cells(reference: CellReference, matches: CellMatches, match: np.nda
     pulled = squares > np.maximum(SURE**2 * information, (_LINEAR_RANGE * information) ** 2)
     expected = np.outer(np.minimum(match, 1), reference.expected)
     return pulled | ((matches.votes > _FULL_VOTE) & (expected - matches.shares > _LOST_SHARE))
+
+
+def _has_other_contrast(reference: CellReference, frame: FrameBatch, matrix: np.ndarray) -> bool:
+    images = np.stack([reference.image, reference.aligned(frame, matrix)[0]])
+    return has_other_values(reference.grid.at_cells(images)[:, reference.votes > 0])
 
 
 def _upper_quantile(values: np.ndarray, counted: np.ndarray) -> np.ndarray:

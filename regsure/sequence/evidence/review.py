@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr
 
-from regsure.imaging.geometry import apply_matrix, translations
+from regsure.imaging.geometry import apply_matrix
 from regsure.progress import Progress, portion
 from regsure.sequence.estimate import Estimate
 from regsure.sequence.evidence.cells import CellGrid, CellReference, FrameBatch
 from regsure.sequence.evidence.contest import CLEAR_PEAK, Contest, Findings, usual_match
-from regsure.sequence.evidence.rule import helps_usually, loses
+from regsure.sequence.evidence.rule import LIKELY, helps_usually, loses
+from regsure.sequence.frames.aligned import window_over
 from regsure.sequence.frames.averages import average
 from regsure.sequence.frames.warp import VOXEL_EDGE, warped
 from regsure.sequence.graph.quality import sharpness
@@ -134,7 +136,8 @@ class Reviewer:
                     )
                     previous = current
         self._findings.error[~self._good] = np.inf
-        self._follow_neighbours()
+        if self._bent:
+            self._follow_neighbours()
         if self._good[estimate.anchor]:
             self._findings.error[estimate.anchor] = 0
         if self._correct:
@@ -201,10 +204,12 @@ class Reviewer:
             covariances[np.isin(others, changed)] = self._examine(contest, changed, portion(progress, 0.9, 0.9))
             if len(others):
                 self._matrices[others] = contest.held(self._matrices[others], covariances, moves)
+            self._withdraw(contest, others, anchor, moves, portion(progress, 0.9, 0.9))
             poor = frames[~self._good[frames] & self._sharp[frames]]
             self._recover(contest, poor, moves, portion(progress, 0.9, 1))
             tried = np.union1d(others, poor)
             self._try_turns(contest, tried[np.isinf(self._findings.error[tried])])
+            self._place_poor(contest, frames, portion(progress, 1, 1))
         self._findings.error[anchor] = 0
         return _Group(reference, contest.still, moves)
 
@@ -218,8 +223,7 @@ class Reviewer:
     def _reference(self, good: np.ndarray, anchor: int, progress: Progress) -> CellReference:
         """From the anchor, and from those frames around it that lie on it beyond doubt."""
         view, grid = self._view, self._grid
-        drift = apply_matrix(np.linalg.inv(self._matrices[anchor]), view.centre) - view.centre
-        window = translations(drift) @ self._to_world
+        window = window_over(view, self._matrices[anchor], self._factors)
 
         def aligned(frame: int, image: np.ndarray) -> np.ndarray:
             return warped(self._pose(frame), image, self._to_world, grid.shape, window, reach=VOXEL_EDGE)
@@ -279,6 +283,32 @@ class Reviewer:
 
         run_tasks(challenge, self._batches(frames), progress, _MESSAGE)
         return frames[(self._matrices[frames] != before).any(axis=(1, 2))]
+
+    def _withdraw(self, contest: Contest, frames: np.ndarray, anchor: int, moves: bool, progress: Progress) -> None:
+        """Take back motion that is unproved, unless it is likely and no larger than that of the proved frames."""
+        findings = self._findings[frames]
+        unproved = findings.unproved(usual_match(findings.match), moves)
+        if not unproved.any():
+            return
+        reach = findings.distance[~unproved].max(initial=0)
+        likely = unproved & (findings.distance < reach) & (findings.advantage > LIKELY)
+        # The chance that such a frame has not moved at all is a part of its expected squared error.
+        doubt = findings.distance[likely] * self._to_world[0, 0] * np.sqrt(ndtr(-findings.advantage[likely]))
+        self._findings.error[frames[likely]] = np.hypot(findings.error[likely], doubt)
+        proved, withdrawn = np.union1d(frames[~unproved], [anchor]), frames[unproved & ~likely]
+        self._matrices[withdrawn] = contest.guessed(proved, self._matrices[proved], withdrawn)
+        self._examine(contest, withdrawn, progress)
+
+    def _place_poor(self, contest: Contest, frames: np.ndarray, progress: Progress) -> None:
+        """A poor frame keeps its pose if that is surely better than the one that the good frames suggest."""
+        good, poor = frames[self._good[frames]], frames[~self._good[frames]]
+        guesses = contest.guessed(good, self._matrices[good], poor)
+
+        def place(rows: np.ndarray) -> None:
+            batch = self._batch(poor[rows], contest.reference)
+            self._matrices[poor[rows]] = contest.surely_better_or(batch, self._matrices[poor[rows]], guesses[rows])
+
+        run_tasks(place, self._batches(np.arange(len(poor))), progress, _MESSAGE)
 
     def _recover(self, contest: Contest, poor: np.ndarray, moves: bool, progress: Progress) -> None:
         """Take back the poor frames that match once their contrast does not count."""
@@ -368,6 +398,9 @@ class Reviewer:
             moves = group.moves or other.moves
             if findings.doubted(1, moves)[0] or not findings.confirmed[0]:
                 matrix = contest.winners(batch, matrix, moves, findings.confirmed)
+                findings, covariances = contest.examine(batch, matrix)
+            if findings.unproved(1, moves)[0]:
+                matrix = contest.still[None]
                 findings, covariances = contest.examine(batch, matrix)
             matrix = contest.held(matrix, covariances, moves)
             self._matrices[frames] @= matrix[0]

@@ -6,6 +6,7 @@ Evidence is a z-score: a gain over its standard error, which is taken from how m
 import numpy as np
 
 SURE = 3.0  # Standard errors. Chance reaches this in about one frame of a thousand.
+LIKELY = 1.0  # And this in one frame of six.
 # The median evidence that a step gains by fitting noise: over very many frames, and at most over few.
 _CHANCE, _MOST_CHANCE = 0.25, 1.5
 

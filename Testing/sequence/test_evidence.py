@@ -75,6 +75,11 @@ def test_a_change_of_contrast_is_not_taken_for_motion(kind, shifts):
     assert misses(aligned, shifts).max() < 0.5
 
 
+def test_a_still_diffusion_series_is_reliable():
+    aligned = regsure.align_sequence(filmed(list(_contrasts("diffusion")), STILL, (120, 104)))
+    assert aligned.verdict == "reliable"
+
+
 def test_frames_that_show_nothing_stay_put_in_a_jitter_and_follow_a_drift():
     drift = np.arange(COUNT)[:, None] * (1.0, 0.5)
     for shifts in (SHIFTS, drift):

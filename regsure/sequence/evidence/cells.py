@@ -34,7 +34,6 @@ _MODEL_ERROR = 0.05  # Of a cell's variance. Even without noise, interpolation l
 _SAMPLES_PER_INDEPENDENT = 2  # Interpolation makes neighbouring samples share their noise.
 _SHARE_NOISE = 0.12  # The standard deviation of a cell's share, where that is low.
 _SAME_CELLS = 0.75  # Of the votes. Two poses that share fewer are also compared where only one shows the field.
-_OTHER_VALUES = 0.15  # Standard deviations, as the RMS between the sorted values of two images.
 _TINY = 1e-30
 
 
@@ -281,13 +280,6 @@ def correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     first, second = _centred(first, known), _centred(second, known)
     norms = np.sqrt((first**2).sum(axis=-1)) * np.sqrt((second**2).sum(axis=-1))
     return (first * second).sum(axis=-1) / np.maximum(norms, _TINY)
-
-
-def has_other_values(images: np.ndarray) -> bool:
-    """Whether the histograms of two images differ by more than a gain and an offset. Motion keeps a histogram."""
-    values = images.reshape(2, -1)
-    ranked = np.sort(values[:, ~np.isnan(values).any(axis=0)])
-    return bool(2 - 2 * correlation(*ranked) > _OTHER_VALUES**2)
 
 
 @inlined

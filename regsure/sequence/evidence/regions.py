@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regsure.sequence.evidence.cells import CellGrid, CellMatches, CellReference, FrameBatch, has_other_values
+from regsure.sequence.evidence.cells import CellGrid, CellMatches, CellReference, FrameBatch, correlation
 from regsure.sequence.evidence.orientation import best_shifts, orientations
 from regsure.sequence.evidence.rule import SURE
 
@@ -18,7 +18,8 @@ _LEAST_TOGETHER = 3  # Regions that must be found at one distant place.
 _FULL_VOTE, _LOST_SHARE = 0.5, 0.4  # A cell with such a vote loses that much of its share only if it has changed.
 # Voxels. Another contrast can turn an edge into a ridge beside it, as diffusion weighting does around the brain.
 _EDGE_SHIFT = 1.5
-_ALIKE = 0.85  # Of the expected share. A frame whose better regions reach it has the reference's contrast.
+_ALIKE = 0.85  # Of the expected share. A frame whose better regions reach it has the reference's contrast,
+_OTHER_VALUES = 0.15  # as has one whose sorted values differ by fewer standard deviations.
 _LEAST_VOTES = 1.5  # A region with fewer tells nothing.
 
 
@@ -70,7 +71,9 @@ def region_misses(
         shifts[rows] = starts * (reference.regional_advantages(moved, matches[rows]) > SURE)[..., None]
         lost[rows] &= are_lost(moved.matched(grid.in_region), rows)
         unlike = rows[shifts[rows].any(axis=(1, 2)) & (usual_ratios[rows] < _ALIKE)]
-        edge_shifts[unlike] = [_EDGE_SHIFT * _has_other_contrast(reference, batch[[n]], matrices[[n]]) for n in unlike]
+        edge_shifts[unlike] = [
+            _EDGE_SHIFT * _has_other_contrast(reference, batch[n], matrices[n]) for n in unlike[:, None]
+        ]
     shifts[lost | ~telling] = 0
     credible = np.maximum(1 - edge_shifts[:, None] / np.maximum(np.linalg.norm(shifts, axis=2), 1e-6), 0)
     return RegionMisses(shifts, votes, credible, lost)
@@ -89,8 +92,11 @@ def strained_cells(reference: CellReference, matches: CellMatches, match: np.nda
 
 
 def _has_other_contrast(reference: CellReference, frame: FrameBatch, matrix: np.ndarray) -> bool:
+    """Whether one frame's histogram differs from the reference's by more than a gain and an offset. Motion keeps it."""
     images = np.stack([reference.image, reference.aligned(frame, matrix)[0]])
-    return has_other_values(reference.grid.at_cells(images)[:, reference.votes > 0])
+    values = reference.grid.at_cells(images)[:, reference.votes > 0].reshape(2, -1)
+    ranked = np.sort(values[:, ~np.isnan(values).any(axis=0)])
+    return bool(2 - 2 * correlation(*ranked) > _OTHER_VALUES**2)
 
 
 def _upper_quantile(values: np.ndarray, counted: np.ndarray) -> np.ndarray:

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regsure.sequence.evidence.cells import has_other_values
+from regsure.sequence.evidence.cells import CellGrid, correlation
 from regsure.sequence.evidence.review import Review
 from regsure.sequence.frames.aligned import aligned_frames, is_clear
 from regsure.sequence.frames.view import View
 
 _TRIAL_VALUES = {2: 160**2, 3: 64**3}  # By the number of axes.
 # Parts of the large changes that the fit must explain. It explains much of any change of contrast, so more is needed
-# if the histograms differ, or if the changes are more than a small part of the frame's variance.
+# where the changes fill half of the cells, or hold more than a small part of the frame's variance.
 _LIKELY_MOTION, _PLAIN_MOTION = 0.6, 0.85
 _SMALL = 0.2
+_UNCHANGED = 0.9  # The correlation of a cell in two frames.
+_STRONG_QUANTILE = 0.6  # Of the cells' contrast. Weaker ones show much noise.
 _NEAR_FRAMES = 30  # So far on either side, a frame is sought to compare with.
 
 
@@ -43,11 +45,21 @@ def moving_part(review: Review, view: View) -> MovingPart | None:
 
     images = aligned_frames(view, estimate.poses, [frame, calm], factors, frame)
     first, second = (image.voxels for image in images)
+    usual, better = _likeness(first, second, len(view.moving_axes))
+    if better < _UNCHANGED:  # The whole frame has another contrast.
+        return None
     small = changes(first, second).sum() < _SMALL * np.nansum((first - np.nanmean(first)) ** 2)
-    needed = _LIKELY_MOTION if small and not has_other_values(np.stack([first, second])) else _PLAIN_MOTION
+    needed = _LIKELY_MOTION if small and usual > _UNCHANGED else _PLAIN_MOTION
     for pair in (images, images[::-1]):  # A chamber is followed better as it shrinks than as it fills.
         trial = TrialFit.between(pair[0], pair[1], view.check)
         if trial.explained > needed:
             place = estimate.poses[frame].map(trial.place[None])[0]
             return MovingPart(frame, trial.distance, place / view.spacing[::-1])
     return None
+
+
+def _likeness(first: np.ndarray, second: np.ndarray, dimension: int) -> np.ndarray:
+    """The median and the upper quartile of the correlations of two images' strong cells."""
+    own, other = CellGrid(first.shape, dimension).at_cells(np.stack([first, second]))
+    contrast = np.nan_to_num(own.std(axis=1))
+    return np.quantile(correlation(own, other)[contrast >= np.quantile(contrast, _STRONG_QUANTILE)], (0.5, 0.75))

@@ -33,7 +33,7 @@ def is_out_of_memory(error: BaseException | None) -> bool:
         return False
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return True
-    return bool(_NO_MEMORY.search(str(error))) or is_out_of_memory(error.__cause__)
+    return bool(_NO_MEMORY.search(str(error))) or is_out_of_memory(error.__cause__ or error.__context__)
 
 
 @contextmanager

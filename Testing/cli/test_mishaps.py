@@ -80,6 +80,15 @@ def test_the_true_cause_is_reported(points, monkeypatch, error, expected):
     assert (ended.exit_code, expected in ended.output, "damaged" in ended.output) == (2, True, False)
 
 
+@pytest.mark.parametrize(("free", "warns"), [(2, True), (8, False)])
+def test_a_command_that_may_be_killed_for_its_memory_says_so_first(points, monkeypatch, free, warns):
+    monkeypatch.setattr(LandmarksJob, "memory_bytes", lambda self: 3 * 2**30)
+    monkeypatch.setattr(LandmarksJob, "run", lambda self, *_: self.record())
+    monkeypatch.setattr("regsure.jobs.batching.pools.available_memory", lambda: free * 2**30)
+    ended = regsure("landmarks", points, points, "-q", "-o", points.parent / "out")
+    assert (ended.exit_code, "up to 3.0 GB" in ended.output) == (0, warns)
+
+
 @pytest.mark.parametrize("made", ["before", "meanwhile", "never"])
 def test_a_folder_takes_one_command_at_a_time(points, tmp_path, made):
     out = tmp_path / "study" / "out"

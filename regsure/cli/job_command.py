@@ -12,6 +12,7 @@ from regsure.jobs.job import Job, run_job
 from regsure.jobs.settings import Setting, settings_of
 
 _MOST_CHOICES_INLINE = 5
+_GIGABYTE = 2**30
 
 
 def _option(setting: Setting) -> click.Option:
@@ -46,12 +47,28 @@ def _value(setting: Setting, given: Any) -> Any:
     return given
 
 
+def _warn_of_little_memory(job: Job) -> None:
+    """Beforehand, since a process that the system kills cannot say why."""
+    job.check()
+    if (needed := job.memory_bytes()) < _GIGABYTE:
+        return
+    from regsure.jobs.batching.pools import available_memory
+
+    if needed > (free := available_memory()):
+        click.echo(
+            f"These inputs may need up to {needed / _GIGABYTE:.1f} GB, and {free / _GIGABYTE:.1f} GB are free. If the "
+            "system kills this command, there was not enough memory: crop or downsample them.",
+            err=True,
+        )
+
+
 def job_command(kind: type[Job]) -> click.Command:
     settings = settings_of(kind)
     required = [setting for setting in settings.values() if setting.required]
 
     def run(output: str, quiet: bool, **given: Any) -> int:
         job = kind(**{name: _value(settings[name], value) for name, value in given.items()})
+        _warn_of_little_memory(job)
         with claimed(output), progress_bar(quiet) as progress:
             record = run_job(job, output, progress)
         if not quiet:

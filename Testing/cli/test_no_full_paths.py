@@ -53,7 +53,9 @@ def test_the_jobs_on_a_pair(home):
     run("review", result, "accepted")
     run("accept", result, 1, "-o", out / "accept")
     run("check", fixed, moving, result, "-o", out / "check")
-    run("rank", fixed, moving, result, result / "transform.h5", "-o", out / "rank")
+    copies = [shutil.copytree(result, home.parent / tool / FOLDER) / "transform.h5" for tool in ("ants", "elastix")]
+    run("rank", fixed, moving, *copies, "-o", out / "rank")
+    assert "elastix/transform.h5" in (out / "rank/report.html").read_text()
     run("apply", result, moving, points, "-o", out / "apply")
     run("export", result, "--to", "field", "-o", out / "export")
     run("edge-map", fixed, "-o", out / "edges")

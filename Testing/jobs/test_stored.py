@@ -11,10 +11,15 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from regsure.pairs.checking.measurements import Measurements
+from regsure.report.locations import located_settings
 from regsure.report.pair_record import load_registration
 from regsure.report.record import read_record
+from regsure.report.review import read_review, read_review_table, result_id
 from regsure.selection.database import read_runs
 from regsure.sequence.result import Alignment
+from regsure.transforms.files import read_transform
+from regsure.transforms.formats.hdf5 import is_sealed
 from Testing.support.cohorts import read_summary
 from Testing.support.command import regsure
 from Testing.support.confined import snapshot
@@ -22,6 +27,7 @@ from Testing.support.services import PROJECT
 
 BENT = "bent_1~09e9e0f3eac8"
 ROWS = {"0.1.0": ["rigid", BENT], "0.2.0": ["rigid", BENT, "movie", "points"]}
+ROWS["0.3.0"] = [*ROWS["0.2.0"], "checked"]
 every_release = pytest.mark.parametrize("release", ROWS)
 
 
@@ -57,6 +63,8 @@ def test_rows_of_another_release_are_pointed_out_and_repeated_on_request(study):
         ("0.1.0", BENT, 1.814, 2),
         ("0.2.0", "rigid", 0.5521, 5),
         ("0.2.0", BENT, 1.807, 2),
+        ("0.3.0", "rigid", 0.5634, 5),
+        ("0.3.0", BENT, 2.202, 6),
     ],
 )
 def test_registration_opens_whole(study, row, error_mm, candidates):
@@ -70,7 +78,7 @@ def test_registration_opens_whole(study, row, error_mm, candidates):
     np.testing.assert_allclose(sitk.GetArrayViewFromImage(aligned), sitk.GetArrayViewFromImage(expected), atol=1)
 
 
-@pytest.mark.parametrize("release", ["0.2.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 def test_sequence_row_opens_and_gives_the_frames_that_it_gave(study):
     row = study / "results" / "movie"
     stored, record = Alignment.load(row / "transforms.npz"), read_record(row)
@@ -82,13 +90,39 @@ def test_sequence_row_opens_and_gives_the_frames_that_it_gave(study):
     np.testing.assert_allclose(again, then, atol=1)
 
 
-@pytest.mark.parametrize("release", ["0.2.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 def test_landmarks_row_opens_whole(study):
     row = study / "results" / "points"
     record, transform = read_record(row), sitk.ReadTransform(row / "transform.h5")
     assert (record["verdict"], record["model"], len(record["pairs"])) == ("reliable", "rigid", 16)
     assert record["error_mm"] == pytest.approx(0.868318)
     assert transform.TransformPoint((10.0, 10.0, 10.0)) == pytest.approx((6.164694, 6.990517, 18.096378))
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+def test_error_maps_the_inverse_and_a_check_open_whole(study):
+    rigid, bent = (load_registration(study / "results" / row) for row in ("rigid", BENT))
+    assert [one.error_at([[10, 10]])[0] for one in (rigid, bent)] == pytest.approx([0.628727, 1.134366])
+    assert (there := bent.transform.TransformPoint((10, 10))) == pytest.approx((6.309915, 3.981753))
+    assert is_sealed(inverse := study / "results" / BENT / "inverse.h5")
+    assert read_transform(inverse).TransformPoint(there) == pytest.approx((10, 10), abs=0.1)
+    checked = read_record(study / "results" / "checked")
+    assert (checked["verdict"], checked["error_mm"]) == ("reliable", pytest.approx(0.792458))
+    assert [row.within for row in Measurements.from_values(checked["measurements"]).rows()] == [True]
+
+
+@pytest.mark.parametrize("release", ["0.3.0"])
+def test_reviews_still_belong_to_their_results(study):
+    review = read_review(study / "results" / "rigid")
+    assert (review.decision, review.level, review.note, review.reviewer) == ("accepted", 0, "Outlines agree", "R1")
+    exported = read_review_table(study / "results" / "review.csv")[result_id(read_record(study / "results" / BENT))]
+    assert (exported.decision, exported.level, exported.note) == ("rejected", 4, "=Too soft")
+
+
+def test_stored_locations_still_lead_to_their_folder():
+    """The batch ran in /tmp/study. A result's own folders count as known, so this one need not exist."""
+    record = read_record(PROJECT / "Testing/stored/batch-0.3.0/results/checked")
+    assert located_settings(record, "/tmp/study/results")["transform"] == ["/tmp/study/other.h5"]
 
 
 @every_release
@@ -104,9 +138,10 @@ def test_another_candidate_can_be_accepted(study):
 
 
 @every_release
-def test_run_database_is_read_and_added_to(study):
+def test_run_database_is_read_and_added_to(study, release):
     stored = read_runs(study / "runs.sqlite")
-    assert [(run.model, len(run.candidates)) for run in stored] == [("rigid", 5), ("deformable", 2)]
+    expected = [("rigid", 5), ("deformable", 6 if release == "0.3.0" else 2)]
+    assert [(run.model, len(run.candidates)) for run in stored] == expected
     assert stored[0].features == pytest.approx(read_record(study / "results" / "rigid")["features"])
     options = "--effort", "fast", "--transform-only", "--history", study / "runs.sqlite", "-o", study / "new"
     regsure("register", study / "fixed.nrrd", study / "moving.mhd", *options)

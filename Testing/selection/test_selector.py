@@ -171,6 +171,7 @@ def test_training_on_the_run_database(tmp_path, site):
     [
         ("selector-0.1.0", "ngf+descent", "ngf+newton", 0.798982),
         ("selector-0.2.0", "ngf+descent", "ngf+newton", 0.880515),
+        ("selector-0.3.0", "ngf+descent", "ngf+newton", 0.880515),
         ("site-selector-0.2.0", "nmi+newton", "nmi+descent", 0.929856),
     ],
 )

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 
 
 def distinct_names(paths: tuple[Path, ...]) -> list[str]:
-    """The ends of the paths, just long enough to tell them apart."""
-    for depth in range(1, max(len(path.parts) for path in paths) + 1):
-        names = ["/".join(path.parts[-depth:]) for path in paths]
+    """The files' names, after the folders that tell them apart. One that all share may name the patient."""
+    shared = set.intersection(*(set(path.parent.parts) for path in paths))
+    parts = [[*(part for part in path.parent.parts if part not in shared), path.name] for path in paths]
+    for depth in range(1, max(map(len, parts)) + 1):
+        names = ["/".join(own[-depth:]) for own in parts]
         if len(set(names)) == len(set(paths)):
-            break
-    return names
+            return names
+    return [f"{number} {name}" for number, name in enumerate(names, 1)]
 
 
 @dataclass(frozen=True, kw_only=True)

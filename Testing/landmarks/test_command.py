@@ -71,6 +71,17 @@ def test_the_verdict_follows_the_tolerance_and_unrelated_lists_fail(write):
     assert run(fixed, write("m.csv", np.roll(CASE.moving, 1, axis=0)), tolerance=1000)[1]["verdict"] == "failed"
 
 
+def test_declared_coordinates_hold_beside_an_image_too(write, tmp_path):
+    image = sitk.Image(10, 10, 10, sitk.sitkUInt8)
+    image.SetSpacing([100] * 3)
+    image.SetOrigin([-500] * 3)
+    sitk.WriteImage(sitk.Expand(image, [4] * 3), tmp_path / "fixed.nrrd")
+    lists = write("f.xyz", CASE.fixed * files.FLIP), write("m.csv", CASE.moving)
+    folder, _ = run(*lists, fixed_coordinates="RAS", fixed_image=tmp_path / "fixed.nrrd")
+    expected = fit_landmarks(CASE.fixed, CASE.moving).transform.TransformPoint((1, 2, 3))
+    assert sitk.ReadTransform(folder / "transform.h5").TransformPoint((1, 2, 3)) == pytest.approx(expected)
+
+
 def test_a_list_in_ras_is_not_reliable_until_it_is_declared_or_allowed(write):
     fixed, moving = two_scans(0)
     lists = write("f.csv", fixed), write("m.csv", moving * files.FLIP)

@@ -40,6 +40,16 @@ def holds_points(path: Path) -> bool:
     return path.suffix.casefold() in POINT_ENDINGS and not path.is_dir()
 
 
+def gradient_files(path: Path) -> list[Path]:
+    """The diffusion directions beside an image and then any b-values, as BIDS or FSL names them."""
+    stem = path.name[: len(path.name) - len(ending_of(path))]
+    patterns = [(f"{stem}.bvec", f"{stem}.bval"), (f"{stem}.bvecs", f"{stem}.bvals")]
+    for directions, strengths in [*patterns, ("bvecs", "bvals")] if stem == "data" else patterns:
+        if (path.parent / directions).is_file():
+            return [file for name in (directions, strengths) if (file := path.parent / name).is_file()]
+    return []
+
+
 def is_dicom(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(132)

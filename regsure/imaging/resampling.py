@@ -15,6 +15,7 @@ _LEAST_AIR, _TISSUE_ABOVE_HU = 0.001, -200  # A CT has this part of its voxels i
 _AIR_OVER_BETWEEN, _BELOW_OVER_AIR = 0.5, 0.2  # No bell curve around zero meets both ratios of those ranges' counts.
 _SAMPLED_ROWS = 2000
 _FEWEST_GREYS = 16  # No scan or photograph has so few values.
+_NEARLY_WHOLE = 1e-6  # Of a value: the rounding of single precision.
 _THINNING = 37  # Such a sample shows the many values of a scan at once.
 
 
@@ -43,8 +44,10 @@ def looks_like_labels(image: sitk.Image) -> bool:
     if image.GetNumberOfComponentsPerPixel() > 1:
         return False
     rows = _some_rows(image)
-    if not np.array_equal(rows, np.round(rows)):
-        return False
+    if rows.dtype.kind == "f":  # SPM fills with NaN, and scales its masks so that 1 is read as 1.00000006.
+        rows = np.nan_to_num(rows)
+        if not np.all(np.abs(rows - np.round(rows)) <= _NEARLY_WHOLE * np.abs(rows)):
+            return False
     if len(np.unique(rows[:, ::_THINNING])) <= _FEWEST_GREYS and len(np.unique(rows)) <= _FEWEST_GREYS:
         return True  # Vessels, outlines or seeds, which are too thin to be flat.
     steps = rows[:, 1:] != rows[:, :-1]

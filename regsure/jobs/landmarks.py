@@ -111,23 +111,24 @@ class LandmarksJob(Job):
         from regsure.imaging.files import read_image
         from regsure.imaging.points.image_space import ImageSpace
         from regsure.imaging.time_points import still_image
-        from regsure.landmarks.point_files import read_points
 
         path = getattr(self, f"{side}_image")
         image = None
         if path:
             image = still_image(read_image(path, series=getattr(self, f"{side}_series")), f"The {side} image")
-            in_pixels = self.pixels or read_points(getattr(self, side), side=side).unit == "px"
+            in_pixels = self.pixels or self._points_as_stated(getattr(self, side), side).unit == "px"
             if image.HasMetaDataKey(PRINT_SPACING_KEY) and not in_pixels:  # They were placed on it as Slicer loads it.
                 image.SetSpacing([float(step) for step in image.GetMetaData(PRINT_SPACING_KEY).split()])
         return ImageSpace.of(side, self.unit, image, getattr(self, f"{side}_pixel_size"))
 
-    def _read_points(self, path: Path, space: "ImageSpace") -> "PointList":
+    def _points_as_stated(self, path: Path, side: str) -> "PointList":
         from regsure.landmarks.point_files import read_points
 
-        coordinates = getattr(self, f"{space.side}_coordinates")
-        points = read_points(path, side=space.side, coordinates=coordinates, decimal_mark=self.decimal_mark)
-        return space.physical(points, pixels=self.pixels)
+        coordinates = getattr(self, f"{side}_coordinates")
+        return read_points(path, side=side, coordinates=coordinates, decimal_mark=self.decimal_mark)
+
+    def _read_points(self, path: Path, space: "ImageSpace") -> "PointList":
+        return space.physical(self._points_as_stated(path, space.side), pixels=self.pixels)
 
     def _left_out_labels(self) -> list[str]:
         """Semicolons separate the labels if there are any, so that a label may hold a comma."""

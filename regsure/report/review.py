@@ -72,6 +72,7 @@ def review_from(values: Mapping[str, Any], source: object = "The review") -> Rev
 
 
 def latest(reviews: Iterable[ReviewRecord | None]) -> ReviewRecord | None:
+    """The first of equally late ones. Give review.csv's first: an edit in a spreadsheet leaves the time as it was."""
     return max(filter(None, reviews), key=lambda review: review.time, default=None)
 
 
@@ -169,5 +170,5 @@ def is_rejected(folder: AnyPath, record: Record) -> bool:
     """By the result's last review, which for a row of a batch may be in the batch's review.csv."""
     table = Path(folder).resolve().with_name(REVIEW_TABLE)
     exported = _table_as_saved(table, table.stat().st_mtime_ns) if "batch" in record and table.is_file() else {}
-    review = latest([read_review(folder, record), exported.get(result_id(record))])
+    review = latest([exported.get(result_id(record)), read_review(folder, record)])
     return review is not None and review.decision == REJECTED

@@ -13,8 +13,10 @@ from regsure import InputError
 from regsure.imaging.files import read_image
 from regsure.imaging.resampling import Grid
 from regsure.jobs.handover.route import same_grid
+from regsure.landmarks.common.ellipsoid_markups import Description, write_ellipsoids
+from regsure.landmarks.common.ellipsoids import Ellipsoids
 from regsure.landmarks.point_files import read_points
-from regsure.transforms.itk import map_points
+from regsure.transforms.itk import map_points, to_matrix
 from Testing.support.command import regsure as command
 from Testing.support.handover import MOTIONS, Scans, ball, dice, image_of, inside, nodes, ramp, voxels
 from Testing.support.landmark_files import SPELLINGS
@@ -83,6 +85,19 @@ def test_a_4d_series_keeps_its_time_step(scans):
     assert max(scans.ramp_error(moved.get_fdata()[..., time].T / (time + 1)) for time in range(3)) < 0.01
 
 
+def test_a_series_that_starts_empty_is_interpolated(scans, caplog):
+    moving = sitk.ReadImage(scans.moving)
+    moved = voxels(regsure.apply(scans.result, sitk.JoinSeries(moving * 0, moving), **scans.ends))
+    assert (scans.ramp_error(moved[1]) < 0.01, caplog.text) == (True, "")
+
+
+@pytest.mark.parametrize(("inner", "outer"), [(7, np.nan), (1.0000001, 0)])
+def test_a_mask_as_spm_writes_it_gains_no_new_values(scans, inner, outer):
+    mask = image_of(lambda points: np.where(ball(points), inner, np.where(ball(points, 30), 0, outer)), scans.grids[1])
+    moved = np.nan_to_num(voxels(regsure.apply(scans.result, mask, **scans.ends)))
+    assert set(np.unique(moved)) == {0, np.float32(inner)}
+
+
 def test_a_segmentation_keeps_its_layers_names_and_colours(scans):
     layers = [image_of(lambda points, r=radius: ball(points, r), scans.grids[1], np.uint8) for radius in (20, 12)]
     segmentation = sitk.Compose(layers)
@@ -144,6 +159,18 @@ def test_every_spelling_of_a_point_file_is_written_back(scans, name):
     (source := scans.folder / name).write_text(spelled, encoding="utf-8", newline="")
     moved = read_points(applied(scans, source))
     np.testing.assert_allclose(moved.positions[moved.placed] * (0.001 if moved.unit == "um" else 1), fixed, atol=1e-3)
+
+
+def test_error_ellipsoids_turn_and_stretch_with_their_centres(tmp_path):
+    shape = np.array([[9.0, 2, 0], [2, 4, 1], [0, 1, 1]])
+    regions = Ellipsoids.from_shapes(np.array([[5.0, 10, 15]]), shape[None], 0.95, "position")
+    write_ellipsoids(source := tmp_path / "ellipsoids.mrk.json", regions, ["a"], "mm", 2)
+    output = regsure.apply(AFFINE, source, tmp_path / "out", inverse=True)
+    (point,) = json.loads(output.read_text())["markups"][0]["controlPoints"]
+    semi_axes = np.reshape(point["orientation"], (3, 3)) * Description.parse(point["description"]).radii
+    linear = to_matrix(AFFINE)[:3, :3]
+    np.testing.assert_allclose(semi_axes @ semi_axes.T, linear @ shape @ linear.T, atol=1e-4)
+    np.testing.assert_allclose(point["position"], AFFINE.TransformPoint((5, 10, 15)))
 
 
 def test_a_chain_leads_through_each_result_in_turn(scans):

@@ -37,6 +37,31 @@ def test_bvec_is_turned_and_bval_comes_along(tmp_path, grids):
     assert (tmp_path / "out/dwi.bval").read_text() == "0 1000 1000 1000\n"
 
 
+@pytest.mark.parametrize(("image", "prefix"), [("dwi.nii", "dwi."), ("data.nii", "")])
+def test_gradient_files_are_found_under_fsls_own_names(tmp_path, image, prefix):
+    scans = Scans(tmp_path, "rigid")
+    (moving := nibabel.load(scans.moving)).to_filename(tmp_path / image)
+    np.savetxt(tmp_path / f"{prefix}bvecs", (IN_LPS @ fsl_axes(moving)).T)
+    moved = nibabel.load(applied(scans, tmp_path / image))
+    np.testing.assert_allclose((fsl_axes(moved) @ np.loadtxt(tmp_path / f"out/{prefix}bvecs")).T, TURNED, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("is_standard", "image_format", "is_dropped"), [(True, "input", False), (True, "nii", True), (False, "input", True)]
+)
+def test_dicom_gradients_that_cannot_come_along_are_pointed_out(
+    tmp_path, caplog, is_standard, image_format, is_dropped
+):
+    scans = DicomScans(tmp_path, "rigid")
+    (tmp_path / "dwi").mkdir()
+    for time in 1, 2:
+        fields = {"DiffusionGradientOrientation": IN_LPS[time].tolist()} if is_standard else {}
+        fields |= {"ImageType": ["ORIGINAL", "PRIMARY", "DIFFUSION"], "SeriesInstanceUID": "1.2.3.9"}
+        scans.write(f"dwi/{time}", scans.grids[1], prefix=str(time), TemporalPositionIdentifier=time, **fields)
+    applied(scans, tmp_path / "dwi", format=image_format)
+    assert ("has no diffusion gradients" in caplog.text) == is_dropped
+
+
 def test_the_measurement_frame_of_an_nrrd_is_turned(tmp_path):
     scans, frame = Scans(tmp_path, "rigid"), np.array([[0, 1.0, 0], [0, 0, 1], [1, 0, 0]])
     moving = nibabel.load(scans.moving)

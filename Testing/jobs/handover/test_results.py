@@ -97,6 +97,14 @@ def test_a_batch_applies_and_exports(rigid, tmp_path):
     assert np.loadtxt(tmp_path / "out/fs/transform.mat").shape == (4, 4)
 
 
+def test_a_batch_moves_a_series_again_when_its_gradients_change(rigid, tmp_path):
+    (tmp_path / "jobs.csv").write_text("name,job,result,input\ndwi,apply,result,moving.nii.gz\n")
+    for length in 1, 0.5:
+        (tmp_path / "moving.bvec").write_text(f"{length}\n0\n0\n")
+        assert command("batch", tmp_path / "jobs.csv", "--workers", 1, "-o", tmp_path / "out").exit_code == 0
+        assert np.linalg.norm(np.loadtxt(tmp_path / "out/dwi/moving.bvec")) == pytest.approx(length, abs=1e-5)
+
+
 def test_export_refuses_a_failed_result_until_confirmed(rigid, tmp_path):
     report = json.loads((rigid / "report.json").read_text())
     (rigid / "report.json").write_text(json.dumps(report | {"verdict": "failed"}))
@@ -119,7 +127,9 @@ def test_export_refuses_a_rejected_result_until_confirmed_or_accepted(rigid, tmp
 def test_export_refuses_a_row_that_was_rejected_on_its_batchs_page(tmp_path):
     study = shutil.copytree(PROJECT / "Testing/stored/batch-0.2.0", tmp_path / "study")
     row = study / "results" / "rigid"
-    (study / "results/review.csv").write_text(f"result,decision\n{result_id(read_record(row))},rejected\n")
+    time = regsure.review(row, "accepted").reviewed  # Editing the decision in a spreadsheet leaves it as it is.
+    lines = f"result,decision,reviewed\n{result_id(read_record(row))},rejected,{time}\n"
+    (study / "results/review.csv").write_text(lines)
     with pytest.raises(InputError, match="--confirm rejected"):
         regsure.export(row, "field", tmp_path / "out", confirm=["changed"])
 
@@ -161,8 +171,29 @@ def test_export_refuses_changed_images_but_not_moved_ones(rigid, tmp_path):
     assert regsure.export(rigid, "fsl", tmp_path / "out", confirm=["changed"])[0].name == "transform.mat"
 
 
-def test_an_image_of_the_other_side_is_pointed_out(rigid, tmp_path):
-    assert "add --inverse" in command("apply", rigid, tmp_path / "fixed.nii.gz", "-o", tmp_path / "out").output
+def test_an_input_that_seems_to_belong_elsewhere_is_not_reliable(rigid, tmp_path):
+    def judged(name, *options):
+        assert command("apply", rigid, tmp_path / name, *options, "-o", tmp_path / "out").exit_code == 0
+        record = read_record(tmp_path / "out")
+        return record["verdict"], *record["reason_codes"][1:]
+
+    far = sitk.Image(PAIR.moving_labels)
+    far.SetOrigin((900, 0, 0))
+    for name, image in {"far.nii": far, "empty.nii": PAIR.moving_labels * 0}.items():
+        sitk.WriteImage(image, tmp_path / name)
+    for name, labels in {"whole.npy": voxels(PAIR.moving_labels), "half.npy": voxels(PAIR.moving_labels)[::2]}.items():
+        np.save(tmp_path / name, labels)
+    for name, points in {"mm.csv": PAIR.moving_landmarks, "um.csv": PAIR.moving_landmarks * 1000}.items():
+        np.savetxt(tmp_path / name, points, "%.4f", ",", header="x,y,z", comments="")
+    for name in "labels.nii", "empty.nii", "whole.npy", "mm.csv":
+        assert judged(name) == ("reliable",)
+    assert judged("fixed.nii.gz") == ("check", "other_direction")
+    assert judged("fixed.nii.gz", "--inverse") == ("reliable",)
+    assert judged("far.nii") == ("check", "nothing_lands")
+    assert judged("half.npy")[:2] == ("check", "place_unknown")
+    assert judged("um.csv") == ("check", "points_outside")
+    regsure.review(rigid, "rejected")
+    assert judged("labels.nii") == ("check", "rejected")
 
 
 def write_series(folder):

@@ -11,7 +11,7 @@ from regsure.imaging.points.lists import PointList, with_dimensions
 from regsure.imaging.points.options import ASSUMED_ERROR, MILLIMETRES
 
 _MARGIN = 0.1  # Of the image's size: a landmark may lie just outside a cropped image.
-_MOST_OUTSIDE = 1 / 3  # Of the landmarks.
+MOST_OUTSIDE = 1 / 3  # Of the points. With more, the list does not belong to the image.
 _LEAST_EXTENT = 3  # Pixels. Landmarks closer together are in another unit.
 
 
@@ -19,6 +19,12 @@ def assumed_error_on(spacing: Sequence[float], size: Sequence[int]) -> float:
     """The localisation error to assume on an image: a pixel's longest side. A single slice's thickness is no side."""
     sides = [step for step, length in zip(spacing, size, strict=True) if length > 1]
     return float(max(sides, default=ASSUMED_ERROR))
+
+
+def lie_outside(indices: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Which of these (n, d) voxel indices are well beyond an image."""
+    sides = np.array(size)
+    return np.asarray(np.any((indices < -1 - _MARGIN * sides) | (indices > (1 + _MARGIN) * sides), axis=1))
 
 
 @dataclass(frozen=True)
@@ -90,9 +96,8 @@ class ImageSpace:
         if self.image is None:
             return
         indices = np.linalg.solve(self._axes(), (landmarks - self.image.GetOrigin()).T).T
-        size = np.array(self.image.GetSize())
-        outside = np.any((indices < -1 - _MARGIN * size) | (indices > (1 + _MARGIN) * size), axis=1)
-        if outside.mean() > _MOST_OUTSIDE:
+        outside = lie_outside(indices, self.image.GetSize())
+        if outside.mean() > MOST_OUTSIDE:
             problem = f"{outside.sum()} of the {len(outside)} {self.side} landmarks lie outside the {self.side} image"
         elif np.ptp(indices, axis=0).max() < _LEAST_EXTENT:
             problem = f"The {self.side} landmarks all lie within three pixels of the {self.side} image"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from regsure.imaging.paths import split_names
+from regsure.imaging.paths import gradient_files, split_names
 from regsure.jobs.job import Job
 from regsure.jobs.settings import settings_of
 from regsure.report.record import plain
@@ -38,7 +38,8 @@ def _fingerprint(job: Job, describe: Callable[[Path], object]) -> str:
         path, names = split_names(value) if isinstance(value, str) else (Path(), "")
         if not isinstance(value, str) or not value or str(path) not in inputs:
             return value
-        files = [describe(file) for file in _files(path)]
+        beside = gradient_files(path) if job.name == "apply" else []  # No other job reads them.
+        files = [describe(file) for file in (*_files(path), *beside)]
         return [files, names] if names else files
 
     # Defaults are left out, so that an option added by a later release does not undo finished work.

@@ -15,7 +15,7 @@ from regsure.imaging.formats.dicom.source import dicom_source
 from regsure.imaging.formats.folder import image_files
 from regsure.imaging.paths import ending_of, format_of, holds_points, is_dicom, split_names
 from regsure.imaging.points.formats.reading import ReadingOptions
-from regsure.jobs.handover.gradients import turn_along, write_gradient_files
+from regsure.jobs.handover.gradients import doubt_dicom_gradients, turn_along, write_gradient_files
 from regsure.jobs.handover.image_files import write_time_points
 from regsure.jobs.handover.images import (
     Resampling,
@@ -116,6 +116,7 @@ def move_file(source: AnyPath, output: Path, route: Route, handling: Handling) -
     origin = dicom_source(frames[0])
     if origin is not None:
         require_source_frame(route, [origin.frame_of_reference], path.name)
+        doubt_dicom_gradients(frames, route, path.name, stays_dicom=image_format in (AS_INPUT, DICOM))
     if image_format == DICOM and origin is None:
         raise InputError(f"{path} is not DICOM, so no series can be derived from it. Choose another format.")
     if origin is not None and image_format in (AS_INPUT, DICOM):
@@ -139,7 +140,7 @@ def move_file(source: AnyPath, output: Path, route: Route, handling: Handling) -
     if has_gradients and format_of(output) != "nrrd":
         raise InputError(f"Only NRRD can hold the diffusion gradients of {path.name}. Leave out the format.")
     turn = turn_along(route, path.name) if has_gradients else None
-    write_time_points(moved, output, source=path, space=space, compress=is_label_map(frames[0], resampling), turn=turn)
+    write_time_points(moved, output, source=path, space=space, compress=is_label_map(frames, resampling), turn=turn)
     write_gradient_files(path, output, frames[0], moved[0], route)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.caveats import KEY_PREFIX, SPACING_CODES, caveats
+from regsure.imaging.caveats import KEY_PREFIX, PLACE_CODES, SPACING_CODES, caveats
 from regsure.imaging.files import ImageSource, read_image
 from regsure.imaging.formats.itk import movie_image
 from regsure.imaging.formats.reading import MILLIMETRES
@@ -98,36 +98,51 @@ def output_grid(image: sitk.Image, route: Route, resampling: Resampling, name: o
     return with_spacing_of(grid, image) if resampling.keep_spacing else grid
 
 
-def is_label_map(image: sitk.Image, resampling: Resampling) -> bool:
+def is_label_map(frames: list[sitk.Image], resampling: Resampling) -> bool:
+    """All frames count, since the first of a dynamic scan may be empty."""
     if resampling.interpolation == "auto":
-        return image.HasMetaDataKey(_SEGMENT_KEY) or looks_like_labels(image)
+        return frames[0].HasMetaDataKey(_SEGMENT_KEY) or all(map(looks_like_labels, frames))
     return resampling.interpolation == "nearest"
+
+
+def _is_blank(image: sitk.Image) -> bool:
+    voxels = sitk.GetArrayViewFromImage(image)
+    return not np.fmin.reduce(voxels, axis=None) < np.fmax.reduce(voxels, axis=None)
+
+
+def _doubt_place(image: sitk.Image, route: Route, name: object) -> None:
+    """A header that leaves the place open does no harm if it gives the grid that was registered."""
+    unsure = [caveat for caveat in caveats(image) if caveat.code in PLACE_CODES]
+    if unsure and (source := route.source.known_grid) and not same_grid(Grid.of(image), source):
+        text = f"{name} {unsure[0].partition('. ')[0].rstrip('.')}, and is not on the {route.source.side} image's grid."
+        route.doubt("place_unknown", f"{text} Check that it overlays that image, or save it on that grid.")
 
 
 def note_doubts(before: sitk.Image, after: sitk.Image, route: Route, name: object) -> None:
     """Signs that an input belongs to the other image, or to neither."""
+    _doubt_place(before, route, name)
     source, destination = route.source.registered_grid, route.destination.registered_grid
     grid = Grid.of(before)
     if source and destination and same_grid(grid, destination) and not same_grid(grid, source):
         advice = "leave out --inverse" if route.inverse else "add --inverse"
         text = f"{name} lies on the {route.destination.side} image's grid. If it belongs to that image, {advice}."
-        route.note("other_direction", text)
-    voxels = sitk.GetArrayViewFromImage(after)
-    if voxels.min() == voxels.max():
+        route.doubt("other_direction", text)
+    if _is_blank(after) and not _is_blank(before):
         text = f"{name} lands nowhere in the {route.destination.side} image. Check that it lies on the "
-        route.note("nothing_lands", f"{text}{route.source.side} one.")
+        route.doubt("nothing_lands", f"{text}{route.source.side} one.")
 
 
 def move_time_points(frames: list[sitk.Image], route: Route, resampling: Resampling, name: object) -> list[sitk.Image]:
     """The pixel type is kept, and so are a segmentation's names and colours."""
     first = _on_source(frames[0], route)
-    grid, labels = output_grid(first, route, resampling, name), is_label_map(first, resampling)
+    grid, labels = output_grid(first, route, resampling, name), is_label_map(frames, resampling)
     require_size(f"The moved {name}", (*grid.size, len(frames)), first.GetNumberOfComponentsPerPixel())
     moved = [warp(_on_source(frame, route), grid, route.pull, labels=labels, fill=resampling.fill) for frame in frames]
-    note_doubts(first, moved[0], route, name)
+    shown = next((index for index, frame in enumerate(frames[:-1]) if not _is_blank(frame)), -1)
+    note_doubts(_on_source(frames[shown], route), moved[shown], route, name)
     if first.GetNumberOfComponentsPerPixel() == route.dimension and "float" in first.GetPixelIDTypeAsString():
         text = f"The values of {name} were moved as channels. If they are a deformation, chain it with --then."
-        route.note("vectors_not_turned", text)
+        route.doubt("vectors_not_turned", text)
     keep_segments(frames[0], moved[0])
     if len(frames) > 1:
         moved[0].SetMetaData(_TIME_KEY, " ".join(map(str, time_axis(frames))))

@@ -45,4 +45,4 @@ class HandoverJob(Job):
         reasons = [Reason("written", f"Wrote {', '.join(outputs)}."), *route.reasons]
         if route.verdict in (Verdict.CHECK, Verdict.FAILED):
             reasons.append(Reason("inherited_verdict", f"The registration's own verdict is '{route.verdict}'."))
-        return self.record(verdict=route.verdict, outputs=outputs) | {"reasons": reasons}
+        return self.record(verdict=route.verdict_on_outputs, outputs=outputs) | {"reasons": reasons}

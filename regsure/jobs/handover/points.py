@@ -3,8 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +16,12 @@ from regsure.imaging.points.files import parse_points
 from regsure.imaging.points.formats.columns import HEADINGS
 from regsure.imaging.points.formats.markups import parse_markups
 from regsure.imaging.points.formats.reading import ReadingOptions
+from regsure.imaging.points.image_space import MOST_OUTSIDE, lie_outside
 from regsure.imaging.points.lists import PointList, from_ras
 from regsure.imaging.points.options import MILLIMETRES
 from regsure.jobs.handover.route import Route
+from regsure.landmarks.common.ellipsoid_markups import Description
+from regsure.landmarks.common.ellipsoids import Ellipsoids
 from regsure.landmarks.point_files import read_points
 from regsure.outputs import write_text
 from regsure.tables import parse_number, parse_table, read_text
@@ -27,8 +32,22 @@ _MOST_LAYOUTS = 30  # Only a point whose coordinates recur in other cells has mo
 Cell = tuple[int, int, float | None]  # Its start and end in the text, and its number.
 
 
-def move_positions(positions: np.ndarray, route: Route, unit: str | None = None) -> np.ndarray:
-    """(n, 2) or (n, 3) LPS points in their unit, or indices if that is "px". A row of NaN stays one."""
+def _doubt_place(points: np.ndarray, route: Route) -> None:
+    """A list in RAS, in indices or of the other image mostly shows by (n, 3) points that miss the source."""
+    placed = points[~np.isnan(points[:, 0])]
+    if not len(placed) or (grid := route.source.known_grid) is None:
+        return
+    outside = lie_outside(apply_matrix(np.linalg.inv(grid_to_world(grid)), placed)[:, : len(grid.size)], grid.size)
+    if outside.mean() > MOST_OUTSIDE:
+        text = f"{outside.sum()} of {len(outside)} points lie outside the {route.source.side} image."
+        route.doubt("points_outside", f"{text} Check that they belong to it, and their unit and --coordinates.")
+
+
+def move_positions(positions: np.ndarray, route: Route, unit: str | None = None, *, check: bool = True) -> np.ndarray:
+    """(n, 2) or (n, 3) LPS points in their unit, or indices if that is "px". A row of NaN stays one.
+
+    With `check`, the route is in doubt unless they lie on its source.
+    """
     if positions.ndim != 2 or not route.dimension <= positions.shape[1] <= 3:
         raise InputError(f"The transform is {route.dimension}D. Give the points as rows of as many coordinates.")
     if unit == "px":
@@ -39,10 +58,26 @@ def move_positions(positions: np.ndarray, route: Route, unit: str | None = None)
     depths = points[:, 2].copy()
     if route.dimension == 2:
         points[:, 2] = 0
+    if check:
+        _doubt_place(points, route)
     moved = route.push(points)
     if route.dimension == 2:
         moved[:, 2] = depths
     return apply_matrix(np.linalg.inv(after), moved)[:, : positions.shape[1]]
+
+
+def _move_ellipsoid(point: dict[str, Any], route: Route, unit: str | None, is_ras: bool) -> None:
+    """Turn and stretch the error ellipsoid of a control point, if it has one. Its centre is left to the caller."""
+    if (description := Description.parse(str(point.get("description", "")))) is None:
+        return
+    flipped = from_ras if is_ras else np.asarray
+    axes = np.reshape(point.get("orientation", np.eye(3)), (1, 3, 3))
+    center, radii = np.array([point["position"]], float), np.array([description.radii])
+    region = Ellipsoids(center, radii, axes, description.confidence, description.kind).moved(
+        lambda points: flipped(move_positions(flipped(points), route, unit, check=False))
+    )
+    point["orientation"] = region.axes.ravel().tolist()
+    point["description"] = str(replace(description, radii=tuple(region.radii[0].tolist())))
 
 
 def _moved_markups(text: str, route: Route) -> str:
@@ -56,10 +91,11 @@ def _moved_markups(text: str, route: Route) -> str:
         if markup.get("type") in _RIGID_MARKUPS:
             raise InputError(f"It holds a {markup['type']}, which is not supported. Carry it along in Slicer.")
         moved = move_positions(points.positions, route, points.unit)
-        if markup.get("coordinateSystem", "LPS").upper() == "RAS":
+        if is_ras := markup.get("coordinateSystem", "LPS").upper() == "RAS":
             moved = from_ras(moved)
         for point, position in zip(markup.get("controlPoints", ()), moved, strict=True):
             if not np.isnan(position[0]):
+                _move_ellipsoid(point, route, points.unit, is_ras)
                 point["position"] = position.tolist()
         for measurement in markup.get("measurements", ()):
             measurement.pop("value", None)  # Slicer measures again.

@@ -34,6 +34,7 @@ ResultSource: TypeAlias = Registration | TransformSource
 
 _SAME_PLACE = 0.01  # Of a voxel.
 _ROUND_TRIP_MM = 0.1
+_VISIBLE_MISS = 0.5  # Of a voxel's longest side.
 _PROBES = 20_000
 _REJECTED = "A reviewer has rejected the registration."
 _CLOCK_SECONDS = 2  # A report's time is rounded, and so are those of some file systems.
@@ -153,6 +154,7 @@ class Route:
     inverse: bool = False
     confirmed: Collection[str] = ()
     reasons: list[Reason] = field(default_factory=list)  # What the user should know about the outputs.
+    is_in_doubt: bool = False  # Whether the outputs may be wrong even if the registration is right.
 
     @property
     def source(self) -> End:
@@ -187,7 +189,8 @@ class Route:
             points = apply_matrix(grid_to_world(grid), indices)
             misses = lengths(through(stages_of(self._fixed_to_moving) + stages_of(back), points) - points)
             if share := np.mean(misses > _ROUND_TRIP_MM):
-                self.note(
+                report = self.doubt if misses.max() > _VISIBLE_MISS * max(grid.spacing) else self.note
+                report(
                     "inverse_misses",
                     f"The inverse transform misses by more than {_ROUND_TRIP_MM} mm at {100 * share:.2g}% of the "
                     f"points, and by up to {misses.max():.2g} mm. Points that 'regsure apply' moves are not affected.",
@@ -213,6 +216,14 @@ class Route:
     def note(self, code: str, text: str) -> None:
         if text not in self.reasons:
             self.reasons.append(Reason(code, text))
+
+    def doubt(self, code: str, text: str) -> None:
+        self.note(code, text)
+        self.is_in_doubt = True
+
+    @property
+    def verdict_on_outputs(self) -> Verdict | None:
+        return Verdict.CHECK if self.is_in_doubt and self.verdict != Verdict.FAILED else self.verdict
 
     def warn(self) -> None:
         """For a Python caller, who gets no report."""
@@ -326,9 +337,9 @@ def find_route(
         links.append(link)
     route = Route(links, fixed_ends[0], moving_ends[-1], inverse, confirmed)
     if any(link.is_rejected for link in links):
-        route.note("rejected", _REJECTED)
+        route.doubt("rejected", _REJECTED)
     for near, far in zip(moving_ends, fixed_ends[1:], strict=False):
         if near.registered_grid and far.registered_grid and not same_grid(near.registered_grid, far.registered_grid):
             text = "One result's fixed image is not on the grid of the next one's moving image. Check their order."
-            route.note("chain_gap", text)
+            route.doubt("chain_gap", text)
     return route

@@ -1,5 +1,6 @@
 """Error ellipsoids, or ellipses in 2D."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +32,15 @@ class Ellipsoids:
         """Whether each point lies in its own ellipsoid."""
         offsets = np.einsum("nij,ni->nj", self.axes, np.asarray(points) - self.centers) / self.radii
         return np.sum(offsets**2, axis=1) <= 1
+
+    def moved(self, mapping: Callable[[np.ndarray], np.ndarray]) -> "Ellipsoids":
+        """Turned and stretched as a mapping of (n, d) points does it to the ends of their axes."""
+        semi_axes = (self.axes * self.radii[:, None]).swapaxes(1, 2)  # As rows.
+        tips, opposite_tips = (
+            mapping((self.centers[:, None] + sign * semi_axes).reshape(-1, self.centers.shape[1])) for sign in (1, -1)
+        )
+        moved = ((tips - opposite_tips) / 2).reshape(semi_axes.shape)
+        return self.from_shapes(mapping(self.centers), moved.swapaxes(1, 2) @ moved, self.confidence, self.kind)
 
     def in_3d(self, level: float = 0.0) -> "Ellipsoids":
         """Ellipses as ellipsoids in the axial slice at `level`, as thick as they are wide."""

@@ -25,7 +25,7 @@ def number_rows(text: str) -> list[list[float]] | None:
     """The rows of a text that holds only numbers and comments."""
     rows = []
     for line in text.splitlines():
-        content = line.partition("#")[0].replace(";", " ")
+        content = line.partition("#")[0].replace(";", " ").replace('"', "")
         words = content.split()
         # Between spaces a comma may be a decimal mark. Otherwise it separates.
         if len(words) == 1 or None in map(_number, words):

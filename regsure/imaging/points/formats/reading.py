@@ -21,7 +21,7 @@ class ReadingOptions:
         """Whether the user says RAS, for a file whose coordinate system we must not guess."""
         if self.coordinates == "auto":
             raise InputError(
-                f"{why_needed} Choose its coordinates, LPS or RAS (--{self.side}-coordinates on the command line), or "
-                "add the line '# CoordinateSystem = LPS' or RAS."
+                f"{why_needed} Choose its coordinates, LPS or RAS (--{self.side}-coordinates of 'landmarks', "
+                "--coordinates of 'apply'), or add the line '# CoordinateSystem = LPS' or RAS."
             )
         return self.coordinates == "RAS"

@@ -141,7 +141,7 @@ def moved_values(image: sitk.Image, grid: Grid, route: Route, resampling: Resamp
     floats = sitk.Cast(image, sitk.sitkVectorFloat32 if is_colour else sitk.sitkFloat32)
     for key in image.GetMetaDataKeys():
         floats.SetMetaData(key, image.GetMetaData(key))
-    moved = warp(floats, grid, route.pull, labels=is_label_map(image, resampling), fill=resampling.fill)
+    moved = warp(floats, grid, route.pull, labels=is_label_map([image], resampling), fill=resampling.fill)
     note_doubts(image, moved, route, name)
     return np.nan_to_num(sitk.GetArrayFromImage(moved), copy=False, posinf=0, neginf=0)
 

@@ -41,6 +41,6 @@ def tissue_of(volume: Volume) -> np.ndarray:
     return tissue if tissue.any() else volume.mask
 
 
-def body_of(volume: Volume) -> Volume:
-    """A coarse level, with content only in the tissue and in what that encloses."""
-    return volume.with_voxels(np.where(enclosed(tissue_of(volume)), volume.voxels, np.nan))
+def body_of(volume: Volume, tissue: np.ndarray) -> Volume:
+    """A coarse level, with content only in its tissue and in what that encloses."""
+    return volume.with_voxels(np.where(enclosed(tissue), volume.voxels, np.nan))

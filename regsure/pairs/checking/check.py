@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regsure.errors import InputError
-from regsure.imaging.body import body_of
+from regsure.imaging.body import body_of, tissue_of
 from regsure.imaging.files import ImageSource
 from regsure.imaging.resampling import Grid
 from regsure.pairs.checking.measurements import Measurements
@@ -84,7 +84,8 @@ def check(
     mapping, target = _between_pyramids(pair, given), _target_on_fixed(pair, guides, given)
 
     report(0.1, "Measuring")
-    body = body_of(pair.fixed.level(pair.fixed.base.spacing_for(_BODY_VOXELS)))
+    level = pair.fixed.level(pair.fixed.base.spacing_for(_BODY_VOXELS))
+    body = body_of(level, tissue_of(level))
     points = body.random_points(_PROBES if given.IsLinear() else _BODY_POINTS, np.random.default_rng(0))
     points = points[~np.isnan(pair.moving.base.at(mapping(points)))]
     shared = pair.in_image("fixed", points.astype(np.float64))

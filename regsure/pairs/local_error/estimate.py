@@ -135,7 +135,7 @@ def _estimate(
     points = inside.random_points(_TARGET_POINTS, np.random.default_rng(0))
     if local is None or np.mean(local.shown_at(points) > _LEAST_SHOWN) < _WELL_SHOWN:
         return ErrorEstimate(grid.map())
-    if (at_target := ~np.isnan(near.base.at(grid.nodes))).any():
+    if local is not evidence and (at_target := ~np.isnan(near.base.at(grid.nodes))).any():
         grid.fill(at_target, local)
     errors = _errors_at(local, points)
     return grid.summary(witnesses.source, errors, points, int(errors.quantile(0.5).argmax()), tolerance)

@@ -230,7 +230,8 @@ def gather_local_evidence(
     thickest = max(float(side.base.spacing[:d].max()) for side in (fixed, moving))
     first_level = min(fixed.base.content_extent, moving.base.content_extent) / _FIRST_LEVEL[d]
     fixed_level, rng = fixed.level(first_level), np.random.default_rng(0)
-    body = body_of(fixed_level)
+    is_tissue = tissue_of(fixed_level)
+    body = body_of(fixed_level, is_tissue)
     size_ratio = (body.content_extent / moving.base.content_extent) ** d
     probes = body.random_points(_PROBES * int(np.clip(size_ratio / 20, 1, 50)), rng)
     shown = ~np.isnan(moving.level(first_level).at(mapping(probes)))
@@ -253,5 +254,5 @@ def gather_local_evidence(
     sampling = {"voxel": float(np.log(voxel / spacing)), "thickest_voxel": float(np.log(thickest / spacing))}
     kinds = {"three_dimensional": float(d == 3), "deforms": float(deforms), "weak_match": float(weak_match)}
     of_pair = of_search | of_patches | of_voxels | sampling | kinds | _pose_features(witnesses.pose, spacing)
-    tissue = body.with_voxels(_blurred(tissue_of(fixed_level), 1))
+    tissue = body.with_voxels(_blurred(is_tissue, 1))
     return LocalEvidence(blocks, body, tissue, by_search | by_patches, by_voxel, of_pair, mapping, witnesses)

@@ -1,6 +1,6 @@
 """What all deformable recipes on one pair share: their images, their linear starts and the discrete search."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -83,12 +83,8 @@ class DeformableProblem:
 
     @cached_property
     def _matched_search(self) -> BlockSearch:
-        """The search without those regions, which drag their neighbours too."""
         assert self.search
-        if not any(self.unmatched):
-            return self.search
-        directions = self._directions_of(self.linear.pair.fixed, self.linear.pair.moving, self.unmatched)
-        return (BlockSearch.of(directions) if directions else None) or self.search
+        return self.search.outside(self.unmatched) if any(self.unmatched) else self.search
 
     @cached_property
     def features(self) -> dict[str, float]:
@@ -129,9 +125,7 @@ class DeformableProblem:
             forward = replace(forward, fixed=Pyramid(near))
         return map_threads(lambda name: forward.sampled(name, spacing, _JUDGING_POINTS), _JUDGING_MEASURES)
 
-    def _directions_of(
-        self, fixed: Pyramid, moving: Pyramid, unmatched: Sequence[Volume | None] = (None, None)
-    ) -> Directions | None:
+    def _directions_of(self, fixed: Pyramid, moving: Pyramid) -> Directions | None:
         modalities = self.linear.pair.modalities
         return both_directions(
             fixed,
@@ -141,7 +135,6 @@ class DeformableProblem:
             guidance=self._guidance,
             seed=self.linear.problem.seed,
             check=self._check,
-            unmatched=unmatched,
         )
 
     def _directions(self, recipe: Recipe, directions: Directions) -> Directions:

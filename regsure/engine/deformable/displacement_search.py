@@ -46,6 +46,10 @@ class BlockMatches:
         """The confirmed share: about 0.05 for unrelated images, and over 0.5 for clear images of the same thing."""
         return float(self.weights @ self.confirmed)
 
+    def among(self, kept: np.ndarray) -> "BlockMatches":
+        weights = self.weights[kept] / self.weights[kept].sum()
+        return BlockMatches(self.spacing, self.centres[kept], self.targets[kept], self.confirmed[kept], weights)
+
 
 @dataclass(frozen=True)
 class BlockScores:

@@ -20,6 +20,7 @@ from regsure.engine.deformable.unmatched import without
 from regsure.engine.dense.levels import MOST_VOXELS, fit_field_levels
 from regsure.engine.measures.correlation import score_signed
 from regsure.engine.overlap import overlap_with
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid
 from regsure.imaging.volume import Volume
 from regsure.threads import map_threads
@@ -46,7 +47,6 @@ def both_directions(
     matrix: np.ndarray,
     *,
     ultrasound: tuple[bool, bool] = (False, False),
-    unmatched: Sequence[Volume | None] = (None, None),
     guidance: Guidance = _no_guidance,
     seed: int = 0,
     check: Callable[[], None] = lambda: None,
@@ -59,9 +59,7 @@ def both_directions(
     # With one extent, the two directions of a rigid pose share their pyramid levels.
     scale = round(abs(np.linalg.det(matrix)) ** (1 / fixed.base.dimension), 1) or 1.0
     extent = max(here.extent, there.extent / scale)
-    first, second = map_threads(
-        lambda side: _working_pyramid(*side), [(here.pyramid, unmatched[0]), (there.pyramid, unmatched[1])]
-    )
+    first, second = map_threads(_working_pyramid, [here.pyramid, there.pyramid])
     shared = False, guidance, seed, check
     return (
         Direction(first, second, matrix, extent, False, ultrasound == (False, True), *shared),
@@ -69,11 +67,11 @@ def both_directions(
     )
 
 
-def _working_pyramid(pyramid: Pyramid, unmatched: Volume | None) -> Pyramid:
+def _working_pyramid(pyramid: Pyramid) -> Pyramid:
     """One that starts at the finest level in use, so that a huge image is read only once."""
     if pyramid.base.voxels.size > MOST_VOXELS:
-        pyramid = Pyramid(pyramid.level(pyramid.base.spacing_for(MOST_VOXELS)))
-    return without(pyramid, unmatched) if unmatched else pyramid
+        return Pyramid(pyramid.level(pyramid.base.spacing_for(MOST_VOXELS)))
+    return pyramid
 
 
 @dataclass(frozen=True)
@@ -93,6 +91,23 @@ class BlockSearch:
 
         forward, backward = map_threads(search, directions)
         return cls(directions, (forward, backward)) if len(forward.centres) and len(backward.centres) else None
+
+    def outside(self, unmatched: Sequence[Volume | None]) -> "BlockSearch":
+        """Without the regions of the fixed and the moving image that have no partner, and their blocks' matches."""
+        forward, backward = self.directions
+        sides = zip((forward.fixed, backward.fixed), unmatched, strict=True)
+        fixed, moving = map_threads(lambda side: without(*side) if side[1] else side[0], sides)
+        directions = replace(forward, fixed=fixed, moving=moving), replace(backward, fixed=moving, moving=fixed)
+        kept = []
+        for direction, matches, (own, other) in zip(directions, self.matches, (unmatched, unmatched[::-1]), strict=True):
+            # A block that stands on such a region of the other image has been pushed aside by it.
+            standing = apply_matrix(direction.matrix, matches.centres)
+            places = (own, matches.centres), (other, standing), (other, matches.targets)
+            inside = np.any([regions.nearest(points) > 0 for regions, points in places if regions], axis=0)
+            if inside.all():
+                return self
+            kept.append(matches.among(~inside))
+        return BlockSearch(directions, (kept[0], kept[1]))
 
     @property
     def support(self) -> float:

@@ -1,6 +1,6 @@
 """Racing strategies from coarse to fine, and settling on one pose."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from regsure.transforms.point_fit import nearest_rotation
 CONSENSUS = "consensus"
 _ENTRANTS = 4
 _ASTRAY = 3.0  # A run this many times further from the middle than the typical one is astray.
+_WEAK_SCATTER = 1.5  # In coarse voxels.
 _LEAST_WEIGHT = 1e-6  # Of a strategy that the selector does not know.
 
 
@@ -58,11 +59,14 @@ def run_alone(problem: LinearProblem, strategy: Strategy, fitness: Mapping[str, 
     return RaceOutcome(strategy.name, run.matrix, [run], [cross_check.matrix], [why])
 
 
-def _with_search_measure(fitness: Mapping[str, float], problem: LinearProblem) -> dict[str, float]:
-    """The search's first measure is the sturdiest for this kind of pair. It counts in full, even if it is slow."""
-    measure = problem.plan.proposing[0].measure
-    name = next((name for name in fitness if Strategy.named(name).measure == measure), f"{measure}+newton")
-    return {next(iter(fitness)): 1.0, name: 1.0} | {other: share for other, share in fitness.items() if other != name}
+def _with_sturdy_measures(fitness: Mapping[str, float], measures: Sequence[str]) -> dict[str, float]:
+    """They count in full beside the first choice, even if they are slow, each with its best optimizer."""
+    sturdy = [
+        next((name for name in fitness if Strategy.named(name).measure == measure), f"{measure}+newton")
+        for measure in measures
+    ]
+    certain = dict.fromkeys([next(iter(fitness)), *sturdy], 1.0)
+    return certain | {name: share for name, share in fitness.items() if name not in certain}
 
 
 def _entrants(fitness: Mapping[str, float], effort: str, seed: int) -> list[Strategy]:
@@ -76,11 +80,13 @@ def _entrants(fitness: Mapping[str, float], effort: str, seed: int) -> list[Stra
 
 def race(problem: LinearProblem, fitness: Mapping[str, float], effort: str) -> RaceOutcome:
     """The standard effort drops the runs that stray at each level; the exhaustive one finishes them all."""
-    fitness = _with_search_measure(fitness, problem)
+    fitness = _with_sturdy_measures(fitness, problem.profile.sturdy)
     runs = [StrategyRun(problem, strategy) for strategy in _entrants(fitness, effort, problem.seed)]
     weights = {run: fitness.get(run.strategy.plain_name, 0) + _LEAST_WEIGHT for run in runs}
 
     def majority(among: list[StrategyRun], slack: float) -> list[StrategyRun]:
+        if problem.profile.weak_match:  # Measures then scatter by more than a fine voxel around the right pose.
+            slack = _WEAK_SCATTER * problem.coarse
         kept = agreeing(_poses(among), np.array([weights[run] for run in among]), problem.probes, slack)
         return [run for run, keep in zip(among, kept, strict=True) if keep]
 

@@ -10,6 +10,7 @@ class ModalityProfile:
 
     proposing: tuple[tuple[str, int], ...]  # The measures that propose poses, with their sample points.
     verifying: tuple[tuple[str, int], ...]  # Those that choose among the proposals.
+    sturdy: tuple[str, ...]  # Those that count in full in a race, whatever the selector expects.
     starts: int
     proposals: int
     search_detail: int  # The search's level is this many times finer than that of the broad shapes.
@@ -30,6 +31,7 @@ class ModalityProfile:
 TOMOGRAPHIC = ModalityProfile(
     proposing=(("nmi", 700), ("ssc", 700)),
     verifying=(("lncc", 4000), ("nmi", 3000)),
+    sturdy=("nmi",),
     starts=96,
     proposals=5,
     search_detail=1,
@@ -47,10 +49,12 @@ TOMOGRAPHIC = ModalityProfile(
 )
 # Ultrasound has fine structure in common with other images, and nothing of their broad shading. So it takes many more
 # points, and holds an affine pose so loosely that the pose needs restraint to the end. It shows one side of the body,
-# and matches too weakly to be compared with its mirror image.
+# and matches too weakly to be compared with its mirror image. Each measure is off in its own way, and the few real pairs
+# cannot teach which one to trust, so two always count.
 ULTRASOUND_WITH_ANOTHER = ModalityProfile(
     proposing=(("ssc", 4000),),
     verifying=(("ssc", 8000), ("lncc", 20_000)),
+    sturdy=("ssc", "ngf"),
     starts=200,
     proposals=12,
     search_detail=2,
@@ -71,6 +75,7 @@ PICTURES = replace(
     TOMOGRAPHIC,
     proposing=(("detail", 5000), ("nmi", 700), ("ssc", 700)),
     verifying=(("lncc", 10_000), ("detail", 12_000)),
+    sturdy=("detail",),
     search_detail=3,
     check_measure="detail",
     sweeps=True,

@@ -33,11 +33,16 @@ class Reason(str):
         return self.code, str(self)
 
 
+def rounded(value: float, digits: int = 2) -> str:
+    """For a sentence: 180, and not 1.8e+02."""
+    return f"{Decimal(f'{value:.{digits}g}'):f}"
+
+
 def apart(value: float, limit: float, least_digits: int = 2) -> tuple[str, str]:
     """Two numbers for a sentence that compares them, with as many digits as tell them apart."""
     telling = (digits for digits in range(least_digits, 7) if f"{value:.{digits}g}" != f"{limit:.{digits}g}")
     digits = next(telling, least_digits)
-    return f"{Decimal(f'{value:.{digits}g}'):f}", f"{Decimal(f'{limit:.{digits}g}'):f}"
+    return rounded(value, digits), rounded(limit, digits)
 
 
 def reason_values(reasons: Iterable[Reason]) -> dict[str, list[str]]:

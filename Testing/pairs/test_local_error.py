@@ -133,7 +133,8 @@ def test_the_command_writes_the_map_and_shows_it(tmp_path):
 @pytest.mark.parametrize(
     ("mean", "far", "least", "verdict", "codes"),
     [
-        (1.0, 0.0, 0.0, "reliable", ["within_tolerance"]),
+        (0.2, 0.0, 0.0, "reliable", ["within_tolerance"]),
+        (1.0, 0.0, 0.0, "reliable", ["within_tolerance", "worst_place"]),
         (1.0, 0.05, 0.0, "check", ["region_off", "next_step", "within_tolerance"]),
         (2.001, 0.0, 0.0, "check", ["above_tolerance", "worst_place", "next_step"]),
         (1.0, 0.0, 30.0, "check", ["above_tolerance", "rival_pose"]),
@@ -142,7 +143,8 @@ def test_the_command_writes_the_map_and_shows_it(tmp_path):
     ],
 )
 def test_the_verdict_needs_both_the_mean_and_every_sizeable_region(mean, far, least, verdict, codes):
-    estimate = ErrorEstimate(nothing_known(Grid.of(sitk.Image(4, 4, 4, 1))), mean, far, (-12.2, 30.0, -4.6), 9.0)
+    worst = (-12.2, 30.0, -4.6), 9 * (mean or 1)
+    estimate = ErrorEstimate(nothing_known(Grid.of(sitk.Image(4, 4, 4, 1))), mean, far, *worst)
     conclusion = conclude(Judgement([], least), estimate, 2.0, deforms=False)
     assert (conclusion.verdict, [reason.code for reason in conclusion.reasons]) == (verdict, codes)
     if mean == 2.001:

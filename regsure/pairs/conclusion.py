@@ -8,7 +8,7 @@ import SimpleITK as sitk
 from regsure.pairs.error_map import ErrorMap
 from regsure.pairs.judging import Judgement
 from regsure.pairs.local_error.estimate import ErrorEstimate
-from regsure.verdict import Reason, Verdict, apart
+from regsure.verdict import Reason, Verdict, apart, rounded
 
 SIZEABLE = 0.015  # No more of the body, or of a target, may be far off in a reliable result.
 PATIENT_SIDES = ("RL", "AP", "IS")  # Towards which LPS coordinates fall and rise.
@@ -41,14 +41,18 @@ def _mean_reason(error: float, tolerance: float, where: str) -> Reason:
     return Reason("within_tolerance" if within else "above_tolerance", text)
 
 
-def _where_reasons(estimate: ErrorEstimate, tolerance: float, subject: str, deforms: bool) -> list[Reason]:
+def _worst_place(estimate: ErrorEstimate) -> Reason:
     assert estimate.worst_point is not None
     place = _place(estimate.worst_point)
-    worst = f"The worst place is near {place} mm, where the error may reach {estimate.worst_mm:.2g} mm."
-    finding = Reason("worst_place", worst)
+    text = f"The worst place is near {place} mm, where the error may reach {rounded(estimate.worst_mm)} mm."
+    return Reason("worst_place", text)
+
+
+def _where_reasons(estimate: ErrorEstimate, tolerance: float, subject: str, deforms: bool) -> list[Reason]:
+    finding = _worst_place(estimate)
     if estimate.far_share > SIZEABLE:
-        far = f"About {estimate.far_share:.0%} of the {subject} may be more than {2 * tolerance:.2g} mm off."
-        finding = Reason("region_off", f"{far} {worst}")
+        far = f"About {estimate.far_share:.0%} of the {subject} may be more than {rounded(2 * tolerance)} mm off."
+        finding = Reason("region_off", f"{far} {finding}")
     remedies = ["place a few landmarks there"]
     if not deforms:
         remedies.insert(0, "try the deformable model")
@@ -75,9 +79,11 @@ def conclude(
     reliable = error <= tolerance and estimate.far_share <= SIZEABLE
     findings = [_mean_reason(error, tolerance, " at the target" if on_target else "")]
     if least > estimate.mean_mm:
-        findings.append(Reason("rival_pose", f"Another position, {least:.2g} mm away, matches nearly as well."))
+        findings.append(Reason("rival_pose", f"Another position, {rounded(least)} mm away, matches nearly as well."))
     elif not reliable:
         where = _where_reasons(estimate, tolerance, "target" if on_target else "anatomy", deforms)
         findings = [*findings, *where] if error > tolerance else [*where, *findings]
+    elif estimate.worst_mm > 2 * tolerance:  # Too small or too uncertain for the verdict, but it may be what matters.
+        findings.append(_worst_place(estimate))
     verdict = Verdict.RELIABLE if reliable else Verdict.CHECK
     return Conclusion(verdict, error, [*findings, *reasons], error_map, estimate.worst_point)

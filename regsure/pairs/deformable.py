@@ -24,7 +24,7 @@ from regsure.selection.recipes import RECIPES
 from regsure.selection.strategies import GRADIENT_OPTIMIZERS, Strategy
 from regsure.transforms.bspline import BSpline
 from regsure.transforms.deformation import LatticeTransform
-from regsure.verdict import Reason
+from regsure.verdict import Reason, rounded
 
 _SEVERE_JACOBIAN = 0.1
 _FIRM = 100  # The least stiffness of a recipe for images that confirm no local motion.
@@ -138,8 +138,8 @@ def _judged(problem: DeformableProblem, run: RecipeRun, transform: LatticeTransf
     deformation = Deformation((float(jacobians.min()), float(jacobians.max())), inconsistency)
 
     size = (
-        f"The deformation moves points by {displacement:.2g} mm on average. Registering in the opposite "
-        f"direction disagrees by {inconsistency:.2g} mm."
+        f"The deformation moves points by {rounded(displacement)} mm on average. Registering in the opposite "
+        f"direction disagrees by {rounded(inconsistency)} mm."
     )
     support = Reason("support", f"{search.support:.0%} of the image's blocks find the same displacement by themselves.")
     confirmed = search.support >= CHANCE_SUPPORT

@@ -8,7 +8,7 @@ import numpy as np
 from regsure.imaging.caveats import BOUNDLESS_CODES
 from regsure.pairs.evidence import PoseEvidence
 from regsure.selection.selector import Calibration
-from regsure.verdict import Reason
+from regsure.verdict import Reason, rounded
 
 # Probabilities that the images were not matched at all. One cross-check is weaker evidence than a race.
 _WEAK_ALONE, _WEAK_RACED, _LOST = 0.15, 0.3, 0.8
@@ -66,10 +66,10 @@ def _unbounded(*reasons: Reason, failed: bool = False) -> Judgement:
 
 def _findings(e: PoseEvidence) -> list[Reason]:
     agreement = (
-        f"Other measures of similarity put the image {e.disagreement:.2g} mm from here, and registering in the "
-        f"opposite direction {e.inverse:.2g} mm."
+        f"Other measures of similarity put the image {rounded(e.disagreement)} mm from here, and registering in the "
+        f"opposite direction {rounded(e.inverse)} mm."
     )
-    misfit = Reason("regional_fit", f"Parts of the image, each on its own, would move by {e.misfit:.2g} mm.")
+    misfit = Reason("regional_fit", f"Parts of the image, each on its own, would move by {rounded(e.misfit)} mm.")
     if e.misfit > e.resolution:
         advice = "The anatomy may have changed shape, or a spacing may be wrong: try a freer model."
         misfit = Reason("shape_differs", f"{misfit} {advice}")

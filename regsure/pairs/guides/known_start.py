@@ -13,7 +13,7 @@ from regsure.pairs.evidence import AWAY, peak_lost_at
 from regsure.pairs.linear import LinearStage, Revision
 from regsure.pairs.result import Solution
 from regsure.transforms.transform import LinearTransform
-from regsure.verdict import Reason
+from regsure.verdict import Reason, rounded
 
 START = "start"
 _LEAST_OVERLAP = 0.4  # Of the smaller image. Images that were known to be aligned show the same place.
@@ -55,9 +55,9 @@ def with_known_start(linear: LinearStage, initial: bool, shared_frame: bool | No
     on_same_peak = away < AWAY * problem.coarse
     measured_sharply = on_same_peak and is_clear_move(linear, float(away), max(e.disagreement, e.inverse))
     if measured_sharply or peak_lost_at(problem, linear.outcome.matrix, np.eye(4)) > _CLEAR_LOSS:
-        why = f"{source} was left, as the images match clearly better {away:.2g} mm from it."
+        why = f"{source} was left, as the images match clearly better {rounded(away)} mm from it."
         return replace(linear, passed_over=(Solution(START, start, 0.0, why),))
     if not on_same_peak:
         linear = replace(linear, evidence=replace(e, rival=max(e.rival, float(away))))
-    why = f"{source} was kept. The images match best {away:.2g} mm from it, but not clearly better."
+    why = f"{source} was kept. The images match best {rounded(away)} mm from it, but not clearly better."
     return linear.revised(Revision(START, start, Reason("start_kept", why)))

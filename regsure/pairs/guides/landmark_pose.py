@@ -18,7 +18,7 @@ from regsure.pairs.prepare import Pair
 from regsure.pairs.race import weighted_mean
 from regsure.transforms.point_fit import fit_matrix
 from regsure.transforms.transform import LinearTransform
-from regsure.verdict import Reason
+from regsure.verdict import Reason, rounded
 
 _PROBES, _REWEIGHTINGS = 60, 10
 _SLIGHT_PULL = 1e-6  # Enough to settle what too few landmarks leave open.
@@ -123,7 +123,7 @@ def fused_with_landmarks(linear: LinearStage, prior: LandmarkPrior) -> LinearSta
     why = Reason(
         "landmarks_weighed",
         "The landmarks and the images were weighed against each other, which moved the images' own result by "
-        f"{distances(fused, pose, probes):.2g} mm.",
+        f"{rounded(distances(fused, pose, probes))} mm.",
     )
     if evidence.rival > _CLEAR_RIVAL * prior.error:
         linear = replace(linear, evidence=replace(evidence, rival=0.0))

@@ -14,7 +14,7 @@ from regsure.imaging.points.pairing import PointSource, pair_lists
 from regsure.pairs.guides.placed_points import lie_in, on_pyramid, points_on_image
 from regsure.pairs.judging import Judgement
 from regsure.pairs.prepare import SIDES, Pair
-from regsure.verdict import Reason
+from regsure.verdict import Reason, rounded
 
 MOST_LANDMARKS = 2000
 _MARGIN = 0.1  # Of an image's size: a landmark may lie just outside a cropped one.
@@ -59,7 +59,9 @@ class Landmarks:
         """On a result that sends the fixed points to `mapped`. One that they contradict has no bound."""
         misses = np.linalg.norm(mapped - self.moving, axis=1)
         count = "The landmark lies" if len(misses) == 1 else f"The {len(misses)} pairs of landmarks lie"
-        reasons = [Reason("landmark_fit", f"{count} {misses.mean():.2g} mm apart on average. They helped to fit it.")]
+        reasons = [
+            Reason("landmark_fit", f"{count} {rounded(misses.mean())} mm apart on average. They helped to fit it.")
+        ]
         if self.unpaired:
             text = f"These landmarks have no partner, and were not used: {listed(self.unpaired)}."
             reasons.append(Reason("unpaired_landmarks", text))
@@ -68,7 +70,7 @@ class Landmarks:
                 text = "The images do not confirm this position, so it rests on the landmarks. Look at the overlay."
                 return Judgement([Reason("landmarks_only", text), *judgement.reasons, *reasons], math.inf)
             return replace(judgement, reasons=judgement.reasons + reasons)
-        names = listed([f"{self.labels[row]} by {misses[row]:.2g} mm" for row in far])
+        names = listed([f"{self.labels[row]} by {rounded(misses[row])} mm" for row in far])
         text = (
             f"The result misses these landmarks: {names}. Check that they mark the same place in both images. If they "
             "do, the result is wrong there: try a freer model."

@@ -29,7 +29,7 @@ from regsure.selection.strategies import Strategy
 from regsure.threads import map_threads
 from regsure.transforms.point_fit import fit_matrix
 from regsure.transforms.transform import LinearTransform
-from regsure.verdict import Reason
+from regsure.verdict import Reason, rounded
 
 _SEARCH_VOXELS = {2: (54, 80), 3: (32, 48)}  # Across the smaller image, in a wide search and in a finer one.
 # In voxels of a search: the surround that takes part, and the distance over which a block's weight falls by e.
@@ -65,12 +65,12 @@ def refined_at_target(linear: LinearStage, target: Target) -> LinearStage:
         basis = "its own detail"
         linear = _without_own_rival(linear, matrix if on_fixed else np.linalg.inv(matrix))
     moved = distances(matrix, start, target.probes)
-    why = Reason("target_moved", f"The target was aligned by {basis}. That moved it by {moved:.2g} mm.")
+    why = Reason("target_moved", f"The target was aligned by {basis}. That moved it by {rounded(moved)} mm.")
     poses = [LinearTransform(one if on_fixed else np.linalg.inv(one), pair.dimension) for one in (matrix, *estimates)]
     if linear.revisions and linear.revisions[-1].name == START:
         spread = _mean_and_spread(estimates, target, problem.model)[1] if len(estimates) > 1 else 0.0
         if not is_clear_move(linear, float(moved), spread, of_part=True):
-            note = f"The target would move by {moved:.2g} mm, which is too little to leave the start."
+            note = f"The target would move by {rounded(moved)} mm, which is too little to leave the start."
             return replace(linear, passed_over=(Solution("target", poses[0], 0.0, note),))
     return linear.revised(Revision("target", poses[0], why, poses[1:], _RANKING_NOTE))
 

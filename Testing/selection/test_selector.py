@@ -54,7 +54,7 @@ def recipe_labels(count):
         for _ in range(2):
             evidence = np.column_stack([-np.log(errors), rng.normal(0, 0.1, (len(errors), 2))])
             features = {"kind": index % 2 + rng.normal(0, 0.1), "idle": rng.normal()}
-            yield RecipeLabel(f"subject {index // 4}", "", index, features, 5, errors, errors, evidence, errors, 1, 100)
+            yield RecipeLabel(f"subject {index // 4}", "", index, features, errors, evidence, 1)
 
 
 def test_the_choice_of_recipe_learns_a_rule_and_the_race_adds_what_it_sees(tmp_path):

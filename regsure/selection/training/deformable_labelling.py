@@ -1,6 +1,5 @@
 """Running every deformable recipe on a training pair."""
 
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,13 +24,9 @@ class RecipeLabel:
     family: str
     seed: int  # Labels of one seed are repeats of one pair.
     features: dict[str, float]
-    linear_error_mm: float
     errors_mm: np.ndarray
-    seconds: np.ndarray  # Of one core.
     race_evidence: np.ndarray  # (recipes, terms)
-    inverse_consistency_mm: np.ndarray
     voxel_mm: float
-    extent_mm: float
 
 
 def label_deformable_pair(recipe: TrainingRecipe) -> RecipeLabel | None:
@@ -42,26 +37,18 @@ def label_deformable_pair(recipe: TrainingRecipe) -> RecipeLabel | None:
     problem = DeformableProblem(linear, DeformableOptions())
     if problem.search is None:
         return None
-    features, rows = problem.features, []
+    errors, evidence = [], []
     for each in RECIPES.values():
-        began = time.process_time()
         run = problem.run_coarsely(each)
-        evidence = problem.race_evidence(run)
+        evidence.append(problem.race_evidence(run))
         run.finish()
-        transform = run.transform()
-        seconds = time.process_time() - began
-        rows.append((case.truth.error(partial(map_quickly, transform)), seconds, evidence, run.inverse_consistency()))
-    errors, all_seconds, all_evidence, inconsistencies = map(np.array, zip(*rows, strict=True))
+        errors.append(case.truth.error(partial(map_quickly, run.transform())))
     return RecipeLabel(
         subject=recipe.subject,
         family=recipe.family,
         seed=recipe.seed,
-        features=features,
-        linear_error_mm=case.error(linear.transform),
-        errors_mm=errors,
-        seconds=all_seconds,
-        race_evidence=all_evidence,
-        inverse_consistency_mm=inconsistencies,
+        features=problem.features,
+        errors_mm=np.array(errors),
+        race_evidence=np.array(evidence),
         voxel_mm=max(pair.fixed.base.voxel_side, pair.moving.base.voxel_side),
-        extent_mm=problem.search.directions[0].extent,
     )

@@ -27,12 +27,12 @@ def print_gaps(labels, trials):
     outcome = np.array([(trial.error_mm / trial.tolerance_mm, trial.seconds) for trial in standard]).T
     by_family = [replace(label, subject=label.family) for label in labels]
     for title, held_out in ("Subjects", labels), ("Families", by_family):
-        print(f"| {title} left out | Success | Median error, tolerances | Median time, s | Cost, s | Gap closed |")
-        for row in gap_table(
-            labels, list(held_out_selectors(held_out)), tuple(outcome) if held_out is labels else None
-        ):
-            figures = " | ".join(f"{row[name]:.2f}" for name in ("median_error", "seconds", "cost"))
-            print(f"| {row['choice']} | {row['success']:.1%} | {figures} | {row['gap_closed']:.0%} |")
+        print(f"| {title} left out | Success | Median error, tolerances | Median time, s | Accuracy | Gap closed |")
+        rows = gap_table(labels, list(held_out_selectors(held_out)), tuple(outcome) if held_out is labels else None)
+        single, oracle = rows[1]["accuracy"], rows[-1]["accuracy"]
+        for row in rows:
+            figures = f"{row['success']:.1%} | {row['median_error']:.2f} | {row['seconds']:.2f} | {row['accuracy']:.3f}"
+            print(f"| {row['choice']} | {figures} | {(row['accuracy'] - single) / (oracle - single):.0%} |")
     print(f"Features take {1000 * np.median([label.feature_seconds for label in labels]):.1f} ms")
 
 

@@ -72,6 +72,9 @@ def test_modalities_are_detected_and_aligned(organ, modalities, detected, limit)
     result = regsure.register(pair.fixed, pair.moving)
     assert result.modalities == detected
     assert pair.error(result.transform) < limit
+    if "US" in modalities:
+        finished = {one.name.partition("+")[0] for one in result.candidates if not one.note}
+        assert {"ssc", "ngf", "consensus"} <= finished
 
 
 @settings(max_examples=6)

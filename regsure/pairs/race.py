@@ -15,6 +15,7 @@ from regsure.transforms.point_fit import nearest_rotation
 
 CONSENSUS = "consensus"
 _ENTRANTS = 4
+_QUICKEST = "newton"
 _ASTRAY = 3.0  # A run this many times further from the middle than the typical one is astray.
 _WEAK_SCATTER = 1.5  # In coarse voxels.
 _LEAST_WEIGHT = 1e-6  # Of a strategy that the selector does not know.
@@ -59,14 +60,12 @@ def run_alone(problem: LinearProblem, strategy: Strategy, fitness: Mapping[str, 
     return RaceOutcome(strategy.name, run.matrix, [run], [cross_check.matrix], [why])
 
 
-def _with_sturdy_measures(fitness: Mapping[str, float], measures: Sequence[str]) -> dict[str, float]:
-    """They count in full beside the first choice, even if they are slow, each with its best optimizer."""
-    sturdy = [
-        next((name for name in fitness if Strategy.named(name).measure == measure), f"{measure}+newton")
-        for measure in measures
-    ]
-    certain = dict.fromkeys([next(iter(fitness)), *sturdy], 1.0)
-    return certain | {name: share for name, share in fitness.items() if name not in certain}
+def _shares(fitness: Mapping[str, float], sturdy: Sequence[str], effort: str) -> dict[str, float]:
+    """The sturdy measures count in full beside the first choice, even if they are slow."""
+    certain = dict.fromkeys([next(iter(fitness)), *(f"{measure}+{_QUICKEST}" for measure in sturdy)], 1.0)
+    # A challenger is there for its measure. A slower optimizer would find the same pose.
+    others = [name for name in fitness if name not in certain and (name.endswith(_QUICKEST) or effort != "standard")]
+    return certain | {name: fitness[name] for name in others}
 
 
 def _entrants(fitness: Mapping[str, float], effort: str, seed: int) -> list[Strategy]:
@@ -80,7 +79,7 @@ def _entrants(fitness: Mapping[str, float], effort: str, seed: int) -> list[Stra
 
 def race(problem: LinearProblem, fitness: Mapping[str, float], effort: str) -> RaceOutcome:
     """The standard effort drops the runs that stray at each level; the exhaustive one finishes them all."""
-    fitness = _with_sturdy_measures(fitness, problem.profile.sturdy)
+    fitness = _shares(fitness, problem.profile.sturdy, effort)
     runs = [StrategyRun(problem, strategy) for strategy in _entrants(fitness, effort, problem.seed)]
     weights = {run: fitness.get(run.strategy.plain_name, 0) + _LEAST_WEIGHT for run in runs}
 

@@ -99,7 +99,9 @@ class BlockSearch:
         fixed, moving = map_threads(lambda side: without(*side) if side[1] else side[0], sides)
         directions = replace(forward, fixed=fixed, moving=moving), replace(backward, fixed=moving, moving=fixed)
         kept = []
-        for direction, matches, (own, other) in zip(directions, self.matches, (unmatched, unmatched[::-1]), strict=True):
+        for direction, matches, (own, other) in zip(
+            directions, self.matches, (unmatched, unmatched[::-1]), strict=True
+        ):
             # A block that stands on such a region of the other image has been pushed aside by it.
             standing = apply_matrix(direction.matrix, matches.centres)
             places = (own, matches.centres), (other, standing), (other, matches.targets)

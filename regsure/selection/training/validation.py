@@ -73,6 +73,7 @@ def gap_table(
             "choice": name,
             "success": float(np.mean(own_errors <= 1)),
             "median_error": float(np.median(own_errors)),
+            "accuracy": float(np.mean(1 / (1 + own_errors**2))),
             "seconds": float(np.median(own_seconds)),
             "cost": (cost := float(penalised_seconds(own_errors, own_seconds).mean())),
             "gap_closed": float((costs[:, single].mean() - cost) / gap) if can_gain else None,

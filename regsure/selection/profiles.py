@@ -49,8 +49,8 @@ TOMOGRAPHIC = ModalityProfile(
 )
 # Ultrasound has fine structure in common with other images, and nothing of their broad shading. So it takes many more
 # points, and holds an affine pose so loosely that the pose needs restraint to the end. It shows one side of the body,
-# and matches too weakly to be compared with its mirror image. Each measure is off in its own way, and the few real pairs
-# cannot teach which one to trust, so two always count.
+# and matches too weakly to be compared with its mirror image. Each measure is off in its own way, and the few real
+# pairs cannot teach which one to trust, so two always count.
 ULTRASOUND_WITH_ANOTHER = ModalityProfile(
     proposing=(("ssc", 4000),),
     verifying=(("ssc", 8000), ("lncc", 20_000)),

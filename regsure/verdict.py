@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Self, SupportsFloat
 
 UNRECORDED = "unrecorded"  # The code of a reason that was stored without one.
 
@@ -33,9 +33,9 @@ class Reason(str):
         return self.code, str(self)
 
 
-def rounded(value: float, digits: int = 2) -> str:
+def rounded(value: SupportsFloat, digits: int = 2) -> str:
     """For a sentence: 180, and not 1.8e+02."""
-    return f"{Decimal(f'{value:.{digits}g}'):f}"
+    return f"{Decimal(f'{float(value):.{digits}g}'):f}"
 
 
 def apart(value: float, limit: float, least_digits: int = 2) -> tuple[str, str]:

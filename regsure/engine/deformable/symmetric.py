@@ -96,7 +96,7 @@ class BlockSearch:
         """Without the regions of the fixed and the moving image that have no partner, and their blocks' matches."""
         forward, backward = self.directions
         sides = zip((forward.fixed, backward.fixed), unmatched, strict=True)
-        fixed, moving = map_threads(lambda side: without(*side) if side[1] else side[0], sides)
+        fixed, moving = map_threads(lambda side: without(side[0], side[1]) if side[1] else side[0], sides)
         directions = replace(forward, fixed=fixed, moving=moving), replace(backward, fixed=moving, moving=fixed)
         kept = []
         for direction, matches, (own, other) in zip(

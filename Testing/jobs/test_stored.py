@@ -138,6 +138,25 @@ def test_another_candidate_can_be_accepted(study):
 
 
 @every_release
+@pytest.mark.parametrize("row", ["rigid", BENT])
+def test_result_can_be_handed_on_and_reviewed(study, row):
+    result, fixed, moving = study / "results" / row, study / "fixed.nrrd", study / "moving.mhd"
+    (study / "results/review.csv").unlink(missing_ok=True)
+    ends, transform = ("--fixed", fixed, "--moving", moving), sitk.ReadTransform(result / "transform.h5")
+    (study / "there.csv").write_text("x,y\n{},{}\n".format(*transform.TransformPoint((30, 40))))
+    assert regsure("apply", result, moving, study / "there.csv", *ends, "-o", study / "moved").exit_code == 0
+    assert read_record(study / "moved")["verdict"] == "reliable"
+    assert np.loadtxt(study / "moved/there.csv", delimiter=",", skiprows=1) == pytest.approx((30, 40), abs=1e-3)
+    expected = sitk.Resample(sitk.ReadImage(moving), sitk.ReadImage(fixed), transform)
+    moved = sitk.ReadImage(study / "moved/moving.mhd")
+    np.testing.assert_allclose(sitk.GetArrayViewFromImage(moved), sitk.GetArrayViewFromImage(expected), atol=1)
+    export = "export", result, "--to", "field", *ends, "-o", study / "field"
+    assert regsure(*export).exit_code == 0
+    assert regsure("review", result, "rejected").exit_code == 0
+    assert "--confirm rejected" in regsure(*export).output
+
+
+@every_release
 def test_run_database_is_read_and_added_to(study, release):
     stored = read_runs(study / "runs.sqlite")
     expected = [("rigid", 5), ("deformable", 6 if release == "0.3.0" else 2)]

@@ -1,5 +1,7 @@
 """The entry point: finds the command and turns its end into an exit status."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -75,6 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def launch() -> None:
     """Run as a program."""
     remember_interrupts()
+    atexit.register(gc.freeze)  # Collecting the libraries' objects at exit takes a sixth of a short command.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that cannot be printed is no reason to fail.
     sys.exit(main())

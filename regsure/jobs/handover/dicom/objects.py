@@ -23,7 +23,6 @@ from regsure.imaging.formats.dicom.source import DicomSource
 from regsure.imaging.resampling import Grid
 from regsure.jobs.handover.options import PATIENTS
 from regsure.jobs.handover.route import Route
-from regsure.outputs import staged_file
 from regsure.transforms.chains.stages import grid_to_world
 
 _PATIENT_GROUPS = (0x0010, 0x0012)  # The patient, and the trial or de-identification.
@@ -164,7 +163,8 @@ class NewSeries:
 
 
 def save(dataset: Any, path: Path, syntax: str = uid.ExplicitVRLittleEndian) -> None:
+    """Into a staged folder, which appears whole or not at all."""
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = syntax
-    with staged_file(path) as scratch:
-        pydicom.dcmwrite(scratch, dataset, enforce_file_format=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pydicom.dcmwrite(path, dataset, enforce_file_format=True)

@@ -3,7 +3,8 @@
 python -m Testing.Benchmarks.features DATA_FOLDER [--only WORD...] [--sizes 1 10] [--cpu] [--first-run]
 
 "First call" is a new Python process up to its first result, with the imports and the loading of the kernels.
-"Warm call" is the same call again. The command is a whole process, with its files and its report.
+"Warm call" is the same call again. The command is a whole process, with its files and its report. One that had to
+compile kernels is run again.
 """
 
 import argparse
@@ -20,11 +21,14 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from Testing.Benchmarks.sequence_scale import write_movie
 from Testing.support.image_files import write_dicom
 
 PAIR = "evaluation/lung/baseline.nii.gz", "evaluation/lung/followup.nii.gz"
 SLIDE = "evaluation/histology/Rat-Kidney_HE.jpg"
-USUAL_VOXELS = 3_000_000
+SCENE = "evaluation/microscopy/cortex_mean.tif"
+USUAL_VOXELS, USUAL_FRAMES, FRAME_SIDE, USUAL_TIME_POINTS = 3_000_000, 200, 256, 20
+TIMES = "\N{MULTIPLICATION SIGN}"
 IMAGES = "fixed.nii.gz moving.nii.gz"
 READ = "from regsure.imaging.files import read_image\n"
 LOADED = READ + "fixed, moving = map(read_image, ['fixed.nii.gz', 'moving.nii.gz'])\n"
@@ -53,6 +57,12 @@ FEATURES = {
         "regsure.apply('bent', fixed, inverse=True)",
         "apply bent fixed.nii.gz --inverse -o moved",
     ),
+    "Apply to a 4D series": (
+        "",
+        "regsure.apply('bent', 'series.nii', 'moved', keep_spacing=True)",
+        "apply bent series.nii --keep-spacing -o moved",
+    ),
+    "Apply to points": ("", "regsure.apply('bent', 'cloud.csv', 'moved')", "apply bent cloud.csv -o moved"),
     "Export a field": ("", "regsure.export('bent', 'field', 'out')", "export bent --to field -o out"),
     "Apply to DICOM": (
         "",
@@ -67,6 +77,23 @@ FEATURES = {
     ),
     "Review": ("", "regsure.review('rigid', 'accepted')", "review rigid accepted"),
     "Landmarks": ("", "regsure.fit_landmarks('fixed.csv', 'moving.csv')", "landmarks fixed.csv moving.csv -o points"),
+    "Landmarks, with images": (
+        "",
+        None,
+        "landmarks fixed.csv moving.csv --fixed-image fixed.nii.gz --moving-image moving.nii.gz -o points",
+    ),
+    "Align a movie": ("", "regsure.align_sequence('movie.tif')", "sequence movie.tif -o aligned"),
+    "Deform a movie": (
+        "",
+        "regsure.align_sequence('movie.tif', 'deformable')",
+        "sequence movie.tif --model deformable -o deformed",
+    ),
+    "Carry a contour": (
+        "import numpy\nfrom regsure.sequence.result import Alignment\n"
+        "aligned, disc = Alignment.load('deformed/transforms.npz'), numpy.load('disc.npy')",
+        "aligned.propagate(disc, frame=0)",
+        "sequence movie.tif --transforms deformed/transforms.npz --propagate disc.npy --frame 0 -o carried",
+    ),
     "Batch of 2D pairs": ("", None, "batch cohort.csv -o cohort"),
     "Batch, resumed": ("", None, "batch cohort.csv -o cohort"),
     **{
@@ -97,7 +124,7 @@ def resized(image, factor):
 
 
 def write_inputs(data, folder, size):
-    """A lung's two CT scans, a stained slide, 20 simulated landmarks and 4 rows; `size` times as much of each."""
+    """A lung's two CT scans, a stained slide, a movie, a series, points and rows; `size` times as much of each."""
     scans = [sitk.ReadImage(data / name, sitk.sitkInt16) for name in PAIR]
     fixed, moving = (resized(scan, size * USUAL_VOXELS / scan.GetNumberOfPixels()) for scan in scans)
     slide = resized(sitk.ReadImage(data / SLIDE), size)
@@ -110,24 +137,32 @@ def write_inputs(data, folder, size):
     write_dicom(moving, folder / "dicom")
     (folder / "cohort.csv").write_text("fixed,moving\n" + "slice0.nrrd,slice1.nrrd\n" * 4 * size)
     random = np.random.default_rng(0)
-    points = random.uniform(-60, 60, (20 * size, 3))
-    for name in "fixed", "moving":
+    middle = fixed.TransformContinuousIndexToPhysicalPoint(np.divide(fixed.GetSize(), 2))
+    cloud = middle + random.uniform(-60, 60, (1000 * size, 3))
+    for name, points in {"fixed": cloud[: 20 * size], "moving": cloud[: 20 * size], "cloud": cloud}.items():
         np.savetxt(folder / f"{name}.csv", random.normal(points, 0.4), "%.4f", ",", header="x,y,z", comments="")
+    coarse = resized(scans[1], USUAL_VOXELS / USUAL_TIME_POINTS / scans[1].GetNumberOfPixels())
+    sitk.WriteImage(sitk.JoinSeries([coarse] * USUAL_TIME_POINTS * size), folder / "series.nii")
+    scene = sitk.GetArrayFromImage(sitk.RescaleIntensity(sitk.ReadImage(data / SCENE, sitk.sitkFloat32), 0, 50_000))
+    write_movie(folder / "movie.tif", scene.astype(np.uint16), USUAL_FRAMES * size, FRAME_SIDE)
+    np.save(folder / "disc.npy", np.uint8(np.hypot(*np.indices([FRAME_SIDE] * 2) - FRAME_SIDE / 2) < FRAME_SIDE / 6))
     spline = sitk.BSplineTransformInitializer(fixed, [round(16 * size ** (1 / 3))] * 3)
     spline.SetParameters(random.normal(size=spline.GetNumberOfParameters()).tolist())
     sitk.WriteTransform(spline, folder / "theirs.h5")
     return fixed.GetSize()
 
 
-def run(folder, cpu, *arguments):
+def run(folder, cpu, *arguments, may_compile=False):
     """The seconds of a Python process, and what it printed."""
 
     def clock():
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) if cpu else time.perf_counter()
 
     start = clock()
-    ended = subprocess.run([sys.executable, *arguments], cwd=folder, stdout=subprocess.PIPE, text=True)
-    assert ended.returncode in (0, 3), arguments
+    ended = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert ended.returncode in (0, 3), (arguments, ended.stderr)
+    if "First run" in ended.stderr and not may_compile:
+        return run(folder, cpu, *arguments, may_compile=True)
     return clock() - start, ended.stdout
 
 
@@ -143,13 +178,13 @@ def measure(folder, cpu, setup, call, command):
 
 
 def start_up(folder, cpu, first_run):
-    print("| Start-up | Seconds |\n|---|---|")
+    print("\n| Start-up | Seconds |\n|---|---|")
     row("`import regsure`", [run(folder, cpu, "-c", "import regsure")[0]])
     row("`regsure --help`", [run(folder, cpu, "-m", "regsure", "--help")[0]])
     demo = "-m", "regsure", "demo"
     if first_run:
         os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
-        row("`regsure demo`, first on a computer", [run(folder, cpu, *demo)[0]])
+        row("`regsure demo`, first on a computer", [run(folder, cpu, *demo, may_compile=True)[0]])
     row("`regsure demo`", [run(folder, cpu, *demo)[0]])
     if first_run:
         del os.environ["NUMBA_CACHE_DIR"]
@@ -167,14 +202,16 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         home = options.folder or Path(scratch)
         os.environ |= {"REGSURE_HISTORY": f"{scratch}/runs.sqlite", "PYTHONPATH": str(Path(__file__).parents[2])}
-        for size in options.sizes:
-            if not (folder := home / str(size)).exists():
+        folders = [home / str(size) for size in options.sizes]
+        for size, folder in zip(options.sizes, folders, strict=True):
+            if not folder.exists():
                 folder.mkdir(parents=True)
                 print(f"Volumes of {write_inputs(options.data, folder, size)}")
-            print(f"| {size} times the usual size | First call | Warm call | Command |\n|---|---|---|---|")
-            for name, feature in FEATURES.items():
-                if any(word in name for word in options.only):
-                    row(name, measure(folder, options.cpu, *feature))
+        headings = [f"{size}{TIMES}: {kind}" for size in options.sizes for kind in ("first", "warm", "command")]
+        print(f"| Seconds | {' | '.join(headings)} |\n|{'---|' * (1 + len(headings))}")
+        for name, feature in FEATURES.items():
+            if any(word in name for word in options.only):
+                row(name, [seconds for folder in folders for seconds in measure(folder, options.cpu, *feature)])
         if any(word in "Start-up" for word in options.only):
             start_up(Path(scratch), options.cpu, options.first_run)
 

@@ -82,6 +82,17 @@ def test_declared_coordinates_hold_beside_an_image_too(write, tmp_path):
     assert sitk.ReadTransform(folder / "transform.h5").TransformPoint((1, 2, 3)) == pytest.approx(expected)
 
 
+def test_indices_are_not_converted_by_an_assumed_slice_spacing(write, tmp_path):
+    np.save(stack := tmp_path / "stack.npy", np.arange(8000, dtype=np.uint16).reshape(20, 20, 20))
+    indices = np.random.default_rng(0).uniform(2, 15, (8, 3))
+    lists = write("f.csv", indices), write("m.csv", indices + np.array([0, 0, 2]))
+    options = {"pixels": True, "fixed_image": stack, "moving_image": stack}
+    with pytest.raises(InputError, match=r"slice spacing.*fixed pixel size"):
+        run(*lists, **options)
+    folder, _ = run(*lists, **options, fixed_pixel_size="1;1;3", moving_pixel_size="1;1;3")
+    assert sitk.ReadTransform(folder / "transform.h5").TransformPoint((0, 0, 0)) == pytest.approx((0, 0, 6))
+
+
 def test_a_list_in_ras_is_not_reliable_until_it_is_declared_or_allowed(write):
     fixed, moving = two_scans(0)
     lists = write("f.csv", fixed), write("m.csv", moving * files.FLIP)

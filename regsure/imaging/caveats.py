@@ -14,7 +14,8 @@ NO_SLICE_SPACING = Reason("no_slice_spacing", "states no slice spacing, so one h
 NO_CALIBRATION = Reason("no_calibration", "states no pixel size, so one pixel counts as 1 mm. Give its 'spacing'.")
 OTHER_UNIT = "other_unit"  # A code: the file states a unit that is not converted.
 SPACING_CODES = ("no_slice_spacing", "no_calibration", "loaded_otherwise")
-PLACE_CODES = ("no_slice_spacing", "no_calibration", "may_be_mirrored", OTHER_UNIT)  # It may lie elsewhere.
+UNSCALED_CODES = ("no_slice_spacing", OTHER_UNIT)  # Its lengths or their proportions are not known.
+PLACE_CODES = (*UNSCALED_CODES, "no_calibration", "may_be_mirrored")  # It may lie elsewhere.
 BOUNDLESS_CODES = ("sides_unknown", "spacing_unknown")  # With these, no error bound holds.
 
 

@@ -107,19 +107,25 @@ class LandmarksJob(Job):
         return checks
 
     def _space(self, side: str) -> "ImageSpace":
-        from regsure.imaging.caveats import PRINT_SPACING_KEY
+        from regsure.imaging.caveats import PRINT_SPACING_KEY, UNSCALED_CODES, caveats
         from regsure.imaging.files import read_image
         from regsure.imaging.points.image_space import ImageSpace
         from regsure.imaging.time_points import still_image
 
-        path = getattr(self, f"{side}_image")
+        path, pixel_size = getattr(self, f"{side}_image"), getattr(self, f"{side}_pixel_size")
         image = None
         if path:
             image = still_image(read_image(path, series=getattr(self, f"{side}_series")), f"The {side} image")
             in_pixels = self.pixels or self._points_as_stated(getattr(self, side), side).unit == "px"
             if image.HasMetaDataKey(PRINT_SPACING_KEY) and not in_pixels:  # They were placed on it as Slicer loads it.
                 image.SetSpacing([float(step) for step in image.GetMetaData(PRINT_SPACING_KEY).split()])
-        return ImageSpace.of(side, self.unit, image, getattr(self, f"{side}_pixel_size"))
+            unscaled = any(caveat.code in UNSCALED_CODES for caveat in caveats(image))
+            if unscaled and in_pixels and self.unit != "px" and not pixel_size:
+                raise InputError(
+                    f"The {side} points are pixel indices, and the {side} image does not state its slice spacing or a "
+                    f"known unit. Give the {side} pixel size along each axis, or choose the unit px."
+                )
+        return ImageSpace.of(side, self.unit, image, pixel_size)
 
     def _points_as_stated(self, path: Path, side: str) -> "PointList":
         from regsure.landmarks.point_files import read_points

@@ -11,25 +11,16 @@ from regsure.jobs.register import RegisterJob
 from regsure.jobs.sequence import SequenceJob
 from Testing.support.browser import chromium, opened
 from Testing.support.services import PROJECT
+from Testing.support.volumes import pushed
 
 FOLDER = PROJECT / "Resources/Screenshots"
 PUSH_MM, PUSH_WIDTH_MM = 14, 25
 
 
-def pushed(image):
-    """The image with one side of the brain pushed forwards, which no rigid transform undoes."""
-    points = sitk.PhysicalPointSource(
-        sitk.sitkVectorFloat64, image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection()
-    )
-    positions = sitk.GetArrayFromImage(points)
-    distances = np.linalg.norm(positions - positions.mean(axis=(0, 1, 2)) - (30, -15, 15), axis=-1, keepdims=True)
-    field = sitk.GetImageFromArray(np.exp(-0.5 * (distances / PUSH_WIDTH_MM) ** 2) * (0, PUSH_MM, 0))
-    field.CopyInformation(image)
-    return sitk.Resample(image, sitk.DisplacementFieldTransform(field))
-
-
 def run_jobs(data, work):
-    sitk.WriteImage(pushed(sitk.ReadImage(data / "brain/01b/T2.nii.gz")), work / "T2.nrrd")
+    t2 = sitk.ReadImage(data / "brain/01b/T2.nii.gz")
+    one_side = np.add(t2.TransformContinuousIndexToPhysicalPoint((np.array(t2.GetSize()) - 1) / 2), (30, -15, 15))
+    sitk.WriteImage(pushed(t2, one_side, (0, PUSH_MM, 0), PUSH_WIDTH_MM), work / "T2.nrrd")
     brain = {"fixed": data / "brain/01b/T1.nii.gz", "moving": work / "T2.nrrd", "tolerance_mm": 3, "history": "off"}
     heart = data / "sunnybrook/HF-I-01"
     jobs = {

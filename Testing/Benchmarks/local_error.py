@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from regsure.pairs.conclusion import SIZEABLE
-from regsure.pairs.local_error.estimate import far_share
+from regsure.pairs.local_error.estimate import SIZEABLE, far_share
 from regsure.pairs.local_error.model import SOURCES
 from regsure.selection.training.error_learning import calibrated_levels, held_out_distributions
 from regsure.selection.training.open_data import open_pairs

@@ -21,7 +21,7 @@ from regsure.samples import make_pair
 from regsure.samples.motion import move
 from Testing.support.command import regsure as command
 from Testing.support.splines import grid
-from Testing.support.volumes import texture
+from Testing.support.volumes import pushed, texture
 
 SHAPES = {2: ((200, 200), (1, 1)), 3: ((50, 60, 60), (3, 3, 3))}
 
@@ -55,6 +55,18 @@ def test_a_part_that_is_off_or_matches_nothing_is_marked_and_named(dimension, ch
     assert result.worst_point[1] < 0.3 * fixed.GetHeight() * fixed.GetSpacing()[1]
     assert np.mean(result.error_at(points_between(fixed, 0.03, 0.24)) > 3) > 0.95
     assert np.mean(result.error_at(points_between(fixed, 0.55, 0.95)) <= 3) > 0.9
+
+
+@pytest.mark.parametrize(("centre", "push"), [((60, 90, 70), (0, 10, 0)), ((100, 50, 90), (-6, 0, 8))])
+def test_a_small_region_that_is_plainly_displaced_is_named(centre, push):
+    tissue = texture((80, 80, 80), (2, 2, 2), 0)
+    noise = np.random.default_rng(2).normal(0, 0.8 * tissue.voxels.std(), (2, 80, 80, 80))
+    fixed, moving = (tissue.with_voxels(tissue.voxels + one).to_image() for one in noise)
+    assert regsure.register(fixed, moving, tolerance_mm=3).verdict == "reliable"
+    result = regsure.register(pushed(fixed, centre, push, 17), moving, tolerance_mm=3)
+    assert (result.verdict, result.reasons[0].code) == ("check", "region_off")
+    assert math.dist(result.worst_point, centre) < 20
+    assert result.error_at([centre]) > 6
 
 
 @pytest.mark.parametrize("model", ["rigid", "affine", "deformable"])

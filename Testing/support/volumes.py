@@ -1,6 +1,7 @@
 """Small smooth volumes for the engine's tests."""
 
 import numpy as np
+import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -33,3 +34,18 @@ def moved(volume, matrix, tone=lambda voxels: voxels):
 
 def texture(shape, spacing, seed=0, blur_mm=3.0):
     return smooth(Volume.from_array(np.random.default_rng(seed).normal(size=shape), spacing), blur_mm)
+
+
+def push_at(points, centre, push, width):
+    """A Gaussian bump of displacement."""
+    return np.exp(-0.5 * (np.linalg.norm(points - centre, axis=-1, keepdims=True) / width) ** 2) * push
+
+
+def pushed(image, centre, push, width):
+    """Each point of this 3D image shows what lay `push_at` that point from it."""
+    points = sitk.PhysicalPointSource(
+        sitk.sitkVectorFloat64, image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection()
+    )
+    field = sitk.GetImageFromArray(push_at(sitk.GetArrayFromImage(points), centre, push, width))
+    field.CopyInformation(image)
+    return sitk.Resample(image, sitk.DisplacementFieldTransform(field), useNearestNeighborExtrapolator=True)

@@ -7,10 +7,9 @@ import SimpleITK as sitk
 
 from regsure.pairs.error_map import ErrorMap
 from regsure.pairs.judging import Judgement
-from regsure.pairs.local_error.estimate import ErrorEstimate
+from regsure.pairs.local_error.estimate import SIZEABLE, ErrorEstimate
 from regsure.verdict import Reason, Verdict, apart, rounded
 
-SIZEABLE = 0.015  # No more of the body, or of a target, may be far off in a reliable result.
 PATIENT_SIDES = ("RL", "AP", "IS")  # Towards which LPS coordinates fall and rise.
 
 
@@ -50,9 +49,11 @@ def _worst_place(estimate: ErrorEstimate) -> Reason:
 
 def _where_reasons(estimate: ErrorEstimate, tolerance: float, subject: str, deforms: bool) -> list[Reason]:
     finding = _worst_place(estimate)
+    far = f"more than {rounded(2 * tolerance)} mm off"
     if estimate.far_share > SIZEABLE:
-        far = f"About {estimate.far_share:.0%} of the {subject} may be more than {rounded(2 * tolerance)} mm off."
-        finding = Reason("region_off", f"{far} {finding}")
+        finding = Reason("region_off", f"About {estimate.far_share:.0%} of the {subject} may be {far}. {finding}")
+    elif estimate.displaced:
+        finding = Reason("region_off", f"A region of the {subject} seems to be {far}. {finding}")
     remedies = ["place a few landmarks there"]
     if not deforms:
         remedies.insert(0, "try the deformable model")
@@ -76,7 +77,7 @@ def conclude(
         return Conclusion(Verdict.CHECK, None, [Reason("little_overlap", text), *reasons], error_map, None)
 
     error = max(estimate.mean_mm, least)
-    reliable = error <= tolerance and estimate.far_share <= SIZEABLE
+    reliable = error <= tolerance and estimate.far_share <= SIZEABLE and not estimate.displaced
     findings = [_mean_reason(error, tolerance, " at the target" if on_target else "")]
     if least > estimate.mean_mm:
         findings.append(Reason("rival_pose", f"Another position, {rounded(least)} mm away, matches nearly as well."))

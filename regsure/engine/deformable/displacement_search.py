@@ -21,6 +21,7 @@ from regsure.transforms.transform import PointMapping
 
 CHANCE_SUPPORT = 0.2  # Unrelated images can reach this much, so matches are not believed below it.
 _REACH = (LANES - 1) // 2  # In voxels, so that one vector holds every displacement along x.
+_REACHES = {2: np.array([_REACH, _REACH, 0]), 3: np.full(3, _REACH)}
 _NEVER = np.float32(-1e9)
 _BLOCKS = {2: (7, 7, 1), 3: (4, 4, 4)}  # Their size in voxels.
 _SURROUND = np.full(3, 1.5)  # The blur, in voxels, against which contrast is local.
@@ -64,29 +65,62 @@ class BlockScores:
     agreed: np.ndarray
     scores: np.ndarray  # Where the block stands, at the agreed displacement, and at its own best.
     found: np.ndarray  # Whether the block has structure, and the agreed displacement lies in the other image.
+    all_scores: np.ndarray  # (z, y, x) of the block, and (z, y, x) of the displacement, from seven voxels back.
 
     @property
     def confirmed(self) -> np.ndarray:
         return np.linalg.norm(self.agreed - self.own_best, axis=-1) < _CONFIRMING_VOXELS
 
+    def within(self, reach: int) -> np.ndarray:
+        """In 3D, the scores of the displacements of up to so many voxels along each axis."""
+        near = slice(_REACH - reach, _REACH + reach + 1)
+        return self.all_scores[..., near, near, near]
 
-def score_blocks(fixed: Volume, moving: Volume, mapping: PointMapping, spacing: float) -> BlockScores:
-    """Search up to seven voxels of `spacing` mm along each axis, around where `mapping` sends the fixed points."""
-    block = np.array(_BLOCKS[fixed.dimension])
-    reach = np.array([_REACH, _REACH, _REACH if fixed.dimension == 3 else 0])
-    counts, to_world = _block_grid(fixed, block, spacing)
-    here = fixed.resampled(tuple((counts * block)[::-1]), to_world)
-    wider_size = counts * block + 2 * reach + (1, 0, 0)  # A vector's last lane reads one voxel more.
+
+def _compared(
+    fixed: Volume, moving: Volume, mapping: PointMapping, counts: np.ndarray, to_world: np.ndarray
+) -> tuple[list[Volume], list[np.ndarray], np.ndarray]:
+    """Both images on the voxels of so many blocks, their features, and each block's scores.
+
+    The moving image has a margin of the search's reach.
+    """
+    size, reach = counts * _BLOCKS[fixed.dimension], _REACHES[fixed.dimension]
+    here = fixed.resampled(tuple(size[::-1]), to_world)
+    wider_size = size + 2 * reach + (1, 0, 0)  # A vector's last lane reads one voxel more.
     there = moving.warped(tuple(wider_size[::-1]), to_world @ translations(-reach), mapping)
     own, other = map(_features, (here, there))  # Too unequal in size to give each a thread.
-    standing = tuple(slice(at, at + size) for at, size in zip(reach[::-1], here.voxels.shape, strict=True))
     # What the other image does not show would match something by chance, and drag its neighbours into the overlap.
-    own *= there.mask[standing]
-
+    own *= there.mask[_standing(here)]
     scores = np.zeros((*counts[::-1], 2 * reach[2] + 1, 2 * _REACH + 1, LANES), np.float32)
     split_rows(_score_blocks, counts[1] * counts[2], own, other, scores)
     scores[..., -1] = _NEVER
-    own_best, agreed = _peaks(scores) - reach, _agreed_peaks(scores, reach)
+    return [here, there], [own, other], scores
+
+
+def _standing(here: Volume) -> tuple[slice, ...]:
+    """The voxels of the moving image with its margin that lie on those of the fixed one."""
+    return tuple(slice(at, at + size) for at, size in zip(_REACHES[here.dimension], here.size, strict=True))[::-1]
+
+
+def score_window(
+    fixed: Volume, moving: Volume, mapping: PointMapping, centre: np.ndarray, axes: np.ndarray, count: int
+) -> tuple[np.ndarray, int]:
+    """In 3D, the scores (z, y, x) of `count` blocks along each axis that move as one, and that window's side in voxels.
+
+    The columns of `axes` are the steps from one voxel to the next.
+    """
+    counts, to_world = np.full(3, count), np.eye(4)
+    size = counts * _BLOCKS[fixed.dimension]
+    to_world[:3, :3], to_world[:3, 3] = axes, centre - axes @ (size - 1) / 2
+    return _compared(fixed, moving, mapping, counts, to_world)[2][..., :-1].mean(axis=(0, 1, 2)), int(size[0])
+
+
+def score_blocks(fixed: Volume, moving: Volume, mapping: PointMapping, spacing: float) -> BlockScores:
+    """Search up to seven voxels of `spacing` mm along each axis, around where `mapping` sends the fixed points."""
+    block, reach = np.array(_BLOCKS[fixed.dimension]), _REACHES[fixed.dimension]
+    counts, to_world = _block_grid(fixed, block, spacing)
+    (here, there), (own, other), scores = _compared(fixed, moving, mapping, counts, to_world)
+    own_best, agreed, standing = peak_displacements(scores), _agreed_peaks(scores), _standing(here)
 
     blocks = np.indices(scores.shape[:3])
     places = (np.moveaxis(np.rint(at + reach).astype(int), -1, 0)[::-1] for at in (0 * agreed, agreed, own_best))
@@ -105,6 +139,7 @@ def score_blocks(fixed: Volume, moving: Volume, mapping: PointMapping, spacing: 
         agreed,
         np.stack([scores[*blocks, *place] for place in places], axis=-1),
         (structure > LEAST_STRUCTURE) & ~np.isnan(there.at(partners, from_blocks)),
+        scores,
     )
 
 
@@ -129,11 +164,11 @@ def _block_grid(level: Volume, block: np.ndarray, spacing: float) -> tuple[np.nd
     return counts, level.to_world @ to_level
 
 
-def _agreed_peaks(scores: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def _agreed_peaks(scores: np.ndarray) -> np.ndarray:
     """Each block's displacement in voxels, after semi-global matching and a median over its neighbours."""
     for axis in range(3):
         scores = _shared_along(scores, axis)
-    padded = np.pad(_peaks(scores) - reach, [(1, 1)] * 3 + [(0, 0)], mode="edge")
+    padded = np.pad(peak_displacements(scores), [(1, 1)] * 3 + [(0, 0)], mode="edge")
     return np.median(sliding_window_view(padded, (3, 3, 3), axis=(0, 1, 2)), axis=(4, 5, 6))
 
 
@@ -238,10 +273,10 @@ def _highest(values: np.ndarray, row: np.ndarray) -> np.float32:
     return highest
 
 
-def _peaks(scores: np.ndarray) -> np.ndarray:
-    """The (x, y, z) index of each block's highest score, between voxels; the middle if none stands out."""
-    shape = np.array([*scores.shape[3:5], LANES - 1])
-    flat = scores.reshape(-1, *scores.shape[3:])
+def peak_displacements(scores: np.ndarray) -> np.ndarray:
+    """The (x, y, z) displacement of the highest score (..., z, y, x), between voxels; 0 if none stands out."""
+    shape = np.minimum(scores.shape[-3:], 2 * _REACH + 1)  # Without a vector's last lane.
+    flat = scores.reshape(-1, *scores.shape[-3:])
     rows = np.arange(len(flat))
     best = np.array(np.unravel_index(flat.reshape(len(flat), -1).argmax(axis=1), flat.shape[1:]))
     highest = flat[(rows, *best)]
@@ -251,4 +286,4 @@ def _peaks(scores: np.ndarray) -> np.ndarray:
         inner = (best[axis] > 0) & (best[axis] < shape[axis] - 1)
         behind, ahead = (highest - flat[(rows, *(best + sign * unit * inner))] for sign in (-1, 1))
         peaks[axis] += (behind - ahead) / (2 * (behind + ahead) + 1e-12)
-    return peaks[::-1].T.reshape(*scores.shape[:3], 3)
+    return (peaks.T - shape // 2)[:, ::-1].reshape(*scores.shape[:-3], 3)

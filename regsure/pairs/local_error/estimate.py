@@ -11,12 +11,14 @@ from regsure.imaging.geometry import apply_matrix, grid_indices
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 from regsure.pairs.error_map import ErrorMap, error_map_of, nodes_over, nothing_known
+from regsure.pairs.local_error.displaced_regions import displaced_regions
 from regsure.pairs.local_error.evidence import LocalEvidence, Witnesses, gather_local_evidence
 from regsure.pairs.local_error.model import CLEAR_MISMATCH, ErrorDistributions, shipped_error_model
 from regsure.pairs.prepare import Pair
 from regsure.selection.profiles import PICTURES, profile_of
 from regsure.transforms.transform import PointMapping
 
+SIZEABLE = 0.015  # No more of the body, or of a target, may be far off in a reliable result.
 # In steps of the wide search.
 _NODE_SPACING = 2
 _REACH = 7  # A place that may be further off than the search has looked is unknown.
@@ -40,6 +42,7 @@ class ErrorEstimate:
     worst_point: tuple[float, ...] | None = None  # In the fixed image.
     worst_mm: float = np.inf  # The bound there.
     matches_clearly: bool = False  # Whether the images are usually alike, place by place.
+    displaced: bool = False  # Whether the region at the worst point plainly lies more than twice the tolerance off.
 
 
 def far_share(errors: ErrorDistributions, tolerance: float, usual_mismatch: float) -> float:
@@ -77,14 +80,25 @@ class _NodeBounds:
         return error_map_of(self.bounds, self._to_world, self._dimension)
 
     def summary(
-        self, source: str, errors: ErrorDistributions, points: np.ndarray, worst: int, tolerance: float
+        self,
+        evidence: LocalEvidence,
+        judged: Volume,
+        errors: ErrorDistributions,
+        points: np.ndarray,
+        worst: int,
+        tolerance: float,
     ) -> ErrorEstimate:
-        at_point, on_mean = map(errors.quantile, shipped_error_model().levels_for(source))
-        place = tuple(apply_matrix(self._to_image, points[worst])[: self._dimension].tolist())
+        """Of the content of `judged`, from the errors at some of its points."""
+        at_point, on_mean = map(errors.quantile, shipped_error_model().levels_for(evidence.witnesses.source))
         mean, far = float(on_mean.mean()), far_share(errors, tolerance, self._usual_mismatch)
-        return ErrorEstimate(
-            self.map(), mean, far, place, float(at_point[worst]), self._usual_mismatch < CLEAR_MISMATCH
-        )
+        regions = displaced_regions(evidence, judged, 2 * tolerance) if far <= SIZEABLE else []
+        for region in regions:
+            inside = np.linalg.norm(self.nodes - region.centre, axis=-1) < region.radius_mm
+            self.bounds[inside] = np.maximum(self.bounds[inside], region.error_mm)
+        point, bound = (regions[0].centre, regions[0].error_mm) if regions else (points[worst], at_point[worst])
+        place = tuple(apply_matrix(self._to_image, point)[: self._dimension].tolist())
+        matches_clearly = self._usual_mismatch < CLEAR_MISMATCH
+        return ErrorEstimate(self.map(), mean, far, place, float(bound), matches_clearly, bool(regions))
 
 
 def _around_target(fixed: Pyramid, target: Volume) -> tuple[Pyramid, Volume]:
@@ -127,7 +141,7 @@ def _estimate(
         # The worst place is that of a whole region, and one where there is something to see.
         badness = filter_array(typical, np.ones(3))[known] * evidence.tissue.nearest(points) ** 2
         worst = int(badness[counted].argmax())
-        return grid.summary(witnesses.source, errors[counted], points[counted], worst, tolerance)
+        return grid.summary(evidence, body, errors[counted], points[counted], worst, tolerance)
 
     near, inside = _around_target(pair.fixed, target)
     # A deformation lets nothing go for a target, and can make any small region match: the whole evidence holds for it.
@@ -138,7 +152,7 @@ def _estimate(
     if local is not evidence and (at_target := ~np.isnan(near.base.at(grid.nodes))).any():
         grid.fill(at_target, local)
     errors = _errors_at(local, points)
-    return grid.summary(witnesses.source, errors, points, int(errors.quantile(0.5).argmax()), tolerance)
+    return grid.summary(local, inside, errors, points, int(errors.quantile(0.5).argmax()), tolerance)
 
 
 def in_fine_detail(pair: Pair) -> Pair:

@@ -64,6 +64,8 @@ class LocalEvidence:
     of_pair: dict[str, float]
     mapping: PointMapping
     witnesses: Witnesses
+    sides: tuple[Pyramid, Pyramid]  # The fixed and the moving image,
+    fine: float  # and the spacing of their level for the patches.
 
     @property
     def spacing(self) -> float:
@@ -255,4 +257,5 @@ def gather_local_evidence(
     kinds = {"three_dimensional": float(d == 3), "deforms": float(deforms), "weak_match": float(weak_match)}
     of_pair = of_search | of_patches | of_voxels | sampling | kinds | _pose_features(witnesses.pose, spacing)
     tissue = body.with_voxels(_blurred(is_tissue, 1))
-    return LocalEvidence(blocks, body, tissue, by_search | by_patches, by_voxel, of_pair, mapping, witnesses)
+    by_block = by_search | by_patches
+    return LocalEvidence(blocks, body, tissue, by_block, by_voxel, of_pair, mapping, witnesses, (fixed, moving), fine)

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import slicer
 from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
@@ -14,13 +13,12 @@ _CHECKOUT = Path(__file__).resolve().parents[1]
 if (_CHECKOUT / "regsure").is_dir() and str(_CHECKOUT) not in sys.path:
     sys.path.append(str(_CHECKOUT))
 
-from regsure.landmarks.sample import make_sample  # noqa: E402
 from regsure.scene import module  # noqa: E402
-from regsure.scene.landmarks.live import follower  # noqa: E402
-from regsure.scene.landmarks.logic import LandmarkErrorLogic  # noqa: E402
-from regsure.scene.landmarks.widget import LandmarkErrorWidget  # noqa: E402
+from regsure.scene.landmarks.waking import wake_when_needed  # noqa: E402
 
-__all__ = ["LandmarkError", "LandmarkErrorLogic", "LandmarkErrorTest", "LandmarkErrorWidget"]
+_LOGIC = "regsure.scene.landmarks.logic:LandmarkErrorLogic"
+LandmarkErrorWidget = module.made_when_called("regsure.scene.landmarks.widget:LandmarkErrorWidget")
+__getattr__ = module.imported_when_asked(_LOGIC)
 
 
 class LandmarkError(ScriptedLoadableModule):
@@ -30,13 +28,18 @@ class LandmarkError(ScriptedLoadableModule):
             "Place matching points in two images, and targets in either. The fit follows as you drag them, and an "
             "ellipsoid at each target shows where it may truly be."
         )
-        module.describe(self, _("LandmarkError"), summary, "LandmarkError head", LandmarkErrorLogic().loadSample)
+        module.describe(self, _("LandmarkError"), summary, "LandmarkError head", _LOGIC)
         # Saved scenes and ellipsoid files come alive without a visit to the panel.
-        slicer.app.connect("startupCompleted()", lambda: follower())
+        module.once_started(wake_when_needed)
 
 
 class LandmarkErrorTest(module.SelfTest):
     def test_sample_targets_lie_in_ellipsoids_that_follow_the_points(self) -> None:
+        import numpy as np
+
+        from regsure.landmarks.sample import make_sample
+        from regsure.scene.landmarks.logic import LandmarkErrorLogic
+
         self.delayDisplay("Fitting the sample landmarks")
         logic = LandmarkErrorLogic()
         result = logic.loadSample()

@@ -13,10 +13,10 @@ if (_CHECKOUT / "regsure").is_dir() and str(_CHECKOUT) not in sys.path:
     sys.path.append(str(_CHECKOUT))
 
 from regsure.scene import module  # noqa: E402
-from regsure.scene.sequence.logic import MSTSequenceLogic, sample_sequence  # noqa: E402
-from regsure.scene.sequence.widget import MSTSequenceWidget  # noqa: E402
 
-__all__ = ["MSTSequence", "MSTSequenceLogic", "MSTSequenceTest", "MSTSequenceWidget"]
+_LOGIC = "regsure.scene.sequence.logic:MSTSequenceLogic"
+MSTSequenceWidget = module.made_when_called("regsure.scene.sequence.widget:MSTSequenceWidget")
+__getattr__ = module.imported_when_asked(_LOGIC)
 
 
 class MSTSequence(ScriptedLoadableModule):
@@ -26,11 +26,13 @@ class MSTSequence(ScriptedLoadableModule):
             "Choose a sequence and press Align. MSTSequence links each frame to those most like it, so that drift "
             "and poor frames do no harm, and gives an aligned sequence, its transforms and the poor frames."
         )
-        module.describe(self, _("MSTSequence"), summary, "MSTSequence head series", MSTSequenceLogic().loadSample)
+        module.describe(self, _("MSTSequence"), summary, "MSTSequence head series", _LOGIC)
 
 
 class MSTSequenceTest(module.SelfTest):
     def test_sample_is_aligned_and_its_poor_frames_found(self) -> None:
+        from regsure.scene.sequence.logic import MSTSequenceLogic, sample_sequence
+
         self.delayDisplay("Aligning the sample series")
         logic = MSTSequenceLogic()
         truth = sample_sequence()

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import slicer
 from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
@@ -15,11 +14,11 @@ if (_CHECKOUT / "regsure").is_dir() and str(_CHECKOUT) not in sys.path:
     sys.path.append(str(_CHECKOUT))
 
 from regsure.scene import module  # noqa: E402
-from regsure.scene.regselect.logic import RegSelectLogic, sample_pair  # noqa: E402
-from regsure.scene.regselect.widget import RegSelectWidget  # noqa: E402
-from regsure.verdict import Verdict  # noqa: E402
+from regsure.scene.regselect.reopening import restore_when_opened  # noqa: E402
 
-__all__ = ["RegSelect", "RegSelectLogic", "RegSelectTest", "RegSelectWidget"]
+_LOGIC = "regsure.scene.regselect.logic:RegSelectLogic"
+RegSelectWidget = module.made_when_called("regsure.scene.regselect.widget:RegSelectWidget")
+__getattr__ = module.imported_when_asked(_LOGIC)
 
 
 class RegSelect(ScriptedLoadableModule):
@@ -29,16 +28,21 @@ class RegSelect(ScriptedLoadableModule):
             "Choose a fixed and a moving volume and press Register. RegSelect picks the method, places the moving "
             "volume under the resulting transform, and says how far the result can be trusted."
         )
-        module.describe(self, _("RegSelect"), summary, "RegSelect head pair", RegSelectLogic().loadSample)
+        module.describe(self, _("RegSelect"), summary, "RegSelect head pair", _LOGIC)
+        module.once_started(restore_when_opened)
 
 
 class RegSelectTest(module.SelfTest):
     def test_sample_is_aligned_in_the_world(self) -> None:
+        import numpy as np
+
+        from regsure.scene.regselect.logic import RegSelectLogic, sample_pair
+
         self.delayDisplay("Registering the sample pair")
         logic = RegSelectLogic()
         fixed, moving = logic.loadSample()
         result = logic.register(fixed, moving, resample=True, history=False)
-        self.assertEqual(result.verdict, Verdict.RELIABLE)
+        self.assertEqual(result.verdict, "reliable")
         self.assertIs(moving.GetParentTransformNode(), result.transformNode)
         self.assertEqual(result.volumeNode.GetImageData().GetDimensions(), fixed.GetImageData().GetDimensions())
 

@@ -1,7 +1,7 @@
 """Runs the examples of the README and the manual, in a folder where `regsure demo` has run.
 
-Blocks fenced `python` share one namespace for each page, and `python slicer` run on the test host. In `sh` blocks, the
-lines that start with `regsure` run. A block fenced `csv NAME` is saved under that name.
+Blocks fenced `python` share one namespace for each page. In `sh` blocks, the lines that start with `regsure` run. A
+block fenced `csv NAME` is saved under that name. Those fenced `python slicer` run in scene/test_manual.py.
 
 The examples of a released manual must go on running. Testing/stored/manual-VERSION keeps them without the prose.
 """
@@ -14,28 +14,14 @@ from pathlib import Path
 import pytest
 
 from Testing.support.command import regsure
-from Testing.support.services import PROJECT, python_process
-
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
-FROZEN_PAGES = sorted(PROJECT.glob("Testing/stored/manual-*/**/*.md"))
-BLOCK = re.compile(r"^```(.*)\n((?:.*\n)*?)```$", re.MULTILINE)
-RUNNABLE = re.compile(r"python|python slicer|sh|csv \S+")
-
-
-def examples(page):
-    """The fence and the text of each block that is run."""
-    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [(fence, text) for fence, text in blocks if RUNNABLE.fullmatch(" ".join(fence.split()))]
+from Testing.support.manual import BLOCK, FROZEN_PAGES, PAGES, each_of, examples
+from Testing.support.services import PROJECT
 
 
 def not_covered(frozen, current):
     """The frozen pages whose examples no current page repeats exactly."""
     covered = [examples(page) for page in current]
     return [page for page in frozen if examples(page) not in covered]
-
-
-def each_of(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(PROJECT).as_posix())
 
 
 @pytest.fixture(scope="module")
@@ -58,21 +44,15 @@ def run_commands(text):
 def test_examples_run(page, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / demo.name)
     monkeypatch.chdir(tmp_path)
-    namespace, for_slicer = {"__name__": "example"}, []
+    namespace = {"__name__": "example"}
     for fence, text in examples(page):
         match fence.split():
             case ["python"]:
                 exec(compile(text, page.name, "exec"), namespace)
-            case ["python", "slicer"]:
-                for_slicer.append(text)
             case ["sh"]:
                 run_commands(text)
             case ["csv", name]:
                 Path(name).write_text(text, encoding="utf-8")
-    if for_slicer:
-        Path("examples.py").write_text("\n".join(["import sys", *for_slicer, "sys.exit(0)"]), encoding="utf-8")
-        with python_process("Testing.SlicerHost", "examples.py") as host:
-            assert host.wait() == 0
 
 
 def test_a_frozen_page_is_left_out_only_while_its_examples_are_current(tmp_path):

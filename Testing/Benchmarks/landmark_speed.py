@@ -7,8 +7,8 @@ import numpy as np
 from regsure import fit_landmarks
 from regsure.imaging.resampling import Grid
 from regsure.landmarks.error_map import error_map
-from Testing.SlicerHost.host import start
 from Testing.support.landmarks import make_case
+from Testing.support.slicer_user import start
 
 
 def show(name, action, repeats):

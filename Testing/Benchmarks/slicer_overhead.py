@@ -18,8 +18,8 @@ import regsure
 from regsure.imaging.files import read_image, write_image
 from regsure.jobs.edge_map import EdgeMapJob
 from regsure.samples import make_sequence
-from Testing.SlicerHost.host import start
 from Testing.support.landmarks import make_case
+from Testing.support.slicer_user import start
 
 host = start()
 

@@ -7,11 +7,12 @@ import runpy
 import sys
 from pathlib import Path
 
+from Testing.InSlicer.launching import ROOT
 from Testing.SlicerHost.bundled import block_other_packages
 
 block_other_packages()
 
-from Testing.SlicerHost.host import ROOT, start  # noqa: E402
+from Testing.support.slicer_user import start  # noqa: E402
 
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT]
 host = start()

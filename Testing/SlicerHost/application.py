@@ -68,7 +68,9 @@ class qSlicerApplication(QObject):
     startupCompleted = Signal()
     aboutToQuit = Signal()
     applicationName = Property(str, lambda self: "Slicer")
-    temporaryPath = Property(str, lambda self: self._logic.GetTemporaryPath())
+    temporaryPath = Property(
+        str, lambda self: self._logic.GetTemporaryPath(), lambda self, path: self._logic.SetTemporaryPath(path)
+    )
 
     def __init__(self, temporary):
         super().__init__()

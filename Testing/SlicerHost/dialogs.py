@@ -1,18 +1,10 @@
-"""Stand-ins for modal dialogs. A test queues the user's answers; a dialog that nobody expected is an error."""
+"""Stand-ins for modal dialogs."""
 
 from PySide6.QtCore import QObject
 from PySide6.QtGui import QDesktopServices as _QDesktopServices
 from PySide6.QtWidgets import QFileDialog as _QFileDialog
 
-answers = []
-shown = []
-
-
-def ask(text, **options):
-    """Takes the place of slicer.util.messageBox."""
-    shown.append(text)
-    assert answers, f"A dialog would block here: {text}"
-    return answers.pop(0)
+from Testing.support.slicer_user import ask, dialogs
 
 
 class QFileDialog(_QFileDialog):
@@ -22,7 +14,7 @@ class QFileDialog(_QFileDialog):
 
 
 class QDesktopServices(_QDesktopServices):
-    openUrl = staticmethod(lambda url: shown.append(url.toLocalFile()) or True)
+    openUrl = staticmethod(lambda url: dialogs.append(url.toLocalFile()) or True)
 
 
 def main_window():

@@ -11,9 +11,7 @@ import shiboken6
 from PySide6 import QtCore, QtGui, QtWidgets
 
 from Testing.SlicerHost.checked_names import require_checked
-
-# Exceptions that PythonQt or VTK would print and swallow. The host fails a test that leaves any here.
-swallowed = []
+from Testing.support.slicer_user import swallowed
 
 
 class Flag(int):

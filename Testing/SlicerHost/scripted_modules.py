@@ -88,6 +88,10 @@ class qSlicerScriptedLoadableModule:
     acknowledgementText: str = ""
     _widget: object = None
 
+    def __setattr__(self, name, value):
+        """PythonQt gives a list of strings back as a tuple."""
+        object.__setattr__(self, name, tuple(value) if isinstance(value, list) else value)
+
     def widgetRepresentation(self):
         if self._widget is None:
             parent = slicer.qMRMLWidget()

@@ -1,20 +1,9 @@
 """Off-screen slice and 3D views, drawn by Slicer's own displayable managers, and charts."""
 
-import numpy as np
 import slicer
 import vtk
-from vtk.util.numpy_support import vtk_to_numpy
 
-
-def _grab(window):
-    """The picture as (rows, columns, RGB)."""
-    window.Render()
-    capture = vtk.vtkWindowToImageFilter()
-    capture.SetInput(window)
-    capture.ReadFrontBufferOff()
-    capture.Update()
-    width, height = window.GetSize()
-    return np.flipud(vtk_to_numpy(capture.GetOutput().GetPointData().GetScalars()).reshape(height, width, 3)).copy()
+from Testing.support.slicer_user import window_picture
 
 
 class _View:
@@ -37,7 +26,7 @@ class _View:
         self.managers.SetMRMLDisplayableNode(node)
 
     def grab(self):
-        return _grab(self.window)
+        return window_picture(self.window)
 
     def close(self):
         self.managers.SetMRMLDisplayableNode(None)
@@ -114,4 +103,4 @@ def chart_picture(node, size=(500, 300)):
     view.GetScene().AddItem(chart)
     view.GetRenderWindow().SetOffScreenRendering(True)
     view.GetRenderWindow().SetSize(*size)
-    return _grab(view.GetRenderWindow())
+    return window_picture(view.GetRenderWindow())

@@ -1,8 +1,8 @@
-"""Starts the Slicer host, so that the tests here can import qt, slicer and regsure.scene."""
+"""Outside the application, starts the test host, so that the tests here can import qt, slicer and regsure.scene."""
 
 import pytest
 
-from Testing.SlicerHost.host import start
+from Testing.support.slicer_user import start
 
 start()
 

@@ -5,9 +5,12 @@ import pytest
 import SimpleITK as sitk
 import slicer
 
+from regsure.scene.task import run
+from regsure.scene.worker.client import worker
 from regsure.transforms.chains.inversion import inverted
 from regsure.transforms.files import write_transform
 from regsure.transforms.itk import map_points
+from Testing.support import worker_calls
 from Testing.support.handover import FIELD
 from Testing.support.scene import FLIP
 from Testing.support.splines import GRIDS, random_field, random_points, random_spline, through
@@ -16,6 +19,7 @@ from Testing.support.transforms import grid, points_in
 
 def loaded(transform, path):
     write_transform(transform, path)
+    run(worker.call(worker_calls.write_again, path=str(path)))
     node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformNode")
     storage = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLTransformStorageNode")
     storage.SetFileName(str(path))

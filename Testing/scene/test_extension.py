@@ -8,7 +8,7 @@ import pytest
 import qt
 import slicer
 
-from Testing.SlicerHost.host import MODULES, ROOT
+from Testing.InSlicer.launching import MODULES, ROOT
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -62,7 +62,7 @@ def test_the_panels_are_laid_out_alike(host, name):
     assert "Save report..." in buttons
     assert panel.status.hint.text.startswith("Choose")
     assert panel.parent.minimumSizeHint.width() <= 480
-    assert slicer.util.getModule(name).categories == ["Registration"]
+    assert slicer.util.getModule(name).categories == ("Registration",)
     strings = ElementTree.parse(ROOT / name / "Resources" / "UI" / f"{name}.ui").iterfind(".//property/string")
     assert not any(string.get("notr") for string in strings)
 

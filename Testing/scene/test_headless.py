@@ -1,8 +1,6 @@
-"""The entry script and the self-tests, in a host process that has only the packages that Slicer bundles."""
+"""The entry script and the self-tests, in a process that has only the packages that Slicer bundles."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,33 +12,48 @@ from regsure.scene import transforms, volumes
 from regsure.scene.headless import main
 from regsure.scene.sequence.logic import add_sequence
 from regsure.sequence.result import Alignment
-from Testing.SlicerHost.host import ROOT
+from Testing.InSlicer.launching import ROOT
 from Testing.support.scene import add_pair, add_points, add_transform, in_world, rigid
 
 PAIR = make_pair("head", ("T1", "T2"))
 
 
-def slicer_headless(script, *arguments):
-    command = [sys.executable, "-m", "Testing.SlicerHost", script, *arguments]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-
-
-def test_the_script_gives_the_commands_output_and_exit_status(tmp_path):
+def test_the_script_gives_the_commands_output_and_exit_status(host, tmp_path):
     script = ROOT / "Resources" / "RegSureHeadless.py"
     assert script.read_bytes().isascii()
     for name in ("fixed", "moving"):
         sitk.WriteImage(getattr(PAIR, name), tmp_path / f"{name} é.nrrd")
     images = tmp_path / "fixed é.nrrd", tmp_path / "moving é.nrrd"
-    done = slicer_headless(script, "register", *images, "--transform-only", "-o", tmp_path / "out")
+    done = host.run_script(script, "register", *images, "--transform-only", "-o", tmp_path / "out")
     assert done.returncode == 0, done.stderr
     assert "out" in done.stdout
     assert PAIR.error(sitk.ReadTransform(tmp_path / "out" / "transform.h5")) < 1
-    refused = slicer_headless(script, "register", images[0], tmp_path / "absent.nrrd", "-o", tmp_path / "no")
+    refused = host.run_script(script, "register", images[0], tmp_path / "absent é.nrrd", "-o", tmp_path / "no")
     assert refused.returncode == 2
-    assert "absent.nrrd" in refused.stderr
+    assert "absent é.nrrd" in refused.stderr
 
 
-def test_the_modules_and_their_self_tests_run_with_only_what_slicer_bundles(tmp_path):
+def test_starting_slicer_loads_nothing_heavy_until_a_scene_has_ellipsoids(host, tmp_path):
+    points = host.panel("LandmarkError").logic.loadSample().ellipsoidsNode
+    storage = slicer.vtkMRMLMarkupsJsonStorageNode()
+    storage.SetFileName(str(tmp_path / "ellipsoids.mrk.json"))
+    assert storage.WriteData(points)
+    (tmp_path / "run.py").write_text(
+        """
+import sys, slicer
+slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode").AddControlPoint(1, 2, 3)
+print("Loaded:", sorted(name for name in sys.modules if name.startswith(("regsure.imaging", "regsure.scene.volumes"))))
+points = slicer.modules.markups.logic().LoadMarkups(sys.argv[-1])
+print("Drawn:", bool(slicer.mrmlScene.GetNodeByID(points).GetNodeReference("RegSure.EllipsoidModel")))
+sys.exit(0)
+"""
+    )
+    done = host.run_script(tmp_path / "run.py", storage.GetFileName())
+    assert "Loaded: []" in done.stdout
+    assert "Drawn: True" in done.stdout
+
+
+def test_the_modules_and_their_self_tests_run_with_only_what_slicer_bundles(host, tmp_path):
     script = tmp_path / "run.py"
     script.write_text(
         """
@@ -61,7 +74,7 @@ except ModuleNotFoundError as error:
 sys.exit(0)
 """
     )
-    done = slicer_headless(script)
+    done = host.run_script(script)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("gives volumes: True") == 3
     assert "use the module's logic class" in done.stdout

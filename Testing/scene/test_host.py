@@ -5,7 +5,7 @@ import pytest
 import qt
 import slicer
 
-from Testing.SlicerHost.host import ROOT
+from Testing.InSlicer.launching import ROOT
 from Testing.SlicerHost.ui_loader import check_ui_file
 
 

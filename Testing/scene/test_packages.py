@@ -5,13 +5,14 @@ import zipfile
 
 import pytest
 import qt
+import slicer
 
 import regsure
 from regsure.scene.headless import main
 from regsure.scene.task import run
 from regsure.scene.worker.client import worker
 from regsure.scene.worker.process import WorkerError, package_folder
-from Testing.SlicerHost.host import ROOT
+from Testing.InSlicer.launching import ROOT
 
 
 @pytest.fixture
@@ -22,6 +23,7 @@ def wheels(host, tmp_path, monkeypatch):
     (tmp_path / "wheels").mkdir()
     with zipfile.ZipFile(tmp_path / "wheels" / "regsure_probe-2-py3-none-any.whl", "w") as wheel:
         wheel.writestr("regsure_probe.py", "")
+        wheel.writestr("numba.py", "")  # The worker tries to load that one, and Slicer has none.
         wheel.writestr("regsure_probe-2.dist-info/METADATA", "Metadata-Version: 2.1\nName: regsure-probe\nVersion: 2\n")
         wheel.writestr(
             "regsure_probe-2.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -52,7 +54,8 @@ def test_packages_are_installed_after_one_prompt_into_their_own_folder(host, whe
     assert (package_folder() / "regsure_probe.py").exists()
 
 
-def test_headless_needs_the_flag_and_a_failed_install_says_what_to_do(wheels, capsys):
+def test_headless_needs_the_flag_and_a_failed_install_says_what_to_do(wheels, capsys, monkeypatch):
+    monkeypatch.setattr(slicer.util, "mainWindow", lambda: None)
     assert main(["demo"]) == 1
     assert "--install-packages" in capsys.readouterr().err
     shutil.rmtree(wheels)

@@ -7,7 +7,7 @@ import slicer
 from regsure import fit_landmarks
 from regsure.report.record import read_record
 from regsure.samples import make_pair
-from Testing.SlicerHost.host import ROOT
+from Testing.InSlicer.launching import ROOT
 from Testing.support.scene import FLIP, world_error
 
 

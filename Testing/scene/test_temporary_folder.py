@@ -26,13 +26,13 @@ def full(tmp_path):
 @contextmanager
 def unusable(tmp_path):
     """A file lies where the folder should be. Permissions would not stop root."""
-    logic, before = slicer.app.applicationLogic(), slicer.app.temporaryPath
+    before = slicer.app.temporaryPath
     (tmp_path / "file").touch()
-    logic.SetTemporaryPath(str(tmp_path / "file"))
+    slicer.app.temporaryPath = str(tmp_path / "file")
     try:
         yield
     finally:
-        logic.SetTemporaryPath(before)
+        slicer.app.temporaryPath = before
 
 
 @pytest.mark.parametrize("trouble", [full, unusable])

@@ -1,7 +1,9 @@
+import gc
 import os
 import signal
 import sys
 import time
+import weakref
 
 import psutil
 import pytest
@@ -52,12 +54,24 @@ def test_two_tasks_take_turns(host):
     assert tasks[0].result == tasks[1].result is not None
 
 
+def test_a_finished_task_is_freed_with_its_result(host):
+    task = Task(worker.call(worker_calls.describe)).start()
+    host.wait_until(lambda task=task: task.done)
+    freed = weakref.ref(task)
+    del task
+    gc.collect()
+    assert freed() is None
+
+
 def test_cancel_kills_a_busy_worker_behind_a_launcher(host, tmp_path, monkeypatch):
     launcher = tmp_path / "PythonSlicer"
-    launcher.write_text(f'#!/bin/sh\necho starting\n"{sys.executable}" "$@"\nexit $?\n')
+    launcher.write_text(
+        f'#!/bin/sh\necho starting\nexport ITK_AUTOLOAD_PATH=/readers\n"{sys.executable}" "$@"\nexit $?\n'
+    )
     launcher.chmod(0o700)
     monkeypatch.setattr(sys, "executable", str(launcher))
     worker.stop()
+    assert run(worker.call(worker_calls.describe))["readers"] is None
     task = under_way(host, with_a_file(worker_calls.spin))
     assert [folder.stat().st_mode & 0o777 for folder in scratch_files()] == [0o700]
     pid = worker.process.pid

@@ -11,7 +11,22 @@ def describe(progress):
     print("{ a library's chatter")
     progress(0.5, "Halfway é")
     time.sleep(0.1)
-    return {"pid": os.getpid(), "path": sys.path[:2]}
+    return {"pid": os.getpid(), "path": sys.path[:2], "readers": os.environ.get("ITK_AUTOLOAD_PATH")}
+
+
+def write_again(path, progress):
+    """As the worker writes its results: compressed, with packages that Slicer lacks."""
+    import SimpleITK as sitk
+
+    from regsure.transforms.files import write_transform
+
+    write_transform(sitk.ReadTransform(path), path)
+
+
+def demo(output, progress):
+    from Testing.support.command import regsure
+
+    assert regsure("demo", "-o", output).exit_code == 0
 
 
 def spin(progress):

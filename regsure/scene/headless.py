@@ -1,12 +1,16 @@
 """The command line inside Slicer. It runs with the worker's packages, and can take its inputs from a saved scene."""
 
 import argparse
+import itertools
 import os
+import queue
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 import slicer
@@ -14,9 +18,10 @@ import slicer
 from regsure.errors import InputError
 from regsure.jobs.job import JOB_NAMES, job_class
 from regsure.jobs.settings import settings_of
-from regsure.scene import transforms
+from regsure.scene import transforms, volumes
 from regsure.scene.masks import mask_on
 from regsure.scene.scratch import scratch_folder
+from regsure.scene.sequence import time_points
 from regsure.scene.task import Node, Steps, run
 from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
@@ -85,6 +90,8 @@ def _export(node: Node, role: str, others: dict[str, Node], folder: Path) -> Ste
             image = image.GetNthDataNode(0) if image.IsA("vtkMRMLSequenceNode") else image
             mask = yield from mask_on(node, PlacedVolume.of(image).lattice.straightened())
             return (yield from mask.write(folder / "mask.nrrd"))
+    if role == "input" and volumes.holds_time_points(node):
+        node = yield from time_points.as_sequence(node)
     if node.IsA("vtkMRMLVolumeNode"):
         # Transforms to rank take the place of the moving volume's parents, as in the panel.
         without = transforms.parents(node) if role == "moving" and "transforms" in others else []
@@ -126,6 +133,32 @@ def _with_files(arguments: list[str], scene: str, folder: Path) -> Steps[list[st
     return words
 
 
+def _relayed(command: list[str], environment: dict[str, str]) -> int:
+    """Run the command, and print its lines from here: Slicer garbles what a child process prints beyond ASCII."""
+    lines: queue.Queue[tuple[str, TextIO]] = queue.Queue()
+
+    def listen(pipe: Iterable[str], stream: TextIO) -> None:
+        for line in itertools.chain(pipe, [""]):
+            lines.put((line, stream))
+
+    pipes: dict[str, Any] = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "encoding": "utf-8",
+        "errors": "replace",
+    }
+    with subprocess.Popen(command, env=os.environ | environment, **pipes) as process:
+        streams = {process.stdout: sys.stdout, process.stderr: sys.stderr}
+        for pair in streams.items():
+            threading.Thread(target=listen, args=pair, daemon=True).start()
+        still_open = len(streams)
+        while still_open:
+            line, stream = lines.get()  # Only the main thread may write to Slicer's streams.
+            stream.write(line)
+            still_open -= not line
+    return process.returncode
+
+
 def main(arguments: list[str]) -> int:
     """Run a command line and return its exit status."""
     parser = argparse.ArgumentParser("RegSureHeadless.py", add_help=False, allow_abbrev=False, exit_on_error=False)
@@ -142,7 +175,7 @@ def main(arguments: list[str]) -> int:
             command, environment = launch_plan(
                 "regsure", run(_with_files(rest, ours.scene, folder)) if ours.scene else rest
             )
-            return subprocess.run(command, env=os.environ | environment, check=False).returncode
+            return _relayed(command, environment)
     except (argparse.ArgumentError, InputError, WorkerError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return _FAULT if isinstance(error, WorkerError) else _BAD_INPUT

@@ -21,6 +21,8 @@ from regsure.scene.task import Steps, Task
 from regsure.scene.worker.process import WorkerError
 from regsure.verdict import Verdict
 
+_MARGIN = 4  # Pixels. Slicer's module panel has none at its sides.
+
 
 class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     """Loads Resources/UI/<module>.ui, which has an empty QWidget named statusArea, and binds it to the settings.
@@ -55,7 +57,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ScriptedLoadableModuleWidget.setup(self)
         self.logic = self.logicClass()
         self.form = slicer.util.loadUI(self.resourcePath(f"UI/{self.moduleName}.ui"))
-        self.form.layout().setContentsMargins(0, 0, 0, 0)  # Slicer's module panel has margins of its own.
+        self.form.layout().setContentsMargins(_MARGIN, 0, _MARGIN, 0)
         self.layout.addWidget(self.form)
         self.ui = slicer.util.childWidgetVariables(self.form)
         for widget in vars(self.ui).values():

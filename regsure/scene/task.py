@@ -7,6 +7,7 @@ its nodes to the scene after its last `yield`, so a cancelled or failed run leav
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import qt
@@ -65,14 +66,15 @@ class Task:
         self.result: Any = None
         self.error: BaseException | None = None
         self._steps, self._progress, self._finished = steps, progress, finished
-        self._idle = self._inside = False
+        self._idle = self._inside = self._on_timer = False
         self._message: str | None = None
         self._stop: Cancelled | None = None
         self._closing = slicer.mrmlScene.AddObserver(slicer.mrmlScene.StartCloseEvent, self._on_scene_close)
         _running.append(self)
 
     def start(self) -> "Task":
-        qt.QTimer.singleShot(0, self._on_timer)
+        self._on_timer = True
+        _timer().start(0)
         return self
 
     def wait(self) -> Any:
@@ -99,11 +101,6 @@ class Task:
         if not self.done:
             self._stop = Cancelled(message)
             self._advance()
-
-    def _on_timer(self) -> None:
-        self._advance()
-        if not self.done:
-            qt.QTimer.singleShot(_IDLE_MILLISECONDS if self._idle else 0, self._on_timer)
 
     def _advance(self) -> None:
         if self.done or self._inside:  # A step may open a dialog, whose event loop leads back here.
@@ -139,6 +136,25 @@ class Task:
 
 
 _running: list[Task] = []
+
+
+@cache
+def _timer() -> Any:
+    """One timer for all tasks. Slicer's QTimer.singleShot never frees its callable, and so no task or result."""
+    timer = qt.QTimer()
+    timer.setSingleShot(True)
+    timer.connect("timeout()", _take_turns)
+    return timer
+
+
+def _take_turns() -> None:
+    try:
+        for task in [task for task in _running if task._on_timer]:
+            task._advance()
+    finally:
+        idle = [task._idle or task._inside for task in _running if task._on_timer]
+        if idle:
+            _timer().start(_IDLE_MILLISECONDS if all(idle) else 0)
 
 
 def cancel_all() -> None:

@@ -15,6 +15,7 @@ from regsure.errors import InputError
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.task import Node
 from regsure.transforms.files import read_transform
+from regsure.transforms.formats import hdf5
 from regsure.transforms.itk import to_matrix, to_transform
 
 VtkTransform = Any  # A vtkAbstractTransform.
@@ -182,6 +183,7 @@ def to_sitk(transform: VtkTransform, region: np.ndarray) -> sitk.Transform:
         with scratch_folder() as folder:
             writer.SetFileName(str(folder / "transform.h5"))
             if writer.WriteData(node):
+                hdf5.seal(folder / "transform.h5")
                 return read_transform(folder / "transform.h5")
     return _sampled(transform, region)
 

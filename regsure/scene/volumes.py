@@ -71,10 +71,12 @@ class PlacedVolume:
 
     @classmethod
     def of(cls, node: Node, without: Collection[Node] = ()) -> "PlacedVolume":
-        """A volume node under its parent transforms, leaving out those in `without`."""
+        """A volume node under its parent transforms, leaving out those in `without`. Of time points, the shown one."""
         require_volume(node)
         placement = transforms.in_turn(transforms.from_matrix(ijk_to_ras(node)), transforms.to_world(node, without))
         placed = cls.of_data(node.GetImageData(), placement, bool(node.IsA("vtkMRMLLabelMapVolumeNode")))
+        if holds_time_points(node):
+            placed = replace(placed, voxels=np.ascontiguousarray(placed.voxels[..., shown_time_point(node)]))
         return replace(placed, modality=_recorded_modality(node))
 
     @classmethod
@@ -171,6 +173,21 @@ class PlacedVolume:
         except InputError as error:  # For scratch_folder, which knows what the user can do about it.
             raise OSError(_("an image could not be written to it")) from error
         return path
+
+
+def holds_time_points(node: Node) -> bool:
+    """Whether a volume's components follow in time, as in a MultiVolume or a diffusion scan, and are not channels."""
+    scalar = node.IsA("vtkMRMLScalarVolumeNode") and not node.IsA("vtkMRMLTensorVolumeNode")  # Vectors are tensors.
+    return bool(scalar and node.GetImageData() and node.GetImageData().GetNumberOfScalarComponents() > 1)
+
+
+def shown_time_point(node: Node) -> int:
+    display = node.GetDisplayNode()
+    if display is not None and display.IsA("vtkMRMLMultiVolumeDisplayNode"):
+        return int(display.GetFrameComponent())
+    if display is not None and display.IsA("vtkMRMLDiffusionWeightedVolumeDisplayNode"):
+        return int(display.GetDiffusionComponent())
+    return 0
 
 
 def _recorded_modality(node: Node) -> str:

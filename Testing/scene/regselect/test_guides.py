@@ -90,7 +90,6 @@ def test_a_few_clicks_rescue_a_doubted_result(host):
 
 def test_landmark_error_hands_its_lists_over_without_a_pair_that_is_left_out(host, monkeypatch):
     image, opened = sitk.GetImageFromArray(texture((200, 200))), []
-    monkeypatch.setattr(slicer.util, "selectModule", opened.append)
     moved = sitk.Image(image)
     moved.SetOrigin((70, 0))
     clicks = CORNERS + np.array([70, 0]) + np.random.default_rng(0).normal(0, 1, CORNERS.shape)
@@ -101,7 +100,9 @@ def test_landmark_error_hands_its_lists_over_without_a_pair_that_is_left_out(hos
     landmarks.logic.fit(*lists, model="rigid", leave_out=[4], fixed_volume=fixed, moving_volume=moving)
     landmarks.logic.align()
     landmarks.update()
-    host.click(landmarks, landmarks.ui.regSelectButton)
+    with monkeypatch.context() as patch:
+        patch.setattr(slicer.util, "selectModule", opened.append)
+        host.click(landmarks, landmarks.ui.regSelectButton)
     assert opened == ["RegSelect"]
     panel = host.panel("RegSelect")
     host.click(panel, panel.ui.registerButton)

@@ -2,7 +2,6 @@
 
 import json
 
-import nitransforms
 import numpy as np
 import pytest
 import qt
@@ -17,7 +16,6 @@ from Testing.support.dicom_objects import STUDY
 from Testing.support.handover import datasets, voxels
 from Testing.support.image_files import write_dicom
 from Testing.support.scene import FLIP, add_points, add_transform, in_world, panel_with_pair, rigid
-from Testing.support.services import python_process
 from Testing.support.transforms import largest_gap
 
 PAIR = make_pair("head", ("T1", "T2"))
@@ -74,8 +72,10 @@ def test_the_export_joins_the_volumes_own_spaces_whatever_their_parents(host, pa
     host.answers.append(str(tmp_path))
     host.click(panel, panel.ui.exportButton)
     assert str(tmp_path / "RegSelect export") in panel.status.message.details.text
-    read = nitransforms.linear.load(tmp_path / "RegSelect export/transform.lta", fmt="fs")
-    np.testing.assert_allclose(read.map(PAIR.fixed_landmarks * FLIP) * FLIP, PAIR.moving_landmarks, atol=2)
+    lines = (tmp_path / "RegSelect export/transform.lta").read_text().partition("1 4 4")[2].splitlines()
+    moving_to_fixed = np.loadtxt(lines[1:5])  # In RAS.
+    placed = PAIR.moving_landmarks * FLIP @ moving_to_fixed[:3, :3].T + moving_to_fixed[:3, 3]
+    np.testing.assert_allclose(placed * FLIP, PAIR.fixed_landmarks, atol=2)
 
 
 def test_a_result_that_the_scene_no_longer_shows_is_exported_only_if_confirmed(panel, tmp_path):
@@ -108,19 +108,19 @@ SCRIPT = """
 import sys
 from RegSelect import RegSelectLogic
 from regsure.samples import make_pair
-from Testing.support.scene import add_pair
+from regsure.scene.volumes import add_volume
 
 logic, pair = RegSelectLogic(), make_pair("head", ("T1", "T2"))
-result = logic.register(*add_pair(pair), model="deformable", effort="fast")
+result = logic.register(add_volume(pair.fixed, "F"), add_volume(pair.moving, "M"), model="deformable", effort="fast")
 point = pair.fixed_landmarks[0]
 assert abs(result.inverse.TransformPoint(result.transform.TransformPoint(point)) - point).max() < 0.1
 assert result.resample(pair.moving).GetSize() == pair.fixed.GetSize()
-assert [path.name for path in logic.export("field", sys.argv[1])] == ["field.nii.gz", "jacobian.nii.gz"]
+assert [path.name for path in logic.export("field", sys.argv[-1])] == ["field.nii.gz", "jacobian.nii.gz"]
 sys.exit("numba" in sys.modules or "h5py" in sys.modules)
 """
 
 
-def test_a_deformation_is_handed_on_with_only_slicers_packages(tmp_path):
+def test_a_deformation_is_handed_on_with_only_slicers_packages(host, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    with python_process("Testing.SlicerHost", tmp_path / "script.py", tmp_path / "out") as host:
-        assert host.wait() == 0
+    done = host.run_script(tmp_path / "script.py", tmp_path / "out")
+    assert done.returncode == 0, done.stderr

@@ -95,6 +95,16 @@ def test_a_deformable_result_reproduces_its_volume_moves_markups_and_inverts(hos
     np.testing.assert_allclose(back, pair.moving_points[:60], atol=0.05)
 
 
+def test_a_field_moves_points_as_before_in_a_reopened_scene_without_a_visit_to_the_module(host, logic, tmp_path):
+    pair = make_pair("head", ("T1", "T1"), "deformable", bend_mm=5)
+    points = add_points(pair.moving_points)
+    logic.register(*add_pair(pair), "deformable", strategy="lncc+momentum/field", carry=[points])
+    before = slicer.util.arrayFromMarkupsControlPoints(points, world=True)
+    host.save_and_reopen(tmp_path)
+    after = slicer.util.arrayFromMarkupsControlPoints(slicer.util.getNode("Points"), world=True)
+    np.testing.assert_allclose(after, before, atol=0.01)
+
+
 GEOMETRIES = {
     "oblique": lambda: placed(placed(PAIR, "moving", turn := matrix_of(rigid((30, 0, 30)))), "fixed", turn),
     "left-handed": lambda: dataclasses.replace(PAIR, moving=PAIR.moving[:, :, ::-1]),
@@ -177,6 +187,14 @@ def test_a_mask_decides_which_part_is_aligned(logic):
     region.SetCenter((corner - (100, 0, 0)) * FLIP)
     result = logic.register(fixed, moving, "translation", fixed_mask=region)
     np.testing.assert_allclose(result.transform.TransformPoint((0, 0, 0)), (0, 0, 12), atol=0.5)
+
+    left = add_transform(result.transform, "Left")
+    logic.undo()
+    nodes = [add_transform(rigid((0, 0, 0), (0, 0, 0)), "Right"), left]
+    assert list(logic.rank(fixed, moving, nodes).order) == [0, 1]
+    assert list(logic.rank(fixed, moving, nodes, fixed_mask=region).order) == [1, 0]
+    whole, masked = (logic.check(fixed, moving, left, fixed_mask=mask).error_mm for mask in (None, region))
+    assert masked < whole / 2
 
 
 def test_a_report_goes_to_any_path_and_reproduces_the_scene(logic, tmp_path):

@@ -98,7 +98,8 @@ def test_before_after_and_undo_with_carried_nodes(host, panel):
     assert error(panel) < 1
     host.click(panel, panel.ui.undoButton)
     assert state.items() <= scene_state().items()
-    assert not slicer.util.getNodesByClass("vtkMRMLTransformNode")
+    # The application's slice views have transforms of their own.
+    assert all(node.GetID() in state for node in slicer.util.getNodesByClass("vtkMRMLTransformNode"))
     assert len(slicer.util.getNodesByClass("vtkMRMLVolumeNode")) == 2
 
 

@@ -264,3 +264,39 @@ def test_a_sequence_that_is_deleted_during_the_work_stops_it(logic):
     with pytest.raises(InputError, match="Movie was deleted"):
         logic.align(sequence, progress=delete)
     assert logic.stored is None
+
+
+def add_time_points(frames, matrix, labels=""):
+    """A MultiVolume where Slicer has that module, else a diffusion volume, which holds its frames alike."""
+    kind = (
+        "vtkMRMLMultiVolumeNode" if hasattr(slicer, "vtkMRMLMultiVolumeNode") else "vtkMRMLDiffusionWeightedVolumeNode"
+    )
+    node = volumes.add_node(kind, "Perfusion")
+    volumes.fill_volume(node, np.ascontiguousarray(np.moveaxis(frames, 0, -1)), matrix)
+    node.SetAttribute("MultiVolume.FrameLabels", labels)
+    node.CreateDefaultDisplayNodes()
+    return node
+
+
+@pytest.mark.parametrize(("labels", "last"), [("0,1.5,3,4.5,7", "7"), ("0,800,800,0,800", "4"), ("", "4")])
+def test_the_time_points_of_a_multivolume_are_aligned_and_not_its_slices(logic, labels, last):
+    movie = make_sequence("head", "T2", count=5, dimension=3, spacing=5.0)
+    node, other = (add_time_points(movie.frames * gain, OBLIQUE * (5, 5, 5, 1), labels) for gain in (1, 2))
+    parent = add_transform(rigid(), "Parent", node, other)
+    logic.getParameterNode()
+    state = scene_state()
+    result = logic.align(node)
+    assert (len(result), result.sequenceNode.GetNthIndexValue(4)) == (5, last)
+    assert world_misses(movie, result.transformSequenceNode, logic.stored.input).max() < 2.5
+    assert result.volumeNode.GetParentTransformNode() is parent
+    np.testing.assert_allclose(frames_of(logic.apply(other)), 2 * frames_of(result.sequenceNode), atol=1)
+    logic.undo()
+    assert scene_state() == state
+
+
+def test_a_multivolume_counts_as_its_shown_time_point_in_a_pair(host):
+    node = add_time_points(MOVIE.frames[:, None], OBLIQUE)
+    node.CreateDefaultDisplayNodes()
+    display = node.GetDisplayNode()
+    (display.SetFrameComponent if node.IsA("vtkMRMLMultiVolumeNode") else display.SetDiffusionComponent)(3)
+    np.testing.assert_array_equal(PlacedVolume.of(node).voxels[0], MOVIE.frames[3])

@@ -123,6 +123,7 @@ def test_a_drawing_is_carried_from_the_shown_frame_and_undone(host):
     discs = np.array([[np.hypot(columns - 30 - x, rows - 24 - y) < 7] for x, y in shifts], np.uint8)
     labels = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode", "Cell")
     volumes.fill_volume(labels, discs[4], MATRIX)
+    labels.CreateDefaultDisplayNodes()
     segmentation = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Outlined")
     slicer.vtkSlicerSegmentationsModuleLogic.ImportLabelmapToSegmentationNode(labels, segmentation)
     segmentation.GetSegmentation().GetNthSegment(0).SetName("Nucleus")

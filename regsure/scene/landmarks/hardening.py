@@ -52,13 +52,13 @@ def harden_ellipsoids(node: Node, before: ListPose) -> None:
             if description is None:
                 continue
             axes = np.reshape(node.GetNthControlPointOrientationMatrix(row), (3, 3))
-            semi_axes = (axes * description.radii).T  # As rows.
-            tips = transforms.move_points(to_world, center + semi_axes)
-            opposite_tips = transforms.move_points(to_world, center - semi_axes)
-            moved = (tips - opposite_tips) / 2
-            region = Ellipsoids.from_shapes(
-                center[None], (moved.T @ moved)[None], description.confidence, description.kind
-            )
+            region = Ellipsoids(
+                centers=center[None],
+                radii=np.array([description.radii]),
+                axes=axes[None],
+                confidence=description.confidence,
+                kind=description.kind,
+            ).moved(lambda points: transforms.move_points(to_world, points))
             set_ellipsoid(node, row, replace(description, radii=tuple(region.radii[0].tolist())), region.axes[0])
     finally:
         node.EndModify(modifying)

@@ -11,11 +11,11 @@ import vtk
 from slicer.i18n import tr as _
 
 from regsure.errors import InputError
-from regsure.scene.landmarks import drawing
+from regsure.scene.landmarks import MODULE, drawing
 from regsure.scene.landmarks.hardening import ListPose, harden_ellipsoids
 from regsure.scene.landmarks.outputs import Outputs
 from regsure.scene.landmarks.scene_fit import Inputs, SceneFit
-from regsure.scene.landmarks.settings import MODULE, LandmarkSettings
+from regsure.scene.landmarks.settings import LandmarkSettings
 from regsure.scene.landmarks.watching import Watch
 from regsure.scene.task import Node
 

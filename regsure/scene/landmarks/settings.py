@@ -10,8 +10,6 @@ from regsure.scene.settings import Reference, Settings, Value
 from regsure.scene.task import Node
 from regsure.tables import parse_number
 
-MODULE = "LandmarkError"
-
 
 @dataclass(frozen=True)
 class Request:

@@ -1,7 +1,5 @@
 """Checking a transform node from any tool, and the check as the scene holds it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,13 +17,12 @@ from regsure.report.pair_record import registration_from
 from regsure.report.record import read_record
 from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack, unpacked
-from regsure.scene.placement import set_parent
 from regsure.scene.regselect.guides import GuideNodes, keep_guides, kept_guides
 from regsure.scene.regselect.ranking import fingerprints_of, has_changed, parent_for, placed_pair
 from regsure.scene.regselect.stored import Reviewable
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.settings import Reference, Value
-from regsure.scene.task import Node, Steps, part, run
+from regsure.scene.task import Node, Steps, part
 from regsure.scene.volumes import PlacedVolume
 from regsure.scene.worker.client import worker
 from regsure.transforms.files import TRANSFORM, read_transform, write_transform
@@ -39,23 +36,6 @@ def _load(archive: str) -> CheckedTransform:
         result.local_error = ErrorMap(sitk.ReadImage(folder / ERROR_MAP))
     values = {field.name: getattr(result, field.name) for field in fields(result)}
     return CheckedTransform(**values, measurements=Measurements.from_values(record["measurements"]))
-
-
-@contextmanager
-def _unplaced(nodes: list[Node], moving: Node) -> Iterator[None]:
-    """For a moment, what is drawn on the moving volume lies as that volume does without its parents."""
-    parent = moving.GetParentTransformNode()
-    for node in nodes:
-        if node.GetParentTransformNode() is not parent:
-            message = _("{name} is not under the same transform as the moving volume. Put it there, or take both out.")
-            raise InputError(message.format(name=node.GetName()))
-    try:
-        for node in nodes:
-            set_parent(node, None)
-        yield
-    finally:
-        for node in nodes:
-            set_parent(node, parent)
 
 
 def _written(images: list[PlacedVolume], folder: Path) -> Steps[dict[str, Path]]:
@@ -75,8 +55,7 @@ def check(fixed: Node, moving: Node, transform: Node, options: dict[str, Any]) -
         paths = {"fixed": folder, "moving": folder, "transform": folder}
         job = job_from_request(options | paths | {"job": "check", "page": False})
         job.check()
-        with _unplaced(guides.on("moving"), moving):
-            drawn = run(guides.write(dict(zip(("fixed", "moving"), images, strict=True)), folder))
+        drawn = guides.write_unplaced(images, moving, folder)
         guides.name_labels(drawn)
         file = folder / TRANSFORM
         write_transform(transforms.to_sitk(transforms.from_world(parent), images[0].lattice.points()), file)

@@ -17,13 +17,14 @@ from regsure.imaging.points.lists import PointList
 from regsure.imaging.points.pairing import label_key
 from regsure.scene.landmarks.markups import left_out_rows, points_of, require_markups
 from regsure.scene.masks import labels_on, mask_on, segment_names
-from regsure.scene.task import Node, Steps
+from regsure.scene.placement import set_parent
+from regsure.scene.task import Node, Steps, run
 from regsure.scene.volumes import PlacedVolume
 
 _FRAME_OF_REFERENCE = "0020,0052"
 
 _KEPT = "guides"  # A folder of a stored result.
-_SHOWN = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("target", "landmarks", "labels")]
+_SHOWN = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("target", "landmarks", "labels", "mask")]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class GuideNodes:
     keep_volume: Any = None
     fixed_labels: Node = None
     moving_labels: Node = None
+    fixed_mask: Node = None
+    moving_mask: Node = None
 
     def check(self) -> None:
         if self.landmarks is not None:
@@ -53,7 +56,7 @@ class GuideNodes:
 
     def on(self, side: str) -> list[Node]:
         """The nodes that lie on the "fixed" or the "moving" volume."""
-        given = [getattr(self, f"{side}_target"), getattr(self, f"{side}_labels")]
+        given = [getattr(self, f"{side}_{kind}") for kind in ("target", "labels", "mask")]
         given += [self.landmarks[side == "moving"]] if self.landmarks else []
         given += [self.keep_volume] if side == "moving" else []
         return [_with_segment(one)[0] for one in given if one is not None]
@@ -76,10 +79,31 @@ class GuideNodes:
                 files[name] = yield from mask.write(folder / f"{name}.nrrd")
         names = segment_names(self.fixed_labels) if _is_segmentation(self.fixed_labels) else []
         for side, placed in images.items():
+            if node := getattr(self, f"{side}_mask"):
+                mask = yield from mask_on(node, placed.lattice.straightened())
+                files[f"{side}_mask"] = yield from mask.write(folder / f"{side}_mask.nrrd")
             if node := getattr(self, f"{side}_labels"):
                 labels = yield from labels_on(node, placed.lattice.straightened(), names)
                 files[f"{side}_labels"] = yield from labels.write(folder / f"{side}_labels.nrrd")
         return files
+
+    def write_unplaced(self, images: list[PlacedVolume], moving: Node, folder: Path) -> dict[str, Path]:
+        """As `write`, with what is drawn on the moving volume lying as that volume does without its parents."""
+        nodes = self.on("moving")
+        parent = moving.GetParentTransformNode()
+        for node in nodes:
+            if node.GetParentTransformNode() is not parent:
+                message = _(
+                    "{name} is not under the same transform as the moving volume. Put it there, or take both out."
+                )
+                raise InputError(message.format(name=node.GetName()))
+        try:
+            for node in nodes:
+                set_parent(node, None)
+            return run(self.write(dict(zip(("fixed", "moving"), images, strict=True)), folder))
+        finally:
+            for node in nodes:
+                set_parent(node, parent)
 
     def name_labels(self, files: Mapping[str, Path]) -> None:
         """Give the label maps that `write` made of two segmentations the names of their segments."""

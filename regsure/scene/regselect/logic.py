@@ -22,6 +22,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.landmarks import markups
 from regsure.scene.regselect import checking, displays, handing_on, ranking, registering
 from regsure.scene.regselect.checking import StoredCheck
+from regsure.scene.regselect.guides import GuideNodes
 from regsure.scene.regselect.ranking import StoredRanking
 from regsure.scene.regselect.settings import RegSelectSettings
 from regsure.scene.regselect.stored import StoredRegistration, identity_of
@@ -66,12 +67,8 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
     @property
     def stored(self) -> StoredRegistration | None:
         """The latest registration in the scene."""
-        if self.settings.result is None:
-            return None
-        stored = StoredRegistration(self.settings.result)
-        for node in stored.corrections:
-            transforms.interpolate_linearly(node)
-        return stored
+        node = self.settings.result
+        return None if node is None else StoredRegistration(node)
 
     @property
     def storedRanking(self) -> StoredRanking | None:
@@ -209,7 +206,7 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
     ) -> CheckedTransform:
         """Judge and measure any tool's transform as the moving volume's parent. Nothing is moved.
 
-        It takes the target, `landmarks`, `fixed_labels` and `moving_labels` as nodes, `modalities` and `tolerance_mm`.
+        It takes the target, the masks, `landmarks` and the labels as nodes, `modalities` and `tolerance_mm`.
         """
         return run(self.checkSteps(fixedNode, movingNode, transformNode, **options), progress)
 
@@ -299,18 +296,35 @@ class RegSelectLogic(ScriptedLoadableModuleLogic):
         return record | {"paths": [folder / name for name in record["outputs"]]}
 
     def rank(
-        self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node], progress: Progress | None = None
+        self,
+        fixedNode: Node,
+        movingNode: Node,
+        transformNodes: Sequence[Node],
+        progress: Progress | None = None,
+        **masks: Node,
     ) -> SceneRanking:
-        """Rank transforms from any tool, each as the moving volume's parent. Nothing is moved."""
-        return run(self.rankSteps(fixedNode, movingNode, transformNodes), progress)
+        """Rank transforms from any tool, each as the moving volume's parent. Nothing is moved.
 
-    def rankSteps(self, fixedNode: Node, movingNode: Node, transformNodes: Sequence[Node]) -> Steps[SceneRanking]:
+        It takes `fixed_mask` and `moving_mask` as nodes.
+        """
+        return run(self.rankSteps(fixedNode, movingNode, transformNodes, **masks), progress)
+
+    def rankSteps(
+        self,
+        fixedNode: Node,
+        movingNode: Node,
+        transformNodes: Sequence[Node],
+        fixed_mask: Node = None,
+        moving_mask: Node = None,
+    ) -> Steps[SceneRanking]:
         volumes.require_volume(fixedNode)
         volumes.require_volume(movingNode)
         for node in transformNodes:
             transforms.require_transform(node)
         self.endPreviews()
-        steps = ranking.rank(fixedNode, movingNode, transformNodes)
+        masks = GuideNodes(fixed_mask=fixed_mask, moving_mask=moving_mask)
+        masks.check()
+        steps = ranking.rank(fixedNode, movingNode, transformNodes, masks)
         result, stored = yield from part(steps, 0, 1, needs=(fixedNode, movingNode, *transformNodes))
         self.endPreviews()
         self.settings.replace("ranking", stored.node)

@@ -13,6 +13,7 @@ from regsure.report.pair_record import ranking_from
 from regsure.scene import transforms, volumes
 from regsure.scene.placement import set_parent
 from regsure.scene.regselect import worker_side
+from regsure.scene.regselect.guides import GuideNodes
 from regsure.scene.scratch import scratch_folder
 from regsure.scene.settings import Reference, References, Settings, Value
 from regsure.scene.task import Node, Step, Steps, part
@@ -50,7 +51,7 @@ def parent_for(moving: Node, transform: Node) -> Node:
 
 
 def _job(
-    fixed: Node, moving: Node, parents: Sequence[Node], names: Sequence[str], folder: Path
+    fixed: Node, moving: Node, parents: Sequence[Node], names: Sequence[str], masks: GuideNodes, folder: Path
 ) -> Steps[tuple[RankJob, list[sitk.Transform]]]:
     fixed_image, moving_image = placed_pair(fixed, moving)
     found, files = [], []
@@ -59,26 +60,30 @@ def _job(
         found.append(transforms.to_sitk(transforms.from_world(parent), fixed_image.lattice.points()))
         files.append(folder / f"{index}.h5")
         write_transform(found[-1], files[-1])
+    mask_files: dict[str, Any] = masks.write_unplaced([fixed_image, moving_image], moving, folder)
     job = RankJob(
         fixed=(yield from fixed_image.write(folder / "fixed.nrrd")),
         moving=(yield from moving_image.write(folder / "moving.nrrd")),
         transforms=tuple(files),
         names=tuple(names),
+        **mask_files,
     )
     return job, found
 
 
-def rank(fixed: Node, moving: Node, nodes: Sequence[Node]) -> Steps[tuple[Ranking, "StoredRanking"]]:
+def rank(fixed: Node, moving: Node, nodes: Sequence[Node], masks: GuideNodes) -> Steps[tuple[Ranking, "StoredRanking"]]:
     """Each transform is judged as if the moving volume were placed under it."""
     if len(nodes) < 2:
         raise InputError(_("Ranking needs at least two transforms."))
     parents = [parent_for(moving, node) for node in nodes]
     fingerprints = fingerprints_of(fixed, moving, parents)
     with scratch_folder() as folder:
-        job, found = yield from part(_job(fixed, moving, parents, [node.GetName() for node in nodes], folder), 0, 0.1)
+        names = [node.GetName() for node in nodes]
+        job, found = yield from part(_job(fixed, moving, parents, names, masks, folder), 0, 0.1)
         values = yield from part(worker.call(worker_side.rank, request=job.request()), 0.1, 1, needs=parents)
     stored = StoredRanking(volumes.add_node("vtkMRMLScriptedModuleNode", "RegSelect ranking"))
     stored.fixed, stored.moving, stored.parents = fixed, moving, parents
+    stored.fixedMask, stored.movingMask = masks.fixed_mask, masks.moving_mask
     stored.values, stored.fingerprints = values, fingerprints
     return ranking_from(values, found), stored
 
@@ -90,6 +95,8 @@ class StoredRanking(Settings):
     fingerprints = Value[dict[str, Any]]({}, stored_as="sightings")
     fixed = Reference()
     moving = Reference()
+    fixedMask = Reference()
+    movingMask = Reference()
     parents = References()  # For each candidate, the node that the moving volume goes under.
     previewed = Value[int | None](None)
     parentBeforePreview = Reference()
@@ -129,10 +136,14 @@ class StoredRanking(Settings):
             self._require_current()
             if self.previewed is None:
                 self.parentBeforePreview = self.moving.GetParentTransformNode()
-            set_parent(self.moving, self.parents[index])
+            self._place(self.parents[index])
         elif self.previewed is not None and self.moving is not None:
-            set_parent(self.moving, self.parentBeforePreview)
+            self._place(self.parentBeforePreview)
         self.previewed = index
+
+    def _place(self, parent: Node) -> None:
+        for node in filter(None, (self.moving, self.movingMask if self.movingMask is not self.fixedMask else None)):
+            set_parent(node, parent)
 
     def accept(self, index: int) -> Steps[None]:
         yield Step(1.0, "")
@@ -143,8 +154,9 @@ class StoredRanking(Settings):
         """Write what `regsure rank` writes."""
         self._require_current()
         names = [candidate.name for candidate in self.candidates]
+        masks = GuideNodes(fixed_mask=self.fixedMask, moving_mask=self.movingMask)
         with scratch_folder() as folder:
-            job, _found = yield from part(_job(self.fixed, self.moving, self.parents, names, folder), 0, 0.1)
+            job, _found = yield from part(_job(self.fixed, self.moving, self.parents, names, masks, folder), 0, 0.1)
             yield from part(worker.run_job(job, output), 0.1, 1)
 
     def _incomplete(self) -> bool:

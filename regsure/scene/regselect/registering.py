@@ -14,7 +14,6 @@ from regsure.errors import InputError
 from regsure.jobs.job import job_from_request
 from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack
-from regsure.scene.masks import mask_on
 from regsure.scene.placement import Correction, vacate
 from regsure.scene.regselect.guides import GuideNodes, keep_guides, shared_frame
 from regsure.scene.regselect.stored import StoredRegistration, load, require_carriable, resampled
@@ -32,8 +31,6 @@ class PairNodes(GuideNodes):
 
     fixed: Node
     moving: Node
-    fixed_mask: Node = None
-    moving_mask: Node = None
     initial: Any = None  # A transform node, a SimpleITK transform or a file.
     carry: Sequence[Node] = ()
     outputTransform: Node = None
@@ -49,14 +46,7 @@ class PairNodes(GuideNodes):
         if self.fixed is self.moving:
             raise InputError(_("The fixed volume cannot move too. Choose another volume as the moving one."))
         if self.outputVolume is not None:
-            if self.outputVolume in (
-                self.fixed,
-                self.moving,
-                self.fixed_mask,
-                self.moving_mask,
-                *self.carry,
-                *self.guides(),
-            ):
+            if self.outputVolume in (self.fixed, self.moving, *self.carry, *self.guides()):
                 raise InputError(_("The resampled volume would replace an input. Choose another output volume."))
             if self.outputVolume.GetClassName() != self.moving.GetClassName():
                 raise InputError(_("The output volume must be of the moving volume's kind. Choose a new volume."))
@@ -80,9 +70,6 @@ def _write_inputs(nodes: PairNodes, images: dict[str, PlacedVolume], folder: Pat
     files = yield from nodes.write(images, folder)
     for name, placed in images.items():
         files[name] = yield from placed.write(folder / f"{name}.nrrd")
-        if mask_node := getattr(nodes, f"{name}_mask"):
-            mask = yield from mask_on(mask_node, placed.lattice.straightened())
-            files[f"{name}_mask"] = yield from mask.write(folder / f"{name}_mask.nrrd")
     initial = nodes.initial
     if initial in transforms.parents(nodes.moving):  # It is in effect already.
         initial = sitk.Transform(3, sitk.sitkIdentity)

@@ -102,7 +102,11 @@ class RegSelectSettings(Settings):
         """What a check is measured and judged by."""
         names = ("fixed_target", "moving_target", "landmarks")
         marks = {name: value for name, value in self._guides().items() if name in names}
-        return GuideNodes(**marks, fixed_labels=self.fixedStructures, moving_labels=self.movingStructures)
+        structures = {"fixed_labels": self.fixedStructures, "moving_labels": self.movingStructures}
+        return GuideNodes(**marks, **structures, **self.masks())
+
+    def masks(self) -> dict[str, Node]:
+        return {"fixed_mask": self.fixedMask, "moving_mask": self.movingMask}
 
     def forests(self) -> list[str]:
         """None, one for both volumes, or one for each."""
@@ -117,8 +121,7 @@ class RegSelectSettings(Settings):
             "strategy": self.strategy or None,
             "tolerance_mm": self.tolerance or None,
             "modalities": (self.fixedModality, self.movingModality) if self.fixedModality else None,
-            "fixed_mask": self.fixedMask,
-            "moving_mask": self.movingMask,
+            **self.masks(),
             "initial": self.initial,
             "selector": self.selectorFile if self.selector == "file" else self.selector or None,
             "edge_model": self.forests(),

@@ -228,4 +228,5 @@ class RegSelectWidget(Panel):
         self.start(self.logic.edgeMapSteps(node, (self.settings.forests() or ["auto"])[which]))
 
     def _rank(self) -> None:
-        self.start(self.logic.rankSteps(self.settings.fixed, self.settings.moving, self.settings.ranked))
+        settings = self.settings
+        self.start(self.logic.rankSteps(settings.fixed, settings.moving, settings.ranked, **settings.masks()))

@@ -17,7 +17,7 @@ from regsure.scene import transforms, volumes
 from regsure.scene.archive import pack, unpacked
 from regsure.scene.placement import set_parent
 from regsure.scene.scratch import scratch_folder
-from regsure.scene.sequence import browsing, plots, worker_side
+from regsure.scene.sequence import browsing, plots, time_points, worker_side
 from regsure.scene.sequence.frames import Frames, browser_of, frames_of, voxels_of_frames
 from regsure.scene.sequence.stored import StoredAlignment, load
 from regsure.scene.task import Node, Steps, counting, part
@@ -102,14 +102,18 @@ def _compute(frames: Frames, options: dict[str, Any], mask: Node) -> Steps[tuple
 
 
 def align_node(node: Node, options: dict[str, Any], mask: Node) -> Steps[StoredAlignment]:
-    frames = Frames(node)
+    frames = yield from part(Frames.of(node), 0, 0, needs=[node])
     archive, aligned, frame_transforms, stack = yield from part(
         _compute(frames, options, mask), 0, 1, needs=(node, mask)
     )
 
     stored = _store(archive, node.GetName())
-    browser = browser_of(node)
     made = [aligned, frame_transforms]
+    if frames.copied_from is not None:
+        made.append(frames.node)
+        time_points.show_like(frames.node, browsing.add_browser(node, made), node)
+        node = frames.node
+    browser = browser_of(node)
     anchor = stored.result.anchor
     parent = browsing.anchor_parent(frames, anchor, made)
     if browser is None:
@@ -146,7 +150,7 @@ def align_file(file: Path, output: Path, options: dict[str, Any]) -> Steps[Store
 
 def apply(stored: StoredAlignment, node: Node) -> Steps[Node]:
     """A new sequence of a node's frames, moved by a stored alignment."""
-    frames = Frames(node)
+    frames = yield from part(Frames.of(node), 0, 0, needs=[node])
     with unpacked(stored.archive) as folder:
         options = {name: stored.options.get(name) for name in ("canvas", "drop_poor", "interpolation")}
         steps = _resample(frames, options | {"transforms": folder / TRANSFORMS})

@@ -14,6 +14,7 @@ from slicer.i18n import tr as _
 from regsure.errors import InputError
 from regsure.scene import transforms, volumes
 from regsure.scene.masks import mask_on
+from regsure.scene.sequence import time_points
 from regsure.scene.task import Node, Step, Steps, counting
 from regsure.scene.volumes import PlacedVolume, VoxelGrid
 
@@ -22,7 +23,7 @@ _CHECKSUM_ROW_STEP = 7  # Every so many rows show an edit, in a fraction of the 
 
 
 def browser_of(sequence: Node) -> Node:
-    if not sequence.IsA("vtkMRMLSequenceNode"):
+    if not sequence.IsA("vtkMRMLSequenceNode") or sequence.GetScene() is None:
         return None
     return slicer.modules.sequences.logic().GetFirstBrowserNodeForSequenceNode(sequence)
 
@@ -62,8 +63,16 @@ def frames_of(sequence: Node) -> list[Node]:
 class Frames:
     """Frames of one size, type and spacing. Each may lie elsewhere: `matrices` maps its indices to RAS."""
 
-    def __init__(self, node: Node) -> None:
+    @classmethod
+    def of(cls, node: Node) -> Steps["Frames"]:
+        """The frames of any node that a user can choose."""
+        if volumes.holds_time_points(node):
+            return cls((yield from time_points.as_sequence(node)), copied_from=node)
+        return cls(node)
+
+    def __init__(self, node: Node, copied_from: Node = None) -> None:
         self.node = node
+        self.copied_from = copied_from  # The volume whose time points `node` holds.
         self.is_stack = not node.IsA("vtkMRMLSequenceNode")
         self.checksum = 0
         self.voxels: list[np.ndarray] = []
@@ -84,7 +93,7 @@ class Frames:
         if self.is_stack:
             return self.node
         browser = browser_of(self.node)
-        return browser.GetProxyNode(self.node) if browser else None
+        return browser.GetProxyNode(self.node) if browser else self.copied_from
 
     def gather(self) -> Steps[None]:
         """Fill `voxels`, `matrices` and `values`."""

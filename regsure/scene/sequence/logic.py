@@ -93,7 +93,7 @@ class MSTSequenceLogic(ScriptedLoadableModuleLogic):
     def align(
         self, sequenceNode: Any = None, model: str | None = None, *, progress: Progress | None = None, **options: Any
     ) -> SceneAlignment:
-        """Align a sequence node, a volume whose third axis is time, or a file.
+        """Align a sequence node, a MultiVolume, a volume whose third axis is time, or a file.
 
         The options are those of `regsure sequence`, with a node for `mask` unless the input is a file. A file is
         aligned on disk into the folder `output`. Without an input, the input and options are those of the panel.

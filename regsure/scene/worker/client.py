@@ -92,7 +92,7 @@ class Worker:
     def _ask_consent(self, lacking: list[str]) -> None:
         question = _(
             "RegSure needs these Python packages: {names}.\n\n"
-            "Install them from PyPI into {folder}? They take about 600 MB. Slicer's own packages stay as they are."
+            "Install them from PyPI into {folder}? They take about 700 MB. Slicer's own packages stay as they are."
         ).format(names=", ".join(lacking), folder=package_folder())
         if self.may_install:
             return

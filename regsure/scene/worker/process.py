@@ -18,10 +18,11 @@ from regsure.errors import InputError
 from regsure.scene import scratch
 from regsure.scene.task import Step, Steps
 
-# PythonSlicer is a launcher. It puts Slicer's packages ahead of PYTHONPATH, and takes some arguments for itself.
+# PythonSlicer is a launcher. It puts Slicer's packages ahead of PYTHONPATH, takes some arguments for itself, and sets
+# ITK_AUTOLOAD_PATH to image readers that need the application. So the path, the arguments and that are set from within.
 _BOOTSTRAP = (
     "import json, os, runpy, sys; sys.path[:0], module, sys.argv[1:] = json.loads(os.environ.pop('REGSURE_LAUNCH')); "
-    "runpy.run_module(module, run_name='__main__', alter_sys=True)"
+    "os.environ.pop('ITK_AUTOLOAD_PATH', None); runpy.run_module(module, run_name='__main__', alter_sys=True)"
 )
 _LOG_CHARACTERS = 8000  # Enough for a traceback.
 _EXIT_MILLISECONDS = 300  # To end on request, before it is killed.
@@ -44,8 +45,9 @@ def launch_plan(module: str, arguments: list[str]) -> tuple[list[str], dict[str,
     paths = [str(package_folder()), str(Path(regsure.__file__).resolve().parents[1])]
     environment = {
         "REGSURE_LAUNCH": json.dumps([paths, module, arguments]),
-        "ITK_AUTOLOAD_PATH": "",  # Slicer's own image readers need the application.
         "MPLBACKEND": "agg",
+        "PYTHONIOENCODING": "utf-8",
+        "PYTHONUNBUFFERED": "1",
     }
     return [sys.executable, "-P", "-c", _BOOTSTRAP], environment
 
@@ -58,7 +60,7 @@ class WorkerProcess:
         self._process = qt.QProcess()
         command, added = launch_plan("regsure.scene.worker.serve", [])
         environment = qt.QProcessEnvironment.systemEnvironment()
-        for name, value in (added | {"PYTHONIOENCODING": "utf-8"}).items():
+        for name, value in added.items():
             environment.insert(name, value)
         self._process.setProcessEnvironment(environment)
         self._process.start(command[0], command[1:])

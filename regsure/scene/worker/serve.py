@@ -12,7 +12,7 @@ import traceback
 from importlib import import_module
 from typing import Any, TextIO
 
-from regsure.errors import InputError
+from regsure.errors import InputError, reporting_lack_of_memory
 from regsure.progress import Progress
 
 _PROGRESS_SECONDS = 0.05
@@ -77,12 +77,11 @@ def main() -> None:
     while True:
         request = requests.get()
         try:
-            function = getattr(import_module(request["module"]), request["function"])
-            reply = {"result": function(**request["arguments"], progress=replies.progress)}
+            with reporting_lack_of_memory():
+                function = getattr(import_module(request["module"]), request["function"])
+                reply = {"result": function(**request["arguments"], progress=replies.progress)}
         except InputError as error:
             reply = {"refused": str(error)}
-        except MemoryError:
-            reply = {"refused": "There is not enough memory. Crop the images or close other programs."}
         except Exception as error:
             traceback.print_exc()
             reply = {"failed": f"{type(error).__name__}: {error}"}

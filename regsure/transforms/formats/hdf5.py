@@ -20,10 +20,10 @@ _SEAL = b"RegSure CRC-32 v1 "
 _DIGITS = 8
 _LEAST_SECONDS, _BYTES_PER_SECOND = 10, 2**19  # Far slower than any disk and any decompression.
 _NO_MEMORY = 12  # An exit status.
-# Slicer's Python is a launcher, which takes some arguments for itself and sets a path of its own.
+# Slicer's Python is a launcher, which takes some arguments for itself and sets paths of its own.
 _START = (
     "import json, os, runpy, sys; sys.path[:], sys.argv[:] = json.loads(os.environ['REGSURE_HDF5']); "
-    "runpy.run_path(sys.argv[0], run_name='__main__')"
+    "os.environ.pop('ITK_AUTOLOAD_PATH', None); runpy.run_path(sys.argv[0], run_name='__main__')"
 )
 
 
@@ -57,7 +57,7 @@ def read_apart(reader: Callable[[Path, Path, float], None], path: Path) -> Itera
         launch = json.dumps([sys.path, [__file__, reader.__name__, path, folder, seconds]], default=str)
         status = subprocess.run(
             [sys.executable, "-P", "-c", _START],
-            env=os.environ | {"REGSURE_HDF5": launch, "ITK_AUTOLOAD_PATH": "", "OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | {"REGSURE_HDF5": launch, "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

@@ -22,6 +22,7 @@ _BATCH_VALUES = 2**18  # About what a core's cache holds.
 _SLAB_VALUES = 2**21  # A few milliseconds' work.
 _SMALL_GROUP_VALUES = 2**23  # Done before a user would notice that Cancel has to wait.
 _QUIET_SECONDS = 0.1  # The longest time without a chance to cancel.
+_limited = threading.local()
 
 
 def batches(items: np.ndarray, values_each: int) -> list[np.ndarray]:
@@ -78,8 +79,15 @@ def run_tasks(
 @contextmanager
 def own_threads_only() -> Iterator[None]:
     """Our threads already fill the cores, and those of the matrix library would only get in their way."""
-    with _matrix_libraries().limit(limits=1):
+    if getattr(_limited, "already", False):  # Setting the limit takes longer than a small task.
         yield
+        return
+    with _matrix_libraries().limit(limits=1):
+        _limited.already = True
+        try:
+            yield
+        finally:
+            _limited.already = False
 
 
 @cache

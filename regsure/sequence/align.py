@@ -17,7 +17,7 @@ from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
 from regsure.sequence.second_looks import best_motion
-from regsure.tasks import run_tasks
+from regsure.tasks import own_threads_only, run_tasks
 from regsure.transforms.bspline import BSpline
 from regsure.verdict import Reason
 
@@ -74,7 +74,8 @@ def align_movie(
     progress = movie.watch(progress)
     view = choose_view(movie, channel, mask, portion(progress, 0, 0))
     tolerance = default_tolerance(movie) if options.tolerance is None else float(options.tolerance)
-    found = best_motion(view, options, progress)
+    with own_threads_only():
+        found = best_motion(view, options, progress)
     review, model = found.review, found.model
     estimate = review.estimate
     verdict, reasons = judge(review, found.view, model, tolerance, movie.unit)

@@ -26,6 +26,7 @@ _FAINT = 0.25  # A median quality so low that binning may have drowned the detai
 _CLOSER_LOOK = 16  # Times as many voxels for the spectra then.
 _NOTICEABLE_TURN = 0.1  # Voxels by which a rotation moves the tissue.
 _CHANCE_TURNS = 0.03  # Of the frames. So many seem to turn by chance.
+_MOSTLY_TURN = 0.7  # Of a shifted frame's error.
 _LOCAL = 0.25  # Of the field. What bends in less of it, as a heart does, needs the dense model.
 _SETTLED = 0.7  # Binned voxels of error.
 _WIDE = 0.5  # Of the field. A smaller object has too few cells to measure its turn.
@@ -76,6 +77,8 @@ class _ModelSteps:
         turned = findings.turn > _NOTICEABLE_TURN * self._spectra.view.spacing[1:].min()
         turning = turned.mean() > _CHANCE_TURNS or (turned & findings.surely_turned).any()
         turning = turning and np.isfinite(findings.error).sum() > 1  # A spot or two cannot show a turn.
+        if turning and not search:  # Any bend turns the field a little, and the B-spline will follow that too.
+            turning = np.median((findings.turn / np.maximum(findings.error, 1e-30))[turned]) > _MOSTLY_TURN
         if not turning and not shifted.may_have_turned:
             return shifted, "translation"
         rigid = self.fitted("rigid", portion(progress, 0.5, 1), shifted.estimate, search=search)
@@ -143,7 +146,7 @@ class _ModelSteps:
     def _is_settled(self, review: Review) -> bool:
         """Whether a search for larger turns, and a fit to every voxel, have nothing to add."""
         errors = review.findings.error[review.estimate.good]
-        voxel = (self._spectra.factors * self._spectra.view.spacing)[1:].max()
+        voxel = (self._spectra.cell_factors * self._spectra.view.spacing)[1:].max()
         precise = review.spread > _WIDE and np.mean(errors > _SETTLED * voxel) <= _CHANCE_TURNS
         return bool(precise) and not review.may_have_turned
 

@@ -287,23 +287,25 @@ def _interpolate(image: np.ndarray, matrix: np.ndarray, points: np.ndarray, firs
     """Fill `values` with the image at matrix @ points, or NaN beyond its edge. `firsts` and `weights` are scratch."""
     depth, height, width = image.shape
     flat = image.reshape(-1)
-    half = np.float32(0.5)
+    zero, half, nan = np.float32(0), np.float32(0.5), np.float32(np.nan)
+    last_x, last_y = np.float32(width - 1), np.float32(height - 1)
     for i in range(len(values)):
-        firsts[i] = 0
-        values[i] = 0
-    stride = 1
-    for axis in range(3 if depth > 1 else 2):
-        last = np.float32(image.shape[2 - axis] - 1)
-        last_cell = np.int32(image.shape[2 - axis] - 2)
-        a, b, c, d = matrix[axis, 0], matrix[axis, 1], matrix[axis, 2], matrix[axis, 3]
+        x = matrix[0, 0] * points[0, i] + matrix[0, 1] * points[1, i] + matrix[0, 2] * points[2, i] + matrix[0, 3]
+        y = matrix[1, 0] * points[0, i] + matrix[1, 1] * points[1, i] + matrix[1, 2] * points[2, i] + matrix[1, 3]
+        values[i] = zero if (x >= -half) & (x <= last_x + half) & (y >= -half) & (y <= last_y + half) else nan
+        x, y = min(max(x, zero), last_x), min(max(y, zero), last_y)
+        column, row = min(np.int32(x), np.int32(width - 2)), min(np.int32(y), np.int32(height - 2))
+        firsts[i] = row * np.int32(width) + column
+        weights[0, i], weights[1, i] = x - np.float32(column), y - np.float32(row)
+    if depth > 1:
+        last_z = np.float32(depth - 1)
         for i in range(len(values)):
-            place = a * points[0, i] + b * points[1, i] + c * points[2, i] + d
-            values[i] += np.float32(0) if (place >= -half) & (place <= last + half) else np.float32(np.nan)
-            place = min(max(place, np.float32(0)), last)
-            low = min(np.int32(place), last_cell)
-            firsts[i] += low * np.int32(stride)
-            weights[axis, i] = place - np.float32(low)
-        stride *= image.shape[2 - axis]
+            z = matrix[2, 0] * points[0, i] + matrix[2, 1] * points[1, i] + matrix[2, 2] * points[2, i] + matrix[2, 3]
+            values[i] += zero if (z >= -half) & (z <= last_z + half) else nan
+            z = min(max(z, zero), last_z)
+            layer = min(np.int32(z), np.int32(depth - 2))
+            firsts[i] += layer * np.int32(width * height)
+            weights[2, i] = z - np.float32(layer)
     one, down, behind = uint64(1), uint64(width), uint64(width * height)
     for i in range(len(values)):
         first = uint64(firsts[i])

@@ -102,7 +102,7 @@ class Findings:
 
 
 def usual_match(matches: np.ndarray) -> float:
-    return float(np.quantile(matches, _USUAL_QUANTILE)) if len(matches) else 1.0
+    return float(np.sort(matches)[round(_USUAL_QUANTILE * (len(matches) - 1))]) if len(matches) else 1.0
 
 
 class Contest:

@@ -87,7 +87,7 @@ class Reviewer:
         self._bent = not isinstance(estimate.poses[0], LinearTransform)
         self._correct = correct and not self._bent
         dimension = len(self._view.moving_axes)
-        self._factors = spectra.factors if dimension == 2 else self._view.binning(_VOLUME_VALUES)
+        self._factors = spectra.cell_factors if dimension == 2 else self._view.binning(_VOLUME_VALUES)
         self._grid = CellGrid((self._view.shape // self._factors).tolist(), dimension)
         self._to_world = self._view.placement(self._factors)
         self._poses = list(estimate.poses)
@@ -303,12 +303,14 @@ class Reviewer:
         """A poor frame keeps its pose if that is surely better than the one that the good frames suggest."""
         good, poor = frames[self._good[frames]], frames[~self._good[frames]]
         guesses = contest.guessed(good, self._matrices[good], poor)
+        sharp = self._sharp[poor]  # The cells confirm nothing in the others.
+        self._matrices[poor[~sharp]] = guesses[~sharp]
 
         def place(rows: np.ndarray) -> None:
             batch = self._batch(poor[rows], contest.reference)
             self._matrices[poor[rows]] = contest.surely_better_or(batch, self._matrices[poor[rows]], guesses[rows])
 
-        run_tasks(place, self._batches(np.arange(len(poor))), progress, _MESSAGE)
+        run_tasks(place, self._batches(np.flatnonzero(sharp)), progress, _MESSAGE)
 
     def _recover(self, contest: Contest, poor: np.ndarray, moves: bool, progress: Progress) -> None:
         """Take back the poor frames that match once their contrast does not count."""

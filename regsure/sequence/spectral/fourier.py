@@ -137,7 +137,8 @@ class Fourier:
     def normalise(self, spectra: np.ndarray) -> np.ndarray:
         """Scale the spectra in place to unit norm, and return the norms that they had."""
         norms = self.norms(spectra)
-        spectra.view(np.float32)[...] *= np.where(norms > 0, 1 / np.maximum(norms, _TINY), 0)[:, None, None, None]
+        scales = np.where(norms > 0, 1 / np.maximum(norms, _TINY), 0).astype(np.float32)
+        spectra.view(np.float32)[...] *= scales[:, None, None, None]
         return norms
 
     def moved(self, spectra: np.ndarray, shifts: np.ndarray) -> np.ndarray:
@@ -147,9 +148,12 @@ class Fourier:
         return spectra
 
     def surfaces(self, products: np.ndarray) -> np.ndarray:
-        """Correlations at all shifts, from products of spectra. The slices of a thin stack are added up."""
+        """Correlations at all shifts, from products of spectra, which are overwritten. A thin stack's slices add up."""
         thin = -3 not in self.axes and products.shape[1] > 1
-        return self.backward(products.sum(axis=1, keepdims=True) if thin else products)
+        products = products.sum(axis=1, keepdims=True) if thin else products
+        # Axis by axis the work is done in place, which spares a copy.
+        products = fft.ifftn(products, axes=self.axes[:-1], overwrite_x=True)
+        return fft.irfft(products, self._lengths[-1])
 
     def match(self, first: np.ndarray, second: np.ndarray) -> ShiftMatches:
         """The highest point of each correlation of normalised spectra."""

@@ -14,6 +14,7 @@ _THUMBNAIL_VALUES = {2: 128**2, 3: 40**3}  # By the number of axes. Enough for a
 _FRAMES_FOR_FILTER = 32  # Their mean power is smooth enough to divide by.
 _SAMPLE_VALUES = 2**21  # In all the frames of a sample.
 _LONG_SEQUENCE = 200  # Frames. In fewer, trying a coarser binning costs more than it saves.
+LEVEL_RATIO = 4  # Between two binnings. A shift found on the coarser is right to well within a voxel of the finer.
 _CLEAR_PROMINENCE = 7  # Well above that of a sure match. Three quarters of the neighbours must reach it.
 
 
@@ -23,6 +24,7 @@ class Spectra:
     def __init__(self, view: View, most_values: int | None = None) -> None:
         self.view = view
         self.factors = view.binning(most_values or _THUMBNAIL_VALUES[len(view.moving_axes)])
+        self.cell_factors = self.factors  # The binning at which 2D frames are reviewed.
         shape = tuple((view.shape // self.factors).tolist())
         self.fourier = Fourier(shape, view.moving_axes)
         self.shape = shape
@@ -33,10 +35,12 @@ class Spectra:
 
     @classmethod
     def binned_for_speed(cls, view: View) -> "Spectra":
-        """Small frames of a long sequence are binned too, if neighbours still match clearly."""
-        if len(view) >= _LONG_SEQUENCE and view.size <= _THUMBNAIL_VALUES[len(view.moving_axes)]:
-            binned = cls(view, view.size // 4)
+        """The frames of a long sequence are binned twice as much, if neighbours still match clearly."""
+        usual = view.binning(_THUMBNAIL_VALUES[len(view.moving_axes)])
+        if len(view) >= _LONG_SEQUENCE and 2 * usual.max() <= LEVEL_RATIO:
+            binned = cls(view, view.size // usual.prod() // 4)
             if np.quantile(binned.match_some_neighbours(_FRAMES_FOR_FILTER).prominence, 0.25) > _CLEAR_PROMINENCE:
+                binned.cell_factors = usual if usual.max() > 1 else binned.factors
                 return binned
         return cls(view)
 

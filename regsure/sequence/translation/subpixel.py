@@ -16,6 +16,7 @@ from regsure.sequence.frames.view import View
 from regsure.sequence.frames.warp import shifted
 from regsure.sequence.graph.quality import slope_correlation
 from regsure.sequence.spectral.fourier import Fourier, taper
+from regsure.sequence.spectral.spectra import LEVEL_RATIO
 from regsure.sequence.translation.search import FramePositions, corrected_centres, overlapping_pairs
 from regsure.tasks import batches, over_groups, run_tasks, spread
 
@@ -24,7 +25,6 @@ _MOST_VALUES = 2**21  # Larger frames are binned: they have voxels to spare.
 _MOST_ROUNDS = 3
 _SETTLED = 0.07  # Voxels. A step leaves a small part of the error that it finds.
 _CLEAR_AVERAGE = 24  # Frames of quality 1. More add no precision; dimmer ones are needed in greater number.
-_LEVEL_RATIO = 4  # Between the binnings of two levels. The coarser is right to well within a voxel of the finer.
 _DAMPING = 1e-4  # Of the strongest axis's curvature.
 _LEAST_GAIN = 0.02  # An image that holds less of the template does not show it, and takes no step.
 
@@ -91,7 +91,7 @@ def refine_shifts(
     finest = view.binning(_MOST_VALUES)
 
     def finer(factors: np.ndarray) -> np.ndarray:
-        return np.maximum(np.ceil(factors / _LEVEL_RATIO).astype(int), finest)
+        return np.maximum(np.ceil(factors / LEVEL_RATIO).astype(int), finest)
 
     levels = [finer(coarsest)]
     while (levels[-1] > finest).any():
@@ -202,7 +202,7 @@ def _add_products(
 ) -> None:
     """sums[n, i] += weights[i] . (*terms, images[n] - level), over the voxels at which the image has data."""
     count = len(terms)
-    values, seen, masked = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
+    values, seen = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
     for start in range(0, images.shape[1], _CHUNK):
         length = min(_CHUNK, images.shape[1] - start)
         for n in range(len(images)):
@@ -211,16 +211,24 @@ def _add_products(
                 known = not np.isnan(image[x])
                 values[x] = image[x] - level if known else np.float32(0)
                 seen[x] = np.float32(known)
+            first, second, third, fourth = terms[0, start:], terms[1, start:], terms[2, start:], terms[3, start:]
             for i in range(count):
                 weight = weights[i, start:]
-                total = np.float32(0)
+                # One pass serves the four terms that every frame has. A volume's fifth takes another.
+                own = a = b = c = d = np.float32(0)
                 for x in range(length):
-                    masked[x] = weight[x] * seen[x]
-                    total += weight[x] * values[x]
-                sums[n, i, count] += total
-                for j in range(count):
+                    masked = weight[x] * seen[x]
+                    own += weight[x] * values[x]
+                    a += masked * first[x]
+                    b += masked * second[x]
+                    c += masked * third[x]
+                    d += masked * fourth[x]
+                for j, total in enumerate((a, b, c, d)):
+                    sums[n, i, j] += total
+                sums[n, i, count] += own
+                for j in range(4, count):
                     term = terms[j, start:]
                     total = np.float32(0)
                     for x in range(length):
-                        total += masked[x] * term[x]
+                        total += weight[x] * seen[x] * term[x]
                     sums[n, i, j] += total

@@ -12,7 +12,8 @@ from regsure.imaging.movie import Movie
 from regsure.progress import Progress, portion
 from regsure.sequence.content import choose_view
 from regsure.sequence.estimate import AlignmentOptions, Estimate
-from regsure.sequence.judging import default_tolerance, judge
+from regsure.sequence.evidence.large_parts import add_large_parts
+from regsure.sequence.judging import REGION_TOLERANCES, default_tolerance, judge
 from regsure.sequence.motion import SequenceMotion
 from regsure.sequence.options import GRAPH_WIDTH, METHODS, MODELS, MOST_GRAPH_WIDTH
 from regsure.sequence.result import Alignment
@@ -76,6 +77,7 @@ def align_movie(
     tolerance = default_tolerance(movie) if options.tolerance is None else float(options.tolerance)
     with own_threads_only():
         found = best_motion(view, options, progress)
+        add_large_parts(found.review, found.view, REGION_TOLERANCES * tolerance, portion(progress, 1, 1))
     review, model = found.review, found.model
     estimate = review.estimate
     verdict, reasons = judge(review, found.view, model, tolerance, movie.unit)

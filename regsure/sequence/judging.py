@@ -18,7 +18,7 @@ _LEAST_VALUES = 12**2  # In a frame, to fit more than a shift.
 
 _LEAST_MM, _MOST_MM, _LEAST_PIXELS = 2.0, 5.0, 1.5  # Of the default tolerance.
 _LEAST_OF_SIDE, _MOST_OF_SIDE = 0.005, 0.02  # Of the longest side. Under a microscope, 2 mm would excuse any result.
-_REGION_TOLERANCES = 2  # By so many, one region may be off while the frame as a whole is within the tolerance.
+REGION_TOLERANCES = 2  # By so many, one region may be off while the frame as a whole is within the tolerance.
 _LEAST_PART_MISS = 2  # Pixels. A dense fit finds as much in the noise of a part that is in place.
 _TURN_TOLERANCES = 0.5  # A rotation moves the rim about twice as far as the field on average.
 _REMEDIES = {
@@ -96,7 +96,7 @@ def _error_warnings(review: Review, view: View, model: str, tolerance: float, un
     warnings = []
     known = np.isfinite(findings.error)
     over = good & known & (findings.error > tolerance)
-    astray = (good & (findings.worst_miss > _REGION_TOLERANCES * tolerance)) | (
+    astray = (good & (findings.worst_miss > REGION_TOLERANCES * tolerance)) | (
         over & (findings.worst_miss > tolerance)
     )
     if astray.any():

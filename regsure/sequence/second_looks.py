@@ -7,12 +7,16 @@ import numpy as np
 
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.bands import BANDS_LEFT_OUT, BANDS_OR_TISSUE, may_have_bands
-from regsure.sequence.artefacts.fixed_pattern import PATTERN_HOLDS_FRAMES, PATTERN_LEFT_OUT
+from regsure.sequence.artefacts.fixed_pattern import PATTERN_HOLDS_FRAMES, PATTERN_IN_DOUBT, PATTERN_LEFT_OUT
 from regsure.sequence.artefacts.grain import has_grain, without_grain
 from regsure.sequence.estimate import AlignmentOptions
 from regsure.sequence.frames.view import View
 from regsure.sequence.steps import FoundMotion, find_motion
 from regsure.verdict import Reason
+
+_SPREAD = 1 / 3  # Of each side: about how far the tissue lies from the centre.
+# Two layers tell a pattern from tissue that keeps its looks. Not so if many frames have under this part of their match.
+_OTHER_CONTRAST, _MANY = 0.75, 0.1
 
 
 def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> FoundMotion:
@@ -39,6 +43,9 @@ def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> Fo
                 best = replace(clean, without_pattern=True)
     if best.without_pattern:
         view.notes.append(PATTERN_LEFT_OUT)
+        matches = best.review.findings.match[best.review.estimate.good]
+        if np.mean(matches < _OTHER_CONTRAST) > _MANY + 1 / len(matches):  # The anchor has no match.
+            _warn(best, PATTERN_IN_DOUBT)
     return best
 
 
@@ -58,9 +65,12 @@ def _shifts(found: FoundMotion, view: View) -> np.ndarray:
 
 
 def _distances(found: FoundMotion, rival: FoundMotion, view: View) -> np.ndarray:
-    """Between the places that the two give each frame. Their anchors may differ."""
-    differences = _shifts(found, view) - _shifts(rival, view)
-    return np.linalg.norm(differences - differences[found.review.estimate.anchor], axis=1)
+    """Between the places that the two give each frame, as an RMS over the field. Their anchors may differ."""
+    reaches = np.diag((view.spacing * view.shape)[::-1] * _SPREAD)[: len(view.moving_axes)]
+    points = view.centre + np.concatenate([reaches, -reaches])
+    own, other = (np.array([pose.map(points) for pose in one.review.estimate.poses]) for one in (found, rival))
+    differences = own - other
+    return np.sqrt(np.sum((differences - differences[found.review.estimate.anchor]) ** 2, axis=2).mean(axis=1))
 
 
 def _surely_beyond_a_pixel(found: FoundMotion, lengths: np.ndarray, view: View) -> bool:

@@ -48,6 +48,10 @@ PATTERN_LEFT_OUT = Reason(
 PATTERN_HOLDS_FRAMES = Reason(
     "pattern_holds_frames", "A pattern that stays put may hold the frames back. Draw a mask, or subtract a dark frame."
 )
+PATTERN_IN_DOUBT = Reason(
+    "pattern_holds_frames",
+    "The tissue changes its contrast, so it was not told well from a pattern that stays put. Subtract a dark frame.",
+)
 ALIGNED_ON_BACKGROUND = Reason(
     "aligned_on_background",
     "Something moves in a part of the field, and the frames were aligned on what stays put around it. If that is a "

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy import uint64
+from scipy import ndimage
 
 from regsure.compiled import compiled, inlined
 from regsure.imaging.geometry import grid_indices
@@ -34,6 +35,7 @@ _MODEL_ERROR = 0.05  # Of a cell's variance. Even without noise, interpolation l
 _SAMPLES_PER_INDEPENDENT = 2  # Interpolation makes neighbouring samples share their noise.
 _SHARE_NOISE = 0.12  # The standard deviation of a cell's share, where that is low.
 _SAME_CELLS = 0.75  # Of the votes. Two poses that share fewer are also compared where only one shows the field.
+DETAIL_BLUR = 1.0  # Voxels.
 _TINY = 1e-30
 
 
@@ -280,6 +282,11 @@ def correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     first, second = _centred(first, known), _centred(second, known)
     norms = np.sqrt((first**2).sum(axis=-1)) * np.sqrt((second**2).sum(axis=-1))
     return (first * second).sum(axis=-1) / np.maximum(norms, _TINY)
+
+
+def fine_detail(images: np.ndarray, blur: float = DETAIL_BLUR) -> np.ndarray:
+    """Of (n, z, y, x) images: the Laplacian of each slice, with the noise of single voxels damped."""
+    return np.asarray(ndimage.gaussian_laplace(images, blur, axes=(2, 3), truncate=3))
 
 
 @inlined

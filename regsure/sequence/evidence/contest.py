@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import ndimage
 
 from regsure.imaging.geometry import translations
-from regsure.sequence.evidence.cells import CellMatches, CellReference, FrameBatch
+from regsure.sequence.evidence.cells import DETAIL_BLUR, CellMatches, CellReference, FrameBatch, fine_detail
 from regsure.sequence.evidence.freedoms import Freedoms
 from regsure.sequence.evidence.orientation import best_shifts, orientations
 from regsure.sequence.evidence.regions import region_misses, strained_cells
@@ -29,11 +28,12 @@ _LEAST_MATCH = 0.15  # Of the match that the reference leads one to expect. With
 _MOST_LOST = 1 / 3  # Of a frame's votes, likewise.
 _LEAST_VOTES = 1.0  # To judge by,
 _ENOUGH_VOTES = 3.0  # and to estimate an error. Fewer cells may all lie on one spot that flashes.
+_SPOT_VOTES = 5.0  # One spot fills no more. That it moved cannot be told from another spot's flash.
 _BEND_GAIN = 0.03  # Of what a linear pose leaves unexplained. A B-spline gains less by fitting noise.
 _BEND_ERROR = 0.1  # Of its size. A deformation was fitted to the very cells that judge it, and is guessed between them.
 _LEAST_STRAINED = 4  # Cells. Noise and flashes seldom strain so many.
 CLEAR_PEAK = 5.5  # A prominence that chance hardly gives.
-_DETAIL_BLUR, _OUT_OF_FOCUS = 1.0, 2.0  # Voxels.
+_OUT_OF_FOCUS = 2.0  # Voxels.
 _LEAST_DETAIL = 0.3  # Of the expected share, in a cell whose fine detail matches.
 _UNHELD = 0.005  # Of the information in the firmest direction.
 _FORETOLD = 0.6  # Of their distance from no motion. Neighbours that are nearer to each other foretell a frame.
@@ -88,16 +88,17 @@ class Findings:
 
     def doubted(self, usual: float, usually_helps: bool) -> np.ndarray:
         """The frames that match worse than is `usual`, or no better than unmoved, or better a little way off."""
-        return self._unlike(usual) | loses(self.advantage, usually_helps) | (self.displaced > 0)
+        return self.unlike(usual) | loses(self.advantage, usually_helps) | (self.displaced > 0)
 
     def unproved(self, usual: float, usually_helps: bool) -> np.ndarray:
         """The frames whose motion lacks sure evidence, and for which the others cannot speak, as they fit worse."""
-        odd = self._unlike(usual) | (self.uneven > 0) | ~self.confirmed | (self.advantage < -LIKELY)
+        usual = max(usual, min(self.match.max(initial=0), 1))  # Most frames may have another contrast than the best.
+        odd = self.unlike(usual) | (self.uneven > 0) | ~self.confirmed | (self.advantage < -LIKELY)
         # A change of contrast shifts a fit by a fraction of a voxel, which is too little for the scores to expose.
-        slight = np.isnan(self.advantage) & (self.distance > _WORTH_A_STEP) & (self.match < _ALIKE * max(usual, 1))
+        slight = np.isnan(self.advantage) & (self.distance > _HARMLESS) & (self.match < _ALIKE * max(usual, 1))
         return (odd & (self.advantage < SURE)) | (slight & (not usually_helps))
 
-    def _unlike(self, usual: float) -> np.ndarray:
+    def unlike(self, usual: float) -> np.ndarray:
         return self.match < np.minimum(_UNLIKE * usual, usual - SURE * self.match_noise)
 
 
@@ -182,14 +183,15 @@ class Contest:
             )
         lost = (misses.votes * misses.lost).sum(axis=1)
         plausible = findings.match + findings.match_noise >= _LEAST_MATCH
-        known = (votes >= _ENOUGH_VOTES) & plausible & (lost <= _MOST_LOST * votes)
+        enough = votes >= np.where(findings.distance > _MOST_NOISE, _SPOT_VOTES, _ENOUGH_VOTES)
+        known = enough & plausible & (lost <= _MOST_LOST * votes)
         known &= as_whole + noise < (_FAR * self._voxel.max()) ** 2  # The slopes tell nothing of such a distance.
         findings.error = np.where(known, np.sqrt(np.maximum(by_region, as_whole) + noise), np.inf)
         return findings, steps.covariances
 
     def share_detail(self, batch: FrameBatch, matrices: np.ndarray) -> np.ndarray:
         """The frames whose fine detail is the reference's, and not that of a blurred copy of it."""
-        details = replace(batch, images=_fine_detail(batch.images))
+        details = replace(batch, images=fine_detail(batch.images))
         references = self._detail_references
         sharp, blurred = (other.compare(details, matrices) for other in references)
         matching = sharp.votes * (sharp.shares > _LEAST_DETAIL * references[0].expected)
@@ -199,7 +201,7 @@ class Contest:
     @cached_property
     def _detail_references(self) -> list[CellReference]:
         reference = self.reference
-        images = (_fine_detail(reference.image[None], blur)[0] for blur in (_DETAIL_BLUR, _OUT_OF_FOCUS))
+        images = (fine_detail(reference.image[None], blur)[0] for blur in (DETAIL_BLUR, _OUT_OF_FOCUS))
         return [CellReference(reference.grid, reference.to_world, image, None) for image in images]
 
     def matches_turned(self, batch: FrameBatch, turned: np.ndarray) -> bool:
@@ -209,6 +211,14 @@ class Contest:
         fitted = self._with_turns.fitted(batch, searched[[prominence.argmax()]])
         turned_matches, own = (self.reference.compare(batch, poses) for poses in (fitted, searched[:1]))
         return bool(prominence.max() > CLEAR_PEAK and self.reference.advantage(turned_matches, own)[0] > 2 * SURE)
+
+    def best_turned(self, batch: FrameBatch, turned: np.ndarray) -> np.ndarray:
+        """One frame's best fit from the `turned` poses, if that surely beats the first, its own. Else its own."""
+        copies = batch[np.zeros(len(turned), int)]
+        fitted = self.freedoms.fitted(copies, self.searched(copies, turned)[0])
+        own = self.reference.compare(copies, turned[np.zeros(len(turned), int)])
+        evidence = self.reference.advantage(self.reference.compare(copies, fitted), own)
+        return fitted[evidence.argmax()] if evidence.max() > SURE else turned[0]
 
     def against_simpler(
         self, batch: FrameBatch, matrices: np.ndarray, simpler_batch: FrameBatch, simpler: np.ndarray
@@ -320,11 +330,6 @@ def _match(reference: CellReference, matches: CellMatches) -> tuple[np.ndarray, 
     everywhere = np.ones(len(reference.votes), np.float32)
     expected = np.maximum(matches.votes @ reference.expected, 1e-6)
     return matches.matched(everywhere) / expected, matches.share_noise(everywhere) / expected
-
-
-def _fine_detail(images: np.ndarray, blur: float = _DETAIL_BLUR) -> np.ndarray:
-    """Of (n, z, y, x) images: the Laplacian of each slice, with the noise of single voxels damped."""
-    return np.asarray(ndimage.gaussian_laplace(images, blur, axes=(2, 3), truncate=3))
 
 
 def _either(chosen: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from regsure.progress import Progress, portion
 from regsure.sequence.estimate import Estimate
 from regsure.sequence.evidence.cells import CellGrid, CellReference, FrameBatch
 from regsure.sequence.evidence.contest import CLEAR_PEAK, Contest, Findings, usual_match
-from regsure.sequence.evidence.rule import LIKELY, helps_usually, loses
+from regsure.sequence.evidence.rule import LIKELY, SURE, helps_usually, loses
 from regsure.sequence.frames.aligned import window_over
 from regsure.sequence.frames.averages import average
 from regsure.sequence.frames.warp import VOXEL_EDGE, warped
@@ -46,6 +46,7 @@ class Review:
     estimate: Estimate
     findings: Findings  # The errors count from the anchor.
     places: np.ndarray  # (frames, 3): the (x, y, z) voxel of each frame that is farthest out of place.
+    factors: np.ndarray  # A binning at which the frames still match clearly.
     unheld: bool  # Whether the structure leaves some direction of the model free.
     may_have_turned: bool  # Whether a frame that does not match does so once it is turned.
     spread: float  # The least `Contest.spread` of any group.
@@ -88,6 +89,7 @@ class Reviewer:
         self._correct = correct and not self._bent
         dimension = len(self._view.moving_axes)
         self._factors = spectra.cell_factors if dimension == 2 else self._view.binning(_VOLUME_VALUES)
+        self._coarsest = spectra.factors
         self._grid = CellGrid((self._view.shape // self._factors).tolist(), dimension)
         self._to_world = self._view.placement(self._factors)
         self._poses = list(estimate.poses)
@@ -108,6 +110,7 @@ class Reviewer:
         self._may_have_turned = False
         self._poor_to_try = spread(np.flatnonzero(~self._good & self._sharp), _POOR_TRIED)
         self._recovered = False
+        self._misfits_to_turn = _POOR_TRIED
         self._turns_to_try = _MOST_TRIED_TURNED if model == "translation" or refit else 0
 
     def run(self, members: Sequence[np.ndarray], progress: Progress) -> Review:
@@ -148,6 +151,7 @@ class Reviewer:
             reviewed,
             self._findings,
             self._places,
+            self._coarsest,
             self._unheld,
             self._may_have_turned,
             self._spread,
@@ -200,6 +204,8 @@ class Reviewer:
             usual = usual_match(findings.match)
             doubted = findings.doubted(usual, moves) | ~findings.confirmed | (len(others) < _FEW_FRAMES)
             changed = self._challenge(contest, others[doubted], moves, portion(progress, 0.8, 0.9))
+            if self._model != "translation":
+                changed = np.union1d(changed, self._turn_misfits(contest, others[findings.unlike(usual)]))
             self._changed[changed] = True
             covariances[np.isin(others, changed)] = self._examine(contest, changed, portion(progress, 0.9, 0.9))
             if len(others):
@@ -244,6 +250,7 @@ class Reviewer:
                 self._matrices[near] = contest.freedoms.fitted(batch, self._matrices[near])
             findings, _ = contest.examine(batch, self._matrices[near])
             sure = ~findings.doubted(usual_match(findings.match), True) & (findings.uneven == 0)
+            sure &= ~(findings.advantage < LIKELY)  # Frames that are misplaced alike would confirm one another.
             near, images = near[sure], images[sure]
         if len(near) + 1 < 2 * _LEAST_HALF:
             return alone
@@ -282,6 +289,18 @@ class Reviewer:
             self._matrices[some] = contest.winners(batch, self._matrices[some], moves, confirmed)
 
         run_tasks(challenge, self._batches(frames), progress, _MESSAGE)
+        return frames[(self._matrices[frames] != before).any(axis=(1, 2))]
+
+    def _turn_misfits(self, contest: Contest, frames: np.ndarray) -> np.ndarray:
+        """A round body that matches badly may have been fitted at the wrong turn. Returns the frames that changed."""
+        view = self._view
+        frames = frames[(self._findings.uneven[frames] > 0) & (self._findings.advantage[frames] < SURE)]
+        frames = spread(frames, self._misfits_to_turn)
+        self._misfits_to_turn -= len(frames)
+        before = self._matrices[frames]
+        for frame in frames:
+            turns = turned(self._matrices[frame], view.centre, len(view.moving_axes))
+            self._matrices[frame] = contest.best_turned(self._batch(frame[None], contest.reference), turns)
         return frames[(self._matrices[frames] != before).any(axis=(1, 2))]
 
     def _withdraw(self, contest: Contest, frames: np.ndarray, anchor: int, moves: bool, progress: Progress) -> None:

@@ -9,12 +9,17 @@ SURE = 3.0  # Standard errors. Chance reaches this in about one frame of a thous
 LIKELY = 1.0  # And this in one frame of six.
 # The median evidence that a step gains by fitting noise: over very many frames, and at most over few.
 _CHANCE, _MOST_CHANCE = 0.25, 1.5
+_FEW = 0.25  # Of the frames.
 
 
 def helps_usually(evidence: np.ndarray) -> bool:
     """Whether a step helps most of the frames that it moves. The evidence of the others is NaN."""
     moved = evidence[~np.isnan(evidence)]
-    return len(moved) > 0 and bool(np.median(moved) > min(_CHANCE + SURE / np.sqrt(len(moved)), _MOST_CHANCE))
+    if not len(moved):
+        return False
+    # Where a step moves few of many frames, those may be the ones in which noise led it farthest.
+    most = _MOST_CHANCE if len(moved) > _FEW * len(evidence) else SURE
+    return bool(np.median(moved) > min(_CHANCE + SURE / np.sqrt(len(moved)), most))
 
 
 def loses(evidence: np.ndarray, usually_helps: bool) -> np.ndarray:

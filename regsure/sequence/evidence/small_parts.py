@@ -52,7 +52,7 @@ def moving_part(review: Review, view: View) -> MovingPart | None:
     needed = _LIKELY_MOTION if small and usual > _UNCHANGED else _PLAIN_MOTION
     for pair in (images, images[::-1]):  # A chamber is followed better as it shrinks than as it fills.
         trial = TrialFit.between(pair[0], pair[1], view.check)
-        if trial.explained > needed:
+        if trial.shows_motion(needed):
             place = estimate.poses[frame].map(trial.place[None])[0]
             return MovingPart(frame, trial.distance, place / view.spacing[::-1])
     return None

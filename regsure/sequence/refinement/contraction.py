@@ -73,10 +73,11 @@ class Contraction:
         one, other = map(aligned, extremes)
         directions = [(one, other), (other, one)]
         trials = run_tasks(lambda pair: TrialFit.between(*pair, view.check), directions, progress, _MESSAGE)
-        if not any(trial.explained > _SURE_MOTION for trial in trials):
+        if not any(trial.shows_motion(_SURE_MOTION) for trial in trials):
             return None
-        shrinking = int(np.argmin([trial.size for trial in trials]))
-        return Extreme(extremes[shrinking], float(_sizes(trials[shrinking].field).min()))
+        # A chamber that empties is squeezed further than the walls around one that fills.
+        sizes = [float(_sizes(trial.field).min()) for trial in trials]
+        return Extreme(extremes[int(np.argmin(sizes))], min(sizes))
 
     def estimate(self, extreme: Extreme, progress: Progress) -> Estimate:
         """Poor frames do not bend."""

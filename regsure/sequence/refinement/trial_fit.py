@@ -1,13 +1,15 @@
 """A dense fit between two frames, which tells whether what still sets them apart is motion, and how large.
 
 The fit ignores brightness, so brightness is evidence of its own. Motion carries it along, while a lesion that
-enhances stays brighter however it is shrunk.
+enhances stays brighter however it is shrunk. A spot that lights up can still be dragged onto another, but the fine
+detail beneath it has not moved, and then matches no better.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from regsure.engine.deformable.direction import Direction
 from regsure.engine.deformable.recipe import Recipe
@@ -15,6 +17,7 @@ from regsure.engine.dense.levels import fit_field_levels
 from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
+from regsure.sequence.evidence.cells import correlation, fine_detail
 from regsure.sequence.frames.warp import warped
 from regsure.transforms.bspline import BSpline
 from regsure.transforms.deformation import LatticeTransform
@@ -23,13 +26,16 @@ SOFT = Recipe("contraction", "lncc", "field", "momentum", block_search=False, st
 _CHANGE_BLUR = np.array([1.5, 1.5, 0])  # Voxels along x, y and z, against the noise.
 _LARGE_CHANGE = 0.4  # Of the largest.
 _FAR_QUANTILE = 0.9  # Of the displacements there. A few voxels may be astray.
+_DISPLACED = 1.5  # Voxels. Detail that has moved so far no longer matches in its place.
+_DETAIL_GAIN = 1 / 3  # In its correlation. Fitting noise gains less.
+_DETAIL_WINDOW, _FAINT_DETAIL = 2.0, 0.01  # Voxels, and a part of the mean power.
 
 
 @dataclass(frozen=True)
 class TrialFit:
     field: LatticeTransform
     explained: float  # The part of the large changes in brightness that it removes.
-    size: float  # What part of their size those places usually keep.
+    carries_detail: bool  # Whether the fine detail of what it displaces has gone along.
     distance: float  # How far the parts that changed most are displaced,
     place: np.ndarray  # and a point of the fixed image that goes so far.
 
@@ -44,8 +50,21 @@ class TrialFit:
         distances = np.linalg.norm(field.map(points) - points, axis=1)
         far = np.argsort(distances)[int(_FAR_QUANTILE * len(distances))]
         explained = 1 - after[large].sum() / before[large].sum() if before.any() else 0.0
-        size = np.median(field.volume_changes_on(large.shape, fixed.to_world)[large])
-        return cls(field, float(explained), float(size), float(distances[far]), points[far])
+        lengths = np.linalg.norm(field.displacements_on(large.shape, fixed.to_world), axis=0)
+        displaced = lengths >= min(_DISPLACED * fixed.spacing[:2].min(), distances[far] / 2)
+        own, unmoved, fitted = _levelled_detail(np.stack([fixed.voxels, moving.voxels, moved]))[:, displaced]
+        gain = correlation(own, fitted) - correlation(own, unmoved)
+        return cls(field, float(explained), bool(gain > _DETAIL_GAIN), float(distances[far]), points[far])
+
+    def shows_motion(self, least_explained: float) -> bool:
+        return self.explained > least_explained and self.carries_detail
+
+
+def _levelled_detail(images: np.ndarray) -> np.ndarray:
+    """Faint texture counts as much as the rim of a bright spot."""
+    detail = np.nan_to_num(fine_detail(images))
+    power = ndimage.gaussian_filter(detail**2, _DETAIL_WINDOW, axes=(2, 3))
+    return np.asarray(detail / np.sqrt(power + _FAINT_DETAIL * power.mean() + 1e-30))
 
 
 def dense_field(

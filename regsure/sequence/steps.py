@@ -161,7 +161,7 @@ class _ModelSteps:
         """Have richer models start from the shifts that the review confirmed."""
         placement = self._coarse.placement
         estimate = shifted.estimate
-        confirmed = np.flatnonzero(np.isfinite(shifted.findings.error))
+        confirmed = np.flatnonzero(np.isfinite(shifted.findings.error) & ~shifted.withdrawn)
         shifts = np.array([estimate.poses[frame].linear[2::-1, 3] for frame in confirmed]).reshape(-1, 3)
         placement.move(confirmed, placement.positions[estimate.anchor] + shifts / self._spectra.view.spacing)
 

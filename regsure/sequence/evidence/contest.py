@@ -92,7 +92,6 @@ class Findings:
 
     def unproved(self, usual: float, usually_helps: bool) -> np.ndarray:
         """The frames whose motion lacks sure evidence, and for which the others cannot speak, as they fit worse."""
-        usual = max(usual, min(self.match.max(initial=0), 1))  # Most frames may have another contrast than the best.
         odd = self.unlike(usual) | (self.uneven > 0) | ~self.confirmed | (self.advantage < -LIKELY)
         # A change of contrast shifts a fit by a fraction of a voxel, which is too little for the scores to expose.
         slight = np.isnan(self.advantage) & (self.distance > _HARMLESS) & (self.match < _ALIKE * max(usual, 1))
@@ -279,6 +278,8 @@ class Contest:
 
         They lie between their neighbours if known frames that far apart foretell each other, and else stay put.
         """
+        if not len(frames):
+            return matrices[:0]
         amounts = self.freedoms.amounts(np.linalg.solve(self.still, matrices))
         between = np.column_stack([np.interp(frames, known, column) for column in amounts.T])
         gaps = np.abs(frames[:, None] - known).min(axis=1)

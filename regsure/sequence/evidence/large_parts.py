@@ -21,6 +21,7 @@ from regsure.tasks import batches, run_tasks, spread
 
 _WORST_PROBED, _SPREAD_PROBED = 3, 4  # Frames: those that match least, and some from all over the sequence.
 _MOST_MEASURED = 200  # Frames, once the probed ones show such a part.
+_MOST_DRIFT = 0.2  # Of the field. A frame that is farther from the anchor may not show a slab at all.
 _SLAB_SHARES = (0.2, 0.4)  # Of the votes, from either end of each axis.
 _BLUR = 0.7  # Voxels. Two single frames have twice the noise of one.
 _LEAST_SHIFT = 1.5  # Voxels. The regions see a shorter one, and another contrast can shift an edge so far.
@@ -32,6 +33,8 @@ def add_large_parts(review: Review, view: View, least_distance: float, progress:
     """Raise the findings of the frames in which a slab is surely farther out of place than `least_distance`."""
     estimate, findings = review.estimate, review.findings
     others = np.setdiff1d(np.flatnonzero(estimate.good), [estimate.anchor])
+    drifts = (np.array([pose.linear for pose in estimate.poses])[others] @ np.append(view.centre, 1))[:, :3] - view.centre
+    others = others[(np.abs(drifts[:, ::-1]) < _MOST_DRIFT * view.spacing * view.shape).all(axis=1)]
     if not len(others) or findings.worst_miss[others].max() > least_distance:
         return
     slabs = _Slabs(review, view, least_distance)
@@ -70,8 +73,9 @@ class _Slabs:
         if not len(rows):
             return False
         batch = FrameBatch(_smoothed(images)[rows], reference.to_world, np.zeros(len(rows), np.int64))
-        both = (reference.compare(batch, translations(share * moves[rows, slabs])) for share in (1, 0))
-        moved, unmoved = (replace(matches, votes=matches.votes * self._holds_cell[slabs]) for matches in both)
+        moved, unmoved = (reference.compare(batch, translations(share * moves[rows, slabs])) for share in (1, 0))
+        votes = np.minimum(moved.votes, unmoved.votes) * self._holds_cell[slabs]
+        moved, unmoved = replace(moved, votes=votes), replace(unmoved, votes=votes)
         sure = np.flatnonzero(reference.advantage(moved, unmoved, local=True) > _EVIDENCE)
         for index in sure:
             self._record(frames[rows[index]], lengths[rows[index], slabs[index]], moved.votes[index])

@@ -46,6 +46,7 @@ class Review:
     estimate: Estimate
     findings: Findings  # The errors count from the anchor.
     places: np.ndarray  # (frames, 3): the (x, y, z) voxel of each frame that is farthest out of place.
+    withdrawn: np.ndarray  # The frames whose motion was taken back for want of evidence.
     factors: np.ndarray  # A binning at which the frames still match clearly.
     unheld: bool  # Whether the structure leaves some direction of the model free.
     may_have_turned: bool  # Whether a frame that does not match does so once it is turned.
@@ -96,6 +97,7 @@ class Reviewer:
         self._matrices = np.array([pose.linear for pose in estimate.poses])
         self._good = estimate.good.copy()
         self._changed = np.zeros(len(self._good), bool)  # The frames whose fit was overruled.
+        self._withdrawn = np.zeros(len(self._good), bool)
         if simpler is not None:  # A frame that the richer fit lost may have been found before.
             for frame in np.flatnonzero(simpler.good & ~estimate.good).tolist():
                 self._overrule(frame, simpler.poses[frame])
@@ -151,6 +153,7 @@ class Reviewer:
             reviewed,
             self._findings,
             self._places,
+            self._withdrawn,
             self._coarsest,
             self._unheld,
             self._may_have_turned,
@@ -316,6 +319,7 @@ class Reviewer:
         self._findings.error[frames[likely]] = np.hypot(findings.error[likely], doubt)
         proved, withdrawn = np.union1d(frames[~unproved], [anchor]), frames[unproved & ~likely]
         self._matrices[withdrawn] = contest.guessed(proved, self._matrices[proved], withdrawn)
+        self._withdrawn[withdrawn] = True
         self._examine(contest, withdrawn, progress)
 
     def _place_poor(self, contest: Contest, frames: np.ndarray, progress: Progress) -> None:

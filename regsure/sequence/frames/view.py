@@ -17,6 +17,7 @@ LEAST_LAYERS = 4  # No motion is sought along a thinner axis.
 _PROBED_SLABS = 4  # Of a large frame, to measure how much of a pattern it holds.
 _LEAST_IN_MEAN = 0.1  # Of a pattern. Its share in a frame is measured against that in the mean, which must not vanish.
 _BAND_BLUR = 1 / 12  # Of the height. Levelling removes what changes faster from row to row.
+_SMALL_INTEGERS = (np.uint8, np.int16, np.uint16)
 _SAME_WIDTH = 1.01  # Axes whose voxels are this alike are binned together.
 _RANGE_FRAMES, _RANGE_VOXELS = 8, 4001  # A sample for the range of values. Odd, so as not to fall on a few columns.
 
@@ -76,9 +77,13 @@ class View:
         shares = sum(
             np.nansum(_slopes(self._as_floats(frames, part)) * probe, axis=(0, 2, 3, 4)) for part, probe in self._probes
         )
+        # Small integers are binned as they are, which spares a pass over all their voxels.
+        plain = self._hidden is None and self._pattern is None and not self._levelled and self.channel is not None
+        as_they_are = plain and frames.dtype in _SMALL_INTEGERS and max(factors) > 1
         pieces = []
         for part in slabs(self.shape, factors):
-            images = self._as_floats(frames, part)
+            self.check()
+            images = frames[:, self.channel, *part] if as_they_are else self._as_floats(frames, part)
             if self._pattern is not None:
                 images -= np.multiply.outer(shares, self._pattern[part])
             pieces.append(binned(images, factors))

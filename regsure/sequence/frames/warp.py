@@ -71,15 +71,29 @@ def binned_grid(factors: np.ndarray) -> np.ndarray:
 
 
 def _box_sums(frames: np.ndarray, factors: Sequence[int] | np.ndarray) -> np.ndarray:
-    for axis, factor in enumerate(factors, 1):
-        stop = frames.shape[axis] // factor * factor
-        earlier_axes = (slice(None),) * axis
-        first, *others = (frames[(*earlier_axes, slice(offset, stop, factor))] for offset in range(factor))
-        if others:
-            frames = first + others[0]
-            for other in others[1:]:
-                frames += other
-    return frames
+    sums = np.zeros((len(frames), *np.floor_divide(frames.shape[1:], factors)), np.result_type(frames, np.float32))
+    _add_boxes(np.ascontiguousarray(frames), int(factors[0]), int(factors[1]), int(factors[2]), sums)
+    return sums
+
+
+@compiled
+def _add_boxes(frames: np.ndarray, depth: int, height: int, width: int, sums: np.ndarray) -> None:
+    """Whole rows are added up first, which the processor does many voxels at a time."""
+    length = sums.shape[3]
+    line = np.empty(length * width, sums.dtype)
+    for n in range(len(sums)):
+        for z in range(sums.shape[1]):
+            for y in range(sums.shape[2]):
+                line[:] = 0
+                for layer in range(z * depth, (z + 1) * depth):
+                    for row in range(y * height, (y + 1) * height):
+                        values = frames[n, layer, row]
+                        for x in range(len(line)):
+                            line[x] += sums.dtype.type(values[x])
+                target = sums[n, z, y]
+                for offset in range(width):
+                    for x in range(length):
+                        target[x] += line[uint64(x * width + offset)]
 
 
 @inlined

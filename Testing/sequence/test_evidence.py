@@ -216,3 +216,45 @@ def test_the_deformable_model_does_not_shrink_a_lesion_that_enhances(bend):
     x, y = aligned.propagate(8 * np.c_[np.cos(angles), np.sin(angles)] + (52, 46), frame=0).T
     areas = np.sum(x * np.roll(y, 1, axis=0) - y * np.roll(x, 1, axis=0), axis=0)
     assert np.abs(areas / areas[0] - 1).max() < 0.04
+
+
+@pytest.mark.parametrize(("count", "shape", "blur"), [(2, SHAPE, 0), (3, SHAPE, 3), (12, SHAPE, 6), (30, (14, 14), 0)])
+def test_grain_that_cannot_be_left_out_is_a_doubt(count, shape, blur):
+    scene, shifts = ndimage.gaussian_filter(tissue(), blur), jitter(count)
+    frames = film(shifts, shape, scene)
+    grain = np.random.default_rng(count).normal(0, 2 * scene.std(), (2, *shape))
+    aligned = regsure.align_sequence(frames + grain[0] + grain[1, 0])
+    assert (aligned.verdict, "pattern_holds_frames" in codes(aligned)) == ("check", True)
+    assert "pattern_holds_frames" not in codes(regsure.align_sequence(frames))
+
+
+@pytest.mark.parametrize("swing", [0, 6])
+def test_a_faint_part_that_swings_in_noise_is_a_doubt_though_it_smears_the_average(swing):
+    scene = ndimage.gaussian_filter(tissue(), 2)
+    still, swinging = (film(SHIFTS + np.outer(np.sin(np.arange(COUNT)), (x, 0)), SHAPE, scene) for x in (0, swing))
+    aligned = regsure.align_sequence(noisy(np.concatenate([still[:, :64], swinging[:, 64:]], axis=1), 25))
+    doubts = [reason for reason in aligned.reasons if reason.code == "motion_left"]
+    assert (aligned.verdict, len(doubts)) == (("check", 1) if swing else ("reliable", 0))
+    assert all(int(re.search(r"voxel \(\d+, (\d+)\)", doubt)[1]) > 56 for doubt in doubts)
+    assert (aligned.errors.max() > aligned.tolerance) == bool(swing)
+
+
+def test_slabs_are_not_sought_in_frames_that_have_drifted_away():
+    shifts = np.arange(60)[:, None] * (2.0, 0.5)
+    aligned = regsure.align_sequence(film(shifts, (64, 64), tissue((200, 320))))
+    assert aligned.verdict == "reliable"
+
+
+@pytest.mark.parametrize("model", ["auto", "deformable"])
+def test_spots_that_light_up_side_by_side_are_no_part_that_moves(model):
+    spots = [np.exp(-((np.hypot(ROW - 76, COLUMN - 90 - 12 * (n // 3)) / 9) ** 4)) for n in range(6)]
+    aligned = regsure.align_sequence(filmed([tissue() + 400 * spot for spot in spots], STILL[:6]), model)
+    path = aligned.propagate([(46.0, 44.0)], frame=0)
+    assert np.ptp(path, axis=0).max() < 1
+    assert not any("small part of the field still moves" in reason for reason in aligned.reasons)
+
+
+def test_a_lone_spot_that_jumps_may_be_another_that_flashes():
+    rows, columns = np.indices((32, 32))
+    spots = [200 * np.exp(-((np.hypot(rows - 16, columns - 14 - 4 * (n // 6)) / 2.5) ** 2)) for n in range(12)]
+    assert regsure.align_sequence(noisy(spots, 8)).verdict == "check"

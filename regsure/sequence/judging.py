@@ -96,9 +96,7 @@ def _error_warnings(review: Review, view: View, model: str, tolerance: float, un
     warnings = []
     known = np.isfinite(findings.error)
     over = good & known & (findings.error > tolerance)
-    astray = (good & (findings.worst_miss > REGION_TOLERANCES * tolerance)) | (
-        over & (findings.worst_miss > tolerance)
-    )
+    astray = (good & (findings.worst_miss > REGION_TOLERANCES * tolerance)) | (over & (findings.worst_miss > tolerance))
     if astray.any():
         worst = int(np.argmax(findings.worst_miss * astray))
         text = (

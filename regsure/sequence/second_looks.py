@@ -8,7 +8,7 @@ import numpy as np
 from regsure.progress import Progress, portion
 from regsure.sequence.artefacts.bands import BANDS_LEFT_OUT, BANDS_OR_TISSUE, may_have_bands
 from regsure.sequence.artefacts.fixed_pattern import PATTERN_HOLDS_FRAMES, PATTERN_IN_DOUBT, PATTERN_LEFT_OUT
-from regsure.sequence.artefacts.grain import has_grain, without_grain
+from regsure.sequence.artefacts.grain import can_be_left_out, grain_share, without_grain
 from regsure.sequence.estimate import AlignmentOptions
 from regsure.sequence.frames.view import View
 from regsure.sequence.steps import FoundMotion, find_motion
@@ -33,7 +33,7 @@ def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> Fo
         if chosen:
             best, seen = levelled, view.levelled()
             view.notes.append(BANDS_LEFT_OUT)
-    if not best.without_pattern and has_grain(seen):
+    if not best.without_pattern and (share := grain_share(seen)):
         clean = find_motion(without_grain(seen, looking_again), options, looking_again)
         uncovered = clean.review.findings.worst_miss - best.review.findings.worst_miss
         if _surely_beyond_a_pixel(clean, np.maximum(_distances(clean, best, view), uncovered), view):
@@ -41,6 +41,8 @@ def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> Fo
                 _warn(best, PATTERN_HOLDS_FRAMES)
             else:
                 best = replace(clean, without_pattern=True)
+        elif not can_be_left_out(seen, share) and np.ptp(_shifts(best, view), axis=0).max() < view.spacing[1:].min():
+            _warn(best, PATTERN_HOLDS_FRAMES)
     if best.without_pattern:
         view.notes.append(PATTERN_LEFT_OUT)
         matches = best.review.findings.match[best.review.estimate.good]

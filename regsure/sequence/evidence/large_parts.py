@@ -33,7 +33,9 @@ def add_large_parts(review: Review, view: View, least_distance: float, progress:
     """Raise the findings of the frames in which a slab is surely farther out of place than `least_distance`."""
     estimate, findings = review.estimate, review.findings
     others = np.setdiff1d(np.flatnonzero(estimate.good), [estimate.anchor])
-    drifts = (np.array([pose.linear for pose in estimate.poses])[others] @ np.append(view.centre, 1))[:, :3] - view.centre
+    drifts = (np.array([pose.linear for pose in estimate.poses])[others] @ np.append(view.centre, 1))[
+        :, :3
+    ] - view.centre
     others = others[(np.abs(drifts[:, ::-1]) < _MOST_DRIFT * view.spacing * view.shape).all(axis=1)]
     if not len(others) or findings.worst_miss[others].max() > least_distance:
         return

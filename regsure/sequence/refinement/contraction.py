@@ -7,7 +7,9 @@ account. So all fits start from the frame in which the organ is largest. Their f
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
+from regsure.imaging.geometry import apply_matrix
 from regsure.imaging.pyramid import Pyramid, filter_array
 from regsure.imaging.volume import Volume
 from regsure.progress import Progress, portion
@@ -76,7 +78,7 @@ class Contraction:
         if not any(trial.shows_motion(_SURE_MOTION) for trial in trials):
             return None
         # A chamber that empties is squeezed further than the walls around one that fills.
-        sizes = [float(_sizes(trial.field).min()) for trial in trials]
+        sizes = [_least_size(trial) for trial in trials]
         return Extreme(extremes[int(np.argmin(sizes))], min(sizes))
 
     def estimate(self, extreme: Extreme, progress: Progress) -> Estimate:
@@ -127,6 +129,14 @@ class Contraction:
             "carried there tends to be too large. Correct it before you measure it."
         )
         return [Reason("severe_compression", text)]
+
+
+def _least_size(trial: TrialFit) -> float:
+    """Near what has changed. Elsewhere, as at the border, little holds the field."""
+    sizes = _sizes(trial.field)
+    nodes = np.rint(apply_matrix(np.linalg.inv(trial.field.to_world), trial.changed)).astype(int)[:, ::-1]
+    least_nearby = ndimage.minimum_filter(sizes, 4 * _SQUEEZE_BLUR[::-1] + 1)
+    return float(least_nearby[tuple(np.clip(nodes, 0, np.subtract(sizes.shape, 1)).T)].min())
 
 
 def _sizes(field: LatticeTransform) -> np.ndarray:

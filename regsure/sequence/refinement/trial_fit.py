@@ -27,14 +27,15 @@ _CHANGE_BLUR = np.array([1.5, 1.5, 0])  # Voxels along x, y and z, against the n
 _LARGE_CHANGE = 0.4  # Of the largest.
 _FAR_QUANTILE = 0.9  # Of the displacements there. A few voxels may be astray.
 _DISPLACED = 1.5  # Voxels. Detail that has moved so far no longer matches in its place.
-_DETAIL_GAIN = 1 / 3  # In its correlation. Fitting noise gains less.
+_DETAIL_GAIN = 1 / 3  # In its correlation. Fitting noise gains less, and under half of what is missing.
 _DETAIL_WINDOW, _FAINT_DETAIL = 2.0, 0.01  # Voxels, and a part of the mean power.
 
 
 @dataclass(frozen=True)
 class TrialFit:
     field: LatticeTransform
-    explained: float  # The part of the large changes in brightness that it removes.
+    changed: np.ndarray  # The points of the fixed image with large changes in brightness,
+    explained: float  # and the part of those changes that it removes.
     carries_detail: bool  # Whether the fine detail of what it displaces has gone along.
     distance: float  # How far the parts that changed most are displaced,
     place: np.ndarray  # and a point of the fixed image that goes so far.
@@ -53,8 +54,9 @@ class TrialFit:
         lengths = np.linalg.norm(field.displacements_on(large.shape, fixed.to_world), axis=0)
         displaced = lengths >= min(_DISPLACED * fixed.spacing[:2].min(), distances[far] / 2)
         own, unmoved, fitted = _levelled_detail(np.stack([fixed.voxels, moving.voxels, moved]))[:, displaced]
-        gain = correlation(own, fitted) - correlation(own, unmoved)
-        return cls(field, float(explained), bool(gain > _DETAIL_GAIN), float(distances[far]), points[far])
+        as_it_was = correlation(own, unmoved)
+        carries = correlation(own, fitted) - as_it_was > min(_DETAIL_GAIN, (1 - as_it_was) / 2)
+        return cls(field, points, float(explained), bool(carries), float(distances[far]), points[far])
 
     def shows_motion(self, least_explained: float) -> bool:
         return self.explained > least_explained and self.carries_detail

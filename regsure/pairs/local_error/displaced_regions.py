@@ -18,11 +18,11 @@ from regsure.threads import map_threads
 # In steps of the wide search.
 _FINER_STEP = 0.6
 _REACH = 4  # Of the finer search. The error model sees a longer displacement by itself.
-_AGREEING = 0.75
+_AGREEING = 0.6
 _FINER_BLOCKS = 3  # Along each axis of a window.
 _MOST_WINDOWS = 6
 _LEAST_SHOWN = 0.7  # The part of a window that both images must show. The edge of a view matches other edges.
-_LEAST_GAIN = 0.08  # In the score, over every displacement that is at most half as long.
+_LEAST_GAIN = 0.1  # In the score, over every displacement that is at most half as long.
 _PEAK_OVER_MEAN = 1.2  # A window measures its mean displacement, and its middle moves further.
 _PROPOSED_PART = 0.85  # The wide search may see only so much of a displacement.
 

@@ -166,8 +166,9 @@ def _block_grid(level: Volume, block: np.ndarray, spacing: float) -> tuple[np.nd
 
 def _agreed_peaks(scores: np.ndarray) -> np.ndarray:
     """Each block's displacement in voxels, after semi-global matching and a median over its neighbours."""
+    scores = scores.copy()
     for axis in range(3):
-        scores = _shared_along(scores, axis)
+        _share_along(scores, axis)
     padded = np.pad(peak_displacements(scores), [(1, 1)] * 3 + [(0, 0)], mode="edge")
     return np.median(sliding_window_view(padded, (3, 3, 3), axis=(0, 1, 2)), axis=(4, 5, 6))
 
@@ -222,28 +223,31 @@ def _score_blocks(start: int, stop: int, fixed: np.ndarray, moving: np.ndarray, 
                     add_into(third, 1, out[z, y + 2], 0)
 
 
-def _shared_along(scores: np.ndarray, axis: int) -> np.ndarray:
-    """Each block's scores, plus what the best run of blocks on either side along an axis adds to them."""
+def _share_along(scores: np.ndarray, axis: int) -> None:
+    """Add to each block's scores what the best run of blocks on either side along an axis gains by them."""
     if scores.shape[axis] == 1:
-        return scores
+        return
     lines = scores.reshape(int(np.prod(scores.shape[:axis])), scores.shape[axis], -1, scores[0, 0, 0].size)
-    shared = lines.copy()
     strides = np.array([1, LANES, LANES * scores.shape[4]][: 3 if scores.shape[3] > 1 else 2])
-    split_rows(_pass_messages, len(lines) * lines.shape[2], lines, strides, shared)
-    return shared.reshape(scores.shape)
+    split_rows(_pass_messages, len(lines) * lines.shape[2], lines, strides)
 
 
 @compiled
-def _pass_messages(start: int, stop: int, scores: np.ndarray, strides: np.ndarray, out: np.ndarray) -> None:
-    """Dynamic programming along each line of blocks, both ways, with a truncated linear price for differing."""
+def _pass_messages(start: int, stop: int, scores: np.ndarray, strides: np.ndarray) -> None:
+    """Dynamic programming in place along each line of blocks, both ways, with a truncated linear price for differing."""
     length, labels = scores.shape[1], scores.shape[3]
     message, spare = np.empty(labels, np.float32), np.empty(labels, np.float32)
+    unshared = np.empty((length, labels), np.float32)
     for line in range(start, stop):
         outer, inner = divmod(line, scores.shape[2])
+        for position in range(length):
+            own, kept = scores[outer, position, inner], unshared[position]
+            for i in range(labels):
+                kept[i] = own[i]
         for first, direction in (0, 1), (length - 1, -1):
             message[:] = 0
             for position in range(first, first + direction * (length - 1), direction):
-                own, total = scores[outer, position, inner], out[outer, position + direction, inner]
+                own, total = unshared[position], scores[outer, position + direction, inner]
                 for i in range(labels):
                     message[i] += own[i]
                 least = _highest(message, spare[: labels // (2 * _REACH + 1)]) - _JUMP_PRICE

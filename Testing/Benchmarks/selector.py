@@ -14,12 +14,26 @@ from pathlib import Path
 import numpy as np
 
 from regsure.pairs.judging import judge
+from regsure.selection.options import STRATEGIES
 from regsure.selection.training.calibration import fit_calibration
 from regsure.selection.training.networks import held_out_selectors, subject_folds
 from regsure.selection.training.open_data import open_pairs
 from regsure.selection.training.recipe_choice import recipe_gap_table
 from regsure.selection.training.shipped import deformable_examples, linear_examples
 from regsure.selection.training.validation import gap_table
+
+
+def most_accurate_single(labels):
+    errors = np.array([label.errors for label in labels])
+    accuracies = np.mean(1 / (1 + errors**2), axis=0)
+    best = accuracies.argmax()
+    return {
+        "choice": f"most accurate single ({STRATEGIES[best]})",
+        "success": np.mean(errors[:, best] <= 1),
+        "median_error": np.median(errors[:, best]),
+        "seconds": np.median([label.seconds[best] + label.shared_seconds for label in labels]),
+        "accuracy": accuracies[best],
+    }
 
 
 def print_gaps(labels, trials):
@@ -29,7 +43,8 @@ def print_gaps(labels, trials):
     for title, held_out in ("Subjects", labels), ("Families", by_family):
         print(f"| {title} left out | Success | Median error, tolerances | Median time, s | Accuracy | Gap closed |")
         rows = gap_table(labels, list(held_out_selectors(held_out)), tuple(outcome) if held_out is labels else None)
-        single, oracle = rows[1]["accuracy"], rows[-1]["accuracy"]
+        rows.insert(2, most_accurate_single(labels))
+        single, oracle = rows[2]["accuracy"], rows[-1]["accuracy"]
         for row in rows:
             figures = f"{row['success']:.1%} | {row['median_error']:.2f} | {row['seconds']:.2f} | {row['accuracy']:.3f}"
             print(f"| {row['choice']} | {figures} | {(row['accuracy'] - single) / (oracle - single):.0%} |")

@@ -234,7 +234,7 @@ def _share_along(scores: np.ndarray, axis: int) -> None:
 
 @compiled
 def _pass_messages(start: int, stop: int, scores: np.ndarray, strides: np.ndarray) -> None:
-    """Dynamic programming in place along each line of blocks, both ways, with a truncated linear price for differing."""
+    """In place: dynamic programming both ways along each line of blocks, at a truncated linear price."""
     length, labels = scores.shape[1], scores.shape[3]
     message, spare = np.empty(labels, np.float32), np.empty(labels, np.float32)
     unshared = np.empty((length, labels), np.float32)

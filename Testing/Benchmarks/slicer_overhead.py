@@ -5,6 +5,7 @@ python -m Testing.Benchmarks.slicer_overhead FIXED MOVING [pairs|sequences|point
 The large pair is the given one with ten times the voxels. The sequences and the points are simulated.
 """
 
+import itertools
 import statistics
 import sys
 import tempfile
@@ -58,10 +59,38 @@ def enlarged(image):
     return sitk.Resample(image, *grid)
 
 
+def handing_on(logic, images, nodes, folder):
+    """What follows a deformable registration. Each is timed after one call that loads its kernels."""
+    result, outputs = logic.register(*nodes, "deformable", history=False), (folder / str(n) for n in itertools.count())
+    saved = next(outputs)
+    logic.saveReport(saved)
+    files = {"fixed": folder / "image.nrrd", "moving": folder / "moving.nrrd"}
+    write_image(images[1], files["moving"])
+    for name, api, in_slicer in (
+        ("apply", lambda: regsure.apply(saved, images[1]), lambda: logic.apply(nodes[1])),
+        (
+            "apply the inverse",
+            lambda: regsure.apply(saved, images[0], inverse=True),
+            lambda: logic.apply(nodes[0], inverse=True),
+        ),
+        (
+            "export a field",
+            lambda: regsure.export(saved, "field", next(outputs), **files),
+            lambda: logic.export("field", next(outputs)),
+        ),
+        ("check", lambda: regsure.check(*images, result.transform), lambda: logic.check(*nodes, result.transformNode)),
+    ):
+        api(), in_slicer()
+        compare(name, api, in_slicer, 1)
+    logic.endCheck()
+    logic.undo()
+
+
 def pair(images, usual, folder):
     panel, repeats = host.panel("RegSelect"), 3 if usual else 1
     logic, nodes = panel.logic, [volumes.add_volume(image, "Volume") for image in images]
     print("Pair of", *(image.GetSize() for image in images))
+    write_image(images[0], folder / "image.nrrd")
     for model in ("rigid", "deformable"):
         compare(
             f"{model}, resampled",
@@ -69,10 +98,10 @@ def pair(images, usual, folder):
             lambda model=model: logic.register(*nodes, model, history=False, resample=True),
             *(repeats if model == "rigid" else 1, logic.undo, usual),
         )
+    handing_on(logic, images, nodes, folder)
     moves = [rigid((turn, 0, 0), (0, turn, 0)) for turn in range(10)]
     parents = [add_transform(move) for move in moves]
     compare("rank 10", lambda: regsure.rank(*images, moves), lambda: logic.rank(*nodes, parents), repeats, cold=usual)
-    write_image(images[0], folder / "image.nrrd")
     job = EdgeMapJob(image=folder / "image.nrrd")
     compare(
         "edge map",
@@ -93,7 +122,8 @@ def pairs(*paths):
     images = [read_image(path) for path in paths]
     with tempfile.TemporaryDirectory() as folder:
         pair(images, True, Path(folder))
-        host.reset()
+    host.reset()
+    with tempfile.TemporaryDirectory() as folder:
         pair([enlarged(image) for image in images], False, Path(folder))
 
 
@@ -109,6 +139,12 @@ def sequence(count, spacing, cold):
         *(1, panel.logic.undo, cold),
     )
     print(f"    longest stall {stalls[-1]:.2f} s")
+    panel.logic.align()
+    drawn = np.uint8(frames[0] > frames[0].mean())
+    labels = volumes.add_volume(sitk.GetImageFromArray(drawn), "Drawn", labels=True)
+    volumes.fill_volume(labels, drawn[None], np.eye(4))
+    alone = regsure.align_sequence(frames)
+    compare("  carry a contour", lambda: alone.propagate(drawn, frame=0), lambda: panel.logic.propagate(labels, 0), 1)
     host.reset()
 
 

@@ -14,7 +14,7 @@ from regsure.scene.placement import set_parent
 from regsure.scene.regselect.checking import StoredCheck
 from regsure.scene.status import verdict_title
 from regsure.selection.names import readable
-from regsure.verdict import Verdict
+from regsure.verdict import Verdict, rounded
 
 _STATISTICS = ("agreement", "regional_fit", "overlap", "deformation", "support", "second_opinion")
 
@@ -34,7 +34,7 @@ def _summary(result: Registration) -> list[str]:
     shift, angle = np.linalg.norm(motion.translation_mm), np.linalg.norm(motion.rotation_degrees)
     fixed, moving = result.modalities
     moved = _("{moving} onto {fixed}: shifted by {shift:.1f} mm and rotated by {angle:.1f}°")
-    error = _("unknown") if result.error_mm is None else _("up to {error:.3g} mm").format(error=result.error_mm)
+    error = _("unknown") if result.error_mm is None else _("up to {error} mm").format(error=rounded(result.error_mm))
     where = _("Estimated error at the target: {error}") if result.target_centre else _("Estimated error: {error}")
     return [moved.format(moving=moving, fixed=fixed, shift=shift, angle=angle), where.format(error=error)]
 

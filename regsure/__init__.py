@@ -9,7 +9,7 @@ from typing import Any
 from regsure.errors import Cancelled, InputError
 from regsure.verdict import Reason, Verdict
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "register": "regsure.pairs.register",

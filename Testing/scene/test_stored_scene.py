@@ -91,3 +91,29 @@ def test_a_landmark_fit(host, release, first_moving):
     np.testing.assert_allclose(result.assessment.ellipsoids.radii, radii, rtol=1e-4)
     assert result.modelNode is slicer.util.getNode("Error ellipsoids surfaces")
     assert result.transformNode is panel.settings.moving.GetParentTransformNode() is slicer.util.getNode("M to F")
+
+
+def test_a_check_the_reviews_and_the_error_map(host, tmp_path):
+    logic, pair = reopened(host, "RegSelect", "0.3.0").logic, make_pair("head", ("T1", "T2"), spacing=6.0)
+    check, stored = logic.storedCheck, logic.stored
+    assert (check.result.error_mm, check.review.note) == (pytest.approx(2.502302), "Not at the neck")
+    assert (stored.result.error_mm, stored.review.decision) == (pytest.approx(2.546674), "accepted")
+    assert stored.result.error_at(pair.fixed_points[:2]) == pytest.approx([3.759781, 3.321937])
+    assert world_error(pair, stored.fixed, stored.moving) < 2
+    logic.endCheck()
+    logic.saveReport(tmp_path / "report")
+    assert (tmp_path / "report" / "review.json").exists()
+
+
+def test_a_carried_point_and_the_errors_of_the_frames(host):
+    panel = reopened(host, "MSTSequence", "0.3.0")
+    result, carried = (
+        panel.logic.stored.result,
+        slicer.util.getFirstNodeByName("Tip in all frames", "vtkMRMLSequenceNode"),
+    )
+    assert (result.model, result.anchor, len(result.errors)) == ("translation", 2, 8)
+    again = panel.logic.propagate(slicer.util.getNode("Tip"), frame=0).sequenceNode
+    for sequence in carried, again:
+        assert sequence.GetNthDataNode(5).GetNthControlPointPosition(0) == pytest.approx((85.66997, 96.05993, 0))
+    host.click(panel, panel.ui.undoButton)
+    assert [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLSequenceNode")] == ["Cine"]

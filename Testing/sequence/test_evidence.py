@@ -258,3 +258,18 @@ def test_a_lone_spot_that_jumps_may_be_another_that_flashes():
     rows, columns = np.indices((32, 32))
     spots = [200 * np.exp(-((np.hypot(rows - 16, columns - 14 - 4 * (n // 6)) / 2.5) ** 2)) for n in range(12)]
     assert regsure.align_sequence(noisy(spots, 8)).verdict == "check"
+
+
+def test_long_cells_that_fire_in_turn_are_not_laid_on_one_another():
+    random = np.random.default_rng(1)
+    y, x = np.indices((128, 128))
+    cells = [
+        np.exp(
+            -(((x - 25 - 15 * n - random.uniform(-0.15, 0.15) * (y - 64)) / random.uniform(3, 5)) ** 2)
+            - ((y - random.uniform(50, 78)) / random.uniform(22, 38)) ** 2
+        )
+        for n in range(6)
+    ]
+    lit = np.repeat(random.permutation(6), 25)
+    frames = [random.poisson(50 + 16 * sum(cells) + 80 * random.uniform(0.5, 1) * cells[n]) for n in lit]
+    assert np.abs(regsure.align_sequence(np.array(frames, np.uint16)).shifts).max() < 1

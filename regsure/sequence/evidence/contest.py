@@ -15,6 +15,7 @@ from regsure.sequence.evidence.rule import LIKELY, SURE, loses
 
 # In the reference's voxels.
 _APART = 0.5  # The scores of poses that are nearer hardly differ. Their steps tell them apart.
+_WELL_APART = 2.5  # Noise does not make the right pose score worse than one so far from it.
 _WORTH_A_STEP = 0.15  # The fits are more precise than the cells, unless something misled them.
 _SMEARING = 0.7
 _FAR = 8  # A search that starts so far off sees too little of the frame.
@@ -85,6 +86,12 @@ class Findings:
     def confirmed(self) -> np.ndarray:
         """A long way from no motion, one bright spot may have found another, so the whole field must speak for it."""
         return np.isfinite(self.error) & ((self.distance < _FAR) | (self.advantage > 2 * SURE))
+
+    @property
+    def maybe_misled(self) -> np.ndarray:
+        """Frames that another contrast may have displaced alike. In an average they would confirm one another."""
+        unlikely = (self.match < _UNLIKE) & (self.advantage < LIKELY)
+        return self.confirmed & (unlikely | ((self.distance > _WELL_APART) & (self.advantage < 0)))
 
     def doubted(self, usual: float, usually_helps: bool) -> np.ndarray:
         """The frames that match worse than is `usual`, or no better than unmoved, or better a little way off."""

@@ -33,6 +33,7 @@ _SMALL_GROUP = 2**20  # Binned voxels in all its frames.
 _SAME_FIELD = 0.1  # A drift, in fields of view.
 _FEW_FRAMES = 8  # Among so few, no match is usual, so all are challenged.
 _LEAST_SHARPNESS = 0.3  # Of the usual detail. A blurred frame stays poor, however well its outlines match.
+_NEARLY_SURE = 2.0  # Standard errors.
 _TORN = 1.2  # Voxels. A poor frame with a region so far out of place stays poor.
 _POOR_TRIED, _MOST_TRIED_TURNED = 6, 2  # Frames in a whole sequence.
 _KEY_OVERLAP = 0.6  # A group is compared with the key group while they share this much of the field,
@@ -253,7 +254,7 @@ class Reviewer:
                 self._matrices[near] = contest.freedoms.fitted(batch, self._matrices[near])
             findings, _ = contest.examine(batch, self._matrices[near])
             sure = ~findings.doubted(usual_match(findings.match), True) & (findings.uneven == 0)
-            sure &= ~(findings.advantage < LIKELY)  # Frames that are misplaced alike would confirm one another.
+            sure &= ~findings.maybe_misled
             near, images = near[sure], images[sure]
         if len(near) + 1 < 2 * _LEAST_HALF:
             return alone
@@ -307,13 +308,17 @@ class Reviewer:
         return frames[(self._matrices[frames] != before).any(axis=(1, 2))]
 
     def _withdraw(self, contest: Contest, frames: np.ndarray, anchor: int, moves: bool, progress: Progress) -> None:
-        """Take back motion that is unproved, unless it is likely and no larger than that of the proved frames."""
+        """Take back motion that is unproved, unless it is likely and no larger than that of the proved frames.
+
+        Where motion usually helps, one jolt may be the largest of all. It stays if it is nearly sure.
+        """
         findings = self._findings[frames]
         unproved = findings.unproved(usual_match(findings.match), moves)
         if not unproved.any():
             return
         reach = findings.distance[~unproved].max(initial=0)
-        likely = unproved & (findings.distance < reach) & (findings.advantage > LIKELY)
+        jolts = moves & findings.confirmed & (findings.advantage > _NEARLY_SURE)
+        likely = unproved & (jolts | ((findings.distance < reach) & (findings.advantage > LIKELY)))
         # The chance that such a frame has not moved at all is a part of its expected squared error.
         doubt = findings.distance[likely] * self._to_world[0, 0] * np.sqrt(ndtr(-findings.advantage[likely]))
         self._findings.error[frames[likely]] = np.hypot(findings.error[likely], doubt)

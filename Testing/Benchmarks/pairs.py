@@ -27,15 +27,17 @@ from Testing.Benchmarks.pair_cases import TRACKED, cases
 FAMILIES = ["mr-mr", "ct-mr", "ct-pet", "us-mr", "breathing"]
 
 
-def selectors_without(data, work, folder):
+def selectors_without(data, work, folder, deforms):
+    """The deformable choice takes long to label, and is trained only if a pair `deforms`."""
     known = open_pairs(data.absolute(), work.absolute())
-    groups = *linear_examples(known, work, map), deformable_examples(known, work, map)
+    groups = *linear_examples(known, work, map), deformable_examples(known, work, map) if deforms else []
 
     @cache
     def without(subject):
         labels, trials, deformations = ([one for one in group if one.subject != subject] for group in groups)
         selector = build(labels, trials, shipped_selector().kind)
-        replace(selector, deformable=fit_recipe_selector(deformations)).save(folder / f"{subject}.npz")
+        deformable = fit_recipe_selector(deformations) if deforms else shipped_selector().deformable
+        replace(selector, deformable=deformable).save(folder / f"{subject}.npz")
         return folder / f"{subject}.npz"
 
     return without
@@ -84,7 +86,8 @@ def main():
     parser.add_argument("--unseen", type=Path)
     options, rows, warm = parser.parse_args(), defaultdict(list), set()
     with tempfile.TemporaryDirectory() as folder:
-        without = selectors_without(options.data, options.unseen, Path(folder)) if options.unseen else lambda _: None
+        places, deforms = (options.data, options.unseen, Path(folder)), "breathing" in options.families
+        without = selectors_without(*places, deforms) if options.unseen else lambda _: None
         for case in (case for seed in options.seeds for case in cases(options.data, seed, options.families)):
             for tool in "regsure", *options.peers:
                 selector = without(subject_of(case.known.fixed))

@@ -260,8 +260,9 @@ def test_a_lone_spot_that_jumps_may_be_another_that_flashes():
     assert regsure.align_sequence(noisy(spots, 8)).verdict == "check"
 
 
-def test_long_cells_that_fire_in_turn_are_not_laid_on_one_another():
-    random = np.random.default_rng(1)
+@pytest.mark.parametrize("seed", [1, 6, 9, 11, 15])
+def test_long_cells_that_fire_in_turn_are_not_laid_on_one_another(seed):
+    random = np.random.default_rng(seed)
     y, x = np.indices((128, 128))
     cells = [
         np.exp(

@@ -11,7 +11,7 @@ from regsure.sequence.evidence.cells import DETAIL_BLUR, CellMatches, CellRefere
 from regsure.sequence.evidence.freedoms import Freedoms
 from regsure.sequence.evidence.orientation import best_shifts, orientations
 from regsure.sequence.evidence.regions import region_misses, strained_cells
-from regsure.sequence.evidence.rule import LIKELY, SURE, loses
+from regsure.sequence.evidence.rule import LIKELY, SURE, helps_usually, loses
 
 # In the reference's voxels.
 _APART = 0.5  # The scores of poses that are nearer hardly differ. Their steps tell them apart.
@@ -102,7 +102,8 @@ class Findings:
         odd = self.unlike(usual) | (self.uneven > 0) | ~self.confirmed | (self.advantage < -LIKELY)
         # A change of contrast shifts a fit by a fraction of a voxel, which is too little for the scores to expose.
         slight = np.isnan(self.advantage) & (self.distance > _HARMLESS) & (self.match < _ALIKE * max(usual, 1))
-        return (odd & (self.advantage < SURE)) | (slight & (not usually_helps))
+        far = (self.distance >= _FAR) & ~self.confirmed
+        return (odd & (self.advantage < SURE)) | ((slight | far) & (not usually_helps))
 
     def unlike(self, usual: float) -> np.ndarray:
         return self.match < np.minimum(_UNLIKE * usual, usual - SURE * self.match_noise)
@@ -151,6 +152,17 @@ class Contest:
         to_world = self.reference.to_world
         differences = np.linalg.inv(to_world) @ (first - second) @ to_world
         return np.sqrt(np.maximum(np.sum(differences @ self._moments * differences, axis=(1, 2)), 0))
+
+    def motion_helps(self, findings: Findings, matrices: np.ndarray) -> bool:
+        """Whether motion usually helps these frames, which are in their order.
+
+        One contrast misleads all its frames alike, so frames that stay at one displacement are a single witness.
+        """
+        evidence = np.where((findings.distance < _FAR) | findings.confirmed, findings.advantage, np.nan)
+        moved = ~np.isnan(evidence)
+        steps = self.distances(matrices[moved][1:], matrices[moved][:-1])
+        independent = np.sum(steps**2) / max(2 * np.sum(findings.distance[moved] ** 2), 1e-30)
+        return helps_usually(evidence, min(independent, 1))
 
     def examine(self, batch: FrameBatch, matrices: np.ndarray) -> tuple[Findings, np.ndarray]:
         """The findings, and the covariances of the poses."""

@@ -201,7 +201,7 @@ class Reviewer:
             self._simplify(contest, others, portion(progress, 0, 0))
         covariances = self._examine(contest, others, portion(progress, 0, 0.8))
         findings = self._findings[others]
-        moves = helps_usually(findings.advantage)
+        moves = contest.motion_helps(findings, self._matrices[others])
         self._unheld |= bool(contest.unheld.any())
         self._spread = min(self._spread, contest.spread)
         if self._correct:

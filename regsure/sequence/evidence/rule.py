@@ -12,14 +12,17 @@ _CHANCE, _MOST_CHANCE = 0.25, 1.5
 _FEW = 0.25  # Of the frames.
 
 
-def helps_usually(evidence: np.ndarray) -> bool:
-    """Whether a step helps most of the frames that it moves. The evidence of the others is NaN."""
+def helps_usually(evidence: np.ndarray, independent: float = 1.0) -> bool:
+    """Whether a step helps most of the frames that it moves. The evidence of the others is NaN.
+
+    Only the `independent` part of the frames counts as separate witnesses.
+    """
     moved = evidence[~np.isnan(evidence)]
     if not len(moved):
         return False
     # Where a step moves few of many frames, those may be the ones in which noise led it farthest.
     most = _MOST_CHANCE if len(moved) > _FEW * len(evidence) else SURE
-    return bool(np.median(moved) > min(_CHANCE + SURE / np.sqrt(len(moved)), most))
+    return bool(np.median(moved) > min(_CHANCE + SURE / np.sqrt(max(independent * len(moved), 1)), most))
 
 
 def loses(evidence: np.ndarray, usually_helps: bool) -> np.ndarray:

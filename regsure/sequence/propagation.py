@@ -8,12 +8,15 @@ from scipy import ndimage
 from regsure.errors import InputError
 from regsure.imaging.geometry import grid_indices
 from regsure.sequence.motion import SequenceMotion
+from regsure.threads import map_threads, thread_count
+from regsure.transforms.bspline_basis import along_axes, linear_weights
 from regsure.transforms.transform import PointMapping
 
 _KNOTS_PER_NODE = 4  # A deformation is inverted at so many points between two nodes, and interpolated between those.
 _MOST_OUTLINE_POINTS = 2000  # They tell the box that the labels land in,
 _BOX_MARGIN = 4  # to within so many voxels.
 _MOST_BLENDED_LABELS = 64  # Blending takes one pass for each label.
+_LEAST_THREADED_VOXELS = 50_000  # On a smaller frame, the threads mostly wait for Python's lock.
 
 
 def carried_points(motion: SequenceMotion, points: np.ndarray, frame: int) -> np.ndarray:
@@ -40,20 +43,24 @@ def carried_labels(motion: SequenceMotion, labels: np.ndarray, frame: int) -> It
         raise InputError("The labels are empty. Draw them on one of the frames.")
     drawn_on = motion.pose(frame).sealed()
     outline = drawn_on.map_back(_outline(labels) * motion.spacing)
-    blended = _blended_values(labels)
-    for index in range(len(motion)):
+    drawing = _Drawing(labels)
+
+    def carried_to(index: int) -> np.ndarray:
         if index == frame:
-            yield labels
-            continue
+            return labels
         pose = motion.pose(index).sealed()
         landed = pose.map(outline) / motion.spacing
         first = np.maximum(np.floor(np.nanmin(landed, axis=0)) - _BOX_MARGIN, 0).astype(int)
         stop = np.minimum(np.ceil(np.nanmax(landed, axis=0)) + _BOX_MARGIN + 1, motion.size).astype(int)
         carried = np.zeros_like(labels)
         if (stop > first).all():
-            sources = _sources(motion, lambda points, pose=pose: drawn_on.map(pose.map_back(points)), first, stop)  # type: ignore[misc]
-            carried[tuple(map(slice, first[::-1], stop[::-1]))] = _labels_at(labels, sources, blended)
-        yield carried
+            sources = _sources(motion, lambda points: drawn_on.map(pose.map_back(points)), first, stop)
+            carried[tuple(map(slice, first[::-1], stop[::-1]))] = drawing.at(sources)
+        return carried
+
+    at_once = thread_count() if labels.size >= _LEAST_THREADED_VOXELS else 1
+    for start in range(0, len(motion), at_once):
+        yield from map_threads(carried_to, range(len(motion))[start : start + at_once])
 
 
 def label_sizes(labels: np.ndarray, values: np.ndarray, motion: SequenceMotion) -> np.ndarray:
@@ -70,13 +77,6 @@ def _outline(labels: np.ndarray) -> np.ndarray:
     return np.concatenate([some, corners])
 
 
-def _blended_values(labels: np.ndarray) -> np.ndarray | None:
-    """The labels' values, if blending suits them. It would break up a line that is one voxel thin."""
-    values = np.unique(labels[labels != 0])
-    inside = labels[ndimage.minimum_filter(labels, (1, 2, 2)) == ndimage.maximum_filter(labels, (1, 2, 2))]
-    return values if len(values) <= _MOST_BLENDED_LABELS and np.isin(values, inside).all() else None
-
-
 def _sources(motion: SequenceMotion, mapping: PointMapping, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """The (3, z, y, x) voxel indices, in (z, y, x) order, that `mapping` leads to from a box of (x, y, z) voxels."""
     size = stop - first
@@ -86,20 +86,37 @@ def _sources(motion: SequenceMotion, mapping: PointMapping, first: np.ndarray, s
         counts = np.minimum(size, np.ceil(_KNOTS_PER_NODE * size / node_spacing).astype(int) + 1)
     knots = first + grid_indices(counts[::-1]) * (size - 1) / np.maximum(counts - 1, 1)
     mapped = np.nan_to_num(mapping(knots * motion.spacing) / motion.spacing, nan=-1).T[::-1].reshape(3, *counts[::-1])
-    return np.stack([ndimage.zoom(axis, (size / counts)[::-1], order=1, mode="nearest") for axis in mapped])
+    weights = [linear_weights(np.linspace(0, count - 1, side), count) for side, count in zip(size, counts, strict=True)]
+    return along_axes(weights, mapped)
 
 
-def _labels_at(labels: np.ndarray, sources: np.ndarray, blended: np.ndarray | None) -> np.ndarray:
-    """The label that weighs most among the voxels around each source, or else that of the nearest voxel."""
-    nearest = np.floor(sources + 0.5).astype(int)
-    sides = np.reshape(labels.shape, (3, 1, 1, 1))
-    seen = ((nearest >= 0) & (nearest < sides)).all(axis=0)
-    found = labels[tuple(np.clip(nearest, 0, sides - 1))]
-    if blended is not None:
-        heaviest = np.zeros(found.shape, np.float32)
-        for value in (0, *blended):
-            weights = ndimage.map_coordinates((labels == value).view(np.uint8), sources, np.float32, 1, "nearest")
-            found[weights > heaviest] = value
+class _Drawing:
+    """A label map that can be read between its voxels."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        self.labels = labels
+        values = np.unique(labels[labels != 0])
+        # Blending would break up a line that is one voxel thin.
+        blends = len(values) <= _MOST_BLENDED_LABELS and np.isin(values, labels[~_mixed(labels, (1, 2, 2))]).all()
+        self.masks = {value: (labels == value).view(np.uint8) for value in (0, *values)} if blends else {}
+        self.borders = _mixed(labels, (3, 3, 3))
+
+    def at(self, sources: np.ndarray) -> np.ndarray:
+        """The label that weighs most among the voxels around each source, or else that of the nearest voxel."""
+        nearest, seen = np.zeros(sources.shape[1:], np.intp), np.ones(sources.shape[1:], bool)
+        for positions, side in zip(sources, self.labels.shape, strict=True):
+            seen &= (positions >= -0.5) & (positions < side - 0.5)
+            nearest = nearest * side + (positions + 0.5).astype(np.intp)
+        found = self.labels.take(nearest, mode="clip")
+        on_border = np.flatnonzero(self.borders.take(nearest, mode="clip"))
+        places, heaviest = sources.reshape(3, -1)[:, on_border], np.zeros(len(on_border), np.float32)
+        for value, mask in self.masks.items():
+            weights = ndimage.map_coordinates(mask, places, np.float32, 1, "nearest")
+            found.put(on_border[weights > heaviest], value)
             np.maximum(heaviest, weights, out=heaviest)
-    found[~seen] = 0
-    return found
+        found[~seen] = 0
+        return found
+
+
+def _mixed(labels: np.ndarray, window: tuple[int, int, int]) -> np.ndarray:
+    return ndimage.minimum_filter(labels, window) != ndimage.maximum_filter(labels, window)

@@ -1,6 +1,7 @@
 """No motion and the simpler model compete with every fit, and each frame's error is estimated."""
 
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 import regsure
 from regsure.samples import make_sequence
+from regsure.sequence import second_looks
 from regsure.sequence.result import Alignment
 from Testing.support.movies import film, jitter, misses, tissue, turn
 
@@ -114,6 +116,14 @@ def test_bands_that_roll_down_the_rows_are_left_out_or_named(brightness):
         assert misses(aligned, SHIFTS).max() < 0.2
     else:  # They are twenty times as strong as the tissue.
         assert (aligned.verdict, "bands_or_tissue" in codes(aligned)) == ("check", True)
+
+
+def test_long_edges_that_move_are_aligned_once_though_they_look_like_bands(monkeypatch):
+    frames = film(SHIFTS, SHAPE, tissue() + tissue()[:, :1])
+    monkeypatch.setattr(second_looks, "may_have_bands", lambda view: True)
+    monkeypatch.setattr(second_looks, "find_motion", Mock(wraps=second_looks.find_motion))
+    assert misses(regsure.align_sequence(frames), SHIFTS).max() < 0.2
+    assert second_looks.find_motion.call_count == 1
 
 
 def test_layers_that_move_apart_are_not_taken_for_bands():

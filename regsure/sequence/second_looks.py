@@ -11,12 +11,14 @@ from regsure.sequence.artefacts.fixed_pattern import PATTERN_HOLDS_FRAMES, PATTE
 from regsure.sequence.artefacts.grain import can_be_left_out, grain_share, without_grain
 from regsure.sequence.estimate import AlignmentOptions
 from regsure.sequence.frames.view import View
+from regsure.sequence.spectral.spectra import Spectra
 from regsure.sequence.steps import FoundMotion, find_motion
 from regsure.verdict import Reason
 
 _SPREAD = 1 / 3  # Of each side: about how far the tissue lies from the centre.
 # Two layers tell a pattern from tissue that keeps its looks. Not so if many frames have under this part of their match.
 _OTHER_CONTRAST, _MANY = 0.75, 0.1
+_CHECKED_FRAMES, _SAME_SHIFT = 24, 0.5  # Voxels.
 
 
 def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> FoundMotion:
@@ -24,7 +26,7 @@ def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> Fo
     looking_again = portion(progress, 1, 1)
     seen = view
     best = find_motion(view, options, progress)
-    if may_have_bands(view):
+    if may_have_bands(view) and not _holds_on(view.levelled(), best):
         levelled = find_motion(view.levelled(), options, looking_again)
         chosen = _doubts(levelled, best) < _doubts(best, best) / 2 and _usual_share(levelled) > _usual_share(best)
         if not chosen and _surely_beyond_a_pixel(levelled, _distances(levelled, best, view), view):
@@ -49,6 +51,17 @@ def best_motion(view: View, options: AlignmentOptions, progress: Progress) -> Fo
         if np.mean(matches < _OTHER_CONTRAST) > _MANY + 1 / len(matches):  # The anchor has no match.
             _warn(best, PATTERN_IN_DOUBT)
     return best
+
+
+def _holds_on(view: View, found: FoundMotion) -> bool:
+    """Whether no frame is in doubt, and a sample of them shows the same shifts in another view of the movie."""
+    if _doubts(found, found):
+        return False
+    spectra = Spectra(view)
+    frames = spectra.some_of(np.flatnonzero(found.review.estimate.good), _CHECKED_FRAMES)
+    sample, shifts = spectra.of_frames(frames), _shifts(found, view)[frames, ::-1] / view.spacing
+    middle = np.full(len(frames), len(frames) // 2)
+    return bool(np.abs(spectra.match(sample[middle], sample).shifts - (shifts - shifts[middle])).max() < _SAME_SHIFT)
 
 
 def _doubts(found: FoundMotion, rival: FoundMotion) -> int:

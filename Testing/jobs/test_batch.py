@@ -113,6 +113,8 @@ def test_killed_runs_resume_to_the_same_results(tmp_path, cohort):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_the_command(tmp_path, cohort, stop):
     options = {"start_new_session": True, "stderr": subprocess.PIPE}
+    # A shell's background job ignores Ctrl-C and passes that on, and the tests may be one.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with python_process("regsure", "batch", cohort[0], "-o", tmp_path, "--workers", 1, **options) as run:
         wait_until(lambda: list(tmp_path.glob(".regsure-staging*")) and (tmp_path / "index.html").exists())
         family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]

@@ -77,4 +77,7 @@ class Host(User):
     def reset(self):
         """Back to an empty scene with no window."""
         self._app._windows.clear()
-        super().reset()
+        try:
+            super().reset()
+        finally:
+            views.remove_nodes()

@@ -31,8 +31,14 @@ class _View:
     def close(self):
         self.managers.SetMRMLDisplayableNode(None)
         self.logic.SetMRMLScene(None)
-        slicer.mrmlScene.RemoveNode(self.node)  # A singleton, which the next view of this name would not replace.
         self.window.Finalize()
+
+
+def remove_nodes():
+    """A view's nodes, also a loaded scene's, outlive Clear. The next view of that name would not replace them."""
+    for kind in "vtkMRMLAbstractViewNode", "vtkMRMLSliceCompositeNode":
+        for node in slicer.util.getNodesByClass(kind):
+            slicer.mrmlScene.RemoveNode(node)
 
 
 def _in_scene(logic):

@@ -117,3 +117,9 @@ def test_a_carried_point_and_the_errors_of_the_frames(host):
         assert sequence.GetNthDataNode(5).GetNthControlPointPosition(0) == pytest.approx((85.66997, 96.05993, 0))
     host.click(panel, panel.ui.undoButton)
     assert [node.GetName() for node in slicer.util.getNodesByClass("vtkMRMLSequenceNode")] == ["Cine"]
+
+
+def test_a_view_shows_the_scene_after_one_with_its_own_views_was_closed(host):
+    reopened(host, "RegSelect", "0.3.0")
+    host.reset()
+    assert slicer.mrmlScene.IsNodePresent(host.slice_view().logic.GetSliceNode())

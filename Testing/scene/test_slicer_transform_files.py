@@ -46,6 +46,15 @@ def mixed():
     return transforms.in_turn(thin_plate(), transforms.to_vtk(AFFINE), transforms.inverse(spline()))
 
 
+def save(transform, side, path):
+    """Returns where Slicer takes POINTS."""
+    node, writer = slicer.vtkMRMLTransformNode(), slicer.vtkMRMLTransformStorageNode()
+    getattr(node, f"SetAndObserveTransform{side}")(transform)
+    writer.SetFileName(str(path))
+    assert writer.WriteData(node)
+    return transforms.move_points(node.GetTransformFromParent(), POINTS * RAS) * RAS
+
+
 @pytest.mark.parametrize(
     ("make", "side", "ending"),
     [
@@ -62,9 +71,30 @@ def mixed():
     ],
 )
 def test_saved_node(host, tmp_path, make, side, ending):
-    node, writer = slicer.vtkMRMLTransformNode(), slicer.vtkMRMLTransformStorageNode()
-    getattr(node, f"SetAndObserveTransform{side}")(make())
-    writer.SetFileName(str(path := tmp_path / f"saved.{ending}"))
-    assert writer.WriteData(node)
-    expected = transforms.move_points(node.GetTransformFromParent(), POINTS * RAS) * RAS
+    expected = save(make(), side, path := tmp_path / f"saved.{ending}")
     assert np.linalg.norm(map_points(read_transform(path), POINTS) - expected, axis=1).max() < 0.1
+
+
+SCRIPT = """
+import sys
+from pathlib import Path
+import numpy as np
+import RegSelect, regsure
+
+folder = Path(sys.argv[-1])
+for path in folder.glob("*.h5"):
+    transform = regsure.read_transform(path)
+    np.save(path.with_suffix(".npy"), [transform.TransformPoint(point) for point in np.load(folder / "points.npy")])
+sys.exit("numba" in sys.modules or "h5py" in sys.modules)
+"""
+
+
+def test_slicers_own_classes_are_read_in_its_console(host, tmp_path):
+    cases = {thin_plate: "FromParent", spline_with_bulk: "FromParent", field: "ToParent", mixed: "ToParent"}
+    expected = {make.__name__: save(make(), side, tmp_path / f"{make.__name__}.h5") for make, side in cases.items()}
+    np.save(tmp_path / "points.npy", POINTS)
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = host.run_script(tmp_path / "script.py", tmp_path)
+    assert done.returncode == 0, done.stderr
+    for name, points in expected.items():
+        assert np.linalg.norm(np.load(tmp_path / f"{name}.npy") - points, axis=1).max() < 0.1

@@ -7,15 +7,24 @@ import SimpleITK as sitk
 
 from regsure import InputError
 from regsure.transforms.files import read_transform, write_transform
-from regsure.transforms.formats import hdf5, itk_files
+from regsure.transforms.formats import hdf5
 from Testing.support.handover import AROUND, MOTIONS
 from Testing.support.transforms import AFFINE, largest_gap, points_in
 
 
+@pytest.fixture
+def no_packages(monkeypatch, tmp_path_factory):
+    """As in a Slicer where the worker's packages are not installed."""
+    folder = tmp_path_factory.mktemp("packages")
+    for name in "h5py", "nibabel":
+        (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    monkeypatch.setattr(hdf5, "package_folders", [folder])
+
+
 @pytest.fixture(params=["worker", "Slicer"])
-def process(request, monkeypatch):
+def process(request):
     if request.param == "Slicer":
-        monkeypatch.setattr(itk_files, "find_spec", lambda name: None)
+        request.getfixturevalue("no_packages")
 
 
 @pytest.mark.parametrize("motion", ["rigid", "field"])
@@ -39,6 +48,23 @@ def test_our_own_file_still_opens_after_another_program_has_edited_it(tmp_path):
 def test_a_whole_file_of_another_program_is_read(tmp_path, process):
     sitk.WriteTransform(MOTIONS["spline"], path := tmp_path / "theirs.h5")
     assert largest_gap(read_transform(path), MOTIONS["spline"], points_in(AROUND)) < 1e-9
+
+
+def test_several_transforms_are_not_taken_for_the_first(tmp_path, process):
+    sitk.WriteTransform(AFFINE, path := tmp_path / "two.h5")
+    with h5py.File(path, "r+") as file:
+        file.copy("TransformGroup/0", "TransformGroup/1")
+    with pytest.raises(InputError, match=r"lists 2 transforms|needs the package h5py"):
+        read_transform(path)
+
+
+def test_a_missing_package_is_named(tmp_path, no_packages):
+    (path := tmp_path / "grid.mnc").write_bytes(hdf5.SIGNATURE)
+    with (
+        pytest.raises(ModuleNotFoundError, match="needs the package nibabel"),
+        hdf5.read_apart(hdf5.minc_vectors, path),
+    ):
+        pass
 
 
 def endless(content):

@@ -12,6 +12,11 @@ from slicer.i18n import tr as _
 from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
+from regsure.scene.worker.process import package_folder
+from regsure.transforms.formats import hdf5
+
+hdf5.package_folders.append(package_folder())
+
 
 def made_when_called(name: str) -> Callable[..., Any]:
     """Stands for the class "module:Class". Slicer looks up each module's widget class when it starts."""

@@ -19,12 +19,17 @@ SIGNATURE = b"\x89HDF"
 _SEAL = b"RegSure CRC-32 v1 "
 _DIGITS = 8
 _LEAST_SECONDS, _BYTES_PER_SECOND = 10, 2**19  # Far slower than any disk and any decompression.
-_NO_MEMORY = 12  # An exit status.
+_NO_MEMORY, _NO_PACKAGE = 12, 13  # Exit statuses.
+_ONLY_THE_FIRST = b"more than one transform"  # SimpleITK drops the others, and only warns.
 # Slicer's Python is a launcher, which takes some arguments for itself and sets paths of its own.
 _START = (
     "import json, os, runpy, sys; sys.path[:], sys.argv[:] = json.loads(os.environ['REGSURE_HDF5']); "
     "os.environ.pop('ITK_AUTOLOAD_PATH', None); runpy.run_path(sys.argv[0], run_name='__main__')"
 )
+HOW_TO_INSTALL = "In Slicer, register once in RegSelect, which installs it"
+
+# Folders in which the reading process looks for packages first. Slicer has no h5py or nibabel, and names its worker's.
+package_folders: list[Path] = []
 
 
 def _seal_of(content: bytes | memoryview) -> bytes:
@@ -54,17 +59,23 @@ def read_apart(reader: Callable[[Path, Path, float], None], path: Path) -> Itera
     """Yield the scratch folder that one of this file's readers has filled in another process."""
     seconds = _LEAST_SECONDS + path.stat().st_size / _BYTES_PER_SECOND
     with tempfile.TemporaryDirectory() as folder:
-        launch = json.dumps([sys.path, [__file__, reader.__name__, path, folder, seconds]], default=str)
-        status = subprocess.run(
+        arguments = [__file__, reader.__name__, path, folder, seconds]
+        launch = json.dumps([[*package_folders, *sys.path], arguments], default=str)
+        done = subprocess.run(
             [sys.executable, "-P", "-c", _START],
             env=os.environ | {"REGSURE_HDF5": launch, "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        ).returncode
-        if status == _NO_MEMORY:
+        )
+        if done.returncode == _NO_PACKAGE:
+            name = done.stdout.decode().strip()
+            raise ModuleNotFoundError(
+                f"Reading {path} needs the package {name}, which this Python lacks. {HOW_TO_INSTALL}.", name=name
+            )
+        if done.returncode == _NO_MEMORY:
             raise ValueError("it is damaged, or there is not enough memory for it")
-        if status:
+        if done.returncode or _ONLY_THE_FIRST in done.stderr:
             raise ValueError("it is damaged, or holds no transform")
         yield Path(folder)
 
@@ -92,7 +103,7 @@ def itk_entries(path: Path, folder: Path, seconds: float) -> None:
 
 
 def itk_copy(path: Path, folder: Path, seconds: float) -> None:
-    """transform.h5: the transform as ITK writes it anew. For Slicer's own Python, which has no h5py."""
+    """transform.h5: the transform as ITK writes it anew. It needs no h5py, but knows none of Slicer's classes."""
     import SimpleITK as sitk
 
     copy = folder / "given.h5"  # ITK goes by the ending.
@@ -120,3 +131,6 @@ if __name__ == "__main__":
         globals()[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), float(sys.argv[4]))
     except MemoryError:
         sys.exit(_NO_MEMORY)
+    except ImportError as error:
+        print(error.name)
+        sys.exit(_NO_PACKAGE)

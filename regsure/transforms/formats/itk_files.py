@@ -10,7 +10,6 @@ import struct
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -240,10 +239,23 @@ def read_itk_matlab(path: Path, sides: Sides) -> sitk.Transform:
     return _combined(_matlab_entries(path.read_bytes()), path, sides)
 
 
+def _read_without_h5py(path: Path) -> sitk.Transform:
+    """A stored scene must open in a Slicer where the worker's packages are not installed yet."""
+    try:
+        with hdf5.read_apart(hdf5.itk_copy, path) as folder:
+            return sitk.ReadTransform(str(folder / "transform.h5"))
+    except ValueError as error:
+        raise InputError(
+            f"Cannot read {path}: it is damaged, or of a kind that needs the package h5py, which this Python lacks. "
+            f"{hdf5.HOW_TO_INSTALL}."
+        ) from error
+
+
 def read_itk_hdf5(path: Path, sides: Sides) -> sitk.Transform:
     if hdf5.is_sealed(path):
         return sitk.ReadTransform(str(path)) if path.suffix == ".h5" else _read_copy(path.read_bytes(), ".h5")
-    if find_spec("h5py"):
-        return _combined(_hdf5_entries(path), path, sides)
-    with hdf5.read_apart(hdf5.itk_copy, path) as folder:
-        return sitk.ReadTransform(str(folder / "transform.h5"))
+    try:
+        entries = _hdf5_entries(path)
+    except ModuleNotFoundError:
+        return _read_without_h5py(path)
+    return _combined(entries, path, sides)

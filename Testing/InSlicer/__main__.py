@@ -3,6 +3,7 @@
 The worker's packages and pytest go into .slicer-test in the checkout. Slicer's packages and settings stay as they are.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -16,9 +17,10 @@ given = Path(sys.argv[1]).absolute()
 places = given, given / "Slicer", given / "Slicer.exe", given / "Contents" / "MacOS" / "Slicer"
 program = next((place for place in places if place.is_file()), None) or sys.exit(f"There is no Slicer at {given}.")
 environment = {"REGSURE_PACKAGES": str(WORK / "packages")} | os.environ | {"REGSURE_TEST_SLICER": str(program)}
+environment["REGSURE_TEST_ARGUMENTS"] = json.dumps(sys.argv[2:])  # Slicer would run a first one that ends in .py.
 for command in (
     slicer_command(program, ROOT / "Resources" / "RegSureHeadless.py", "--install-packages"),
-    slicer_command(program, Path(__file__).with_name("session.py"), *sys.argv[2:], window=True),
+    slicer_command(program, Path(__file__).with_name("session.py"), window=True),
 ):
     # On Windows, Slicer prints only into a pipe.
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:

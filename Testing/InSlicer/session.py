@@ -1,5 +1,6 @@
 """Runs inside Slicer: installs pytest beside the worker's packages, runs the tests, and quits with their status."""
 
+import json
 import os
 import subprocess
 import sys
@@ -27,8 +28,8 @@ def run_tests():
     sys.modules["h5py"] = None  # RegSure would use it if Slicer had it, and only the worker has.
     import pytest
 
-    arguments = [word for word in sys.argv[1:] if word != "--"]
-    chosen = [] if any((ROOT / word.partition("::")[0]).is_file() for word in arguments) else TESTS
+    arguments = json.loads(os.environ["REGSURE_TEST_ARGUMENTS"])
+    chosen = [] if any(ROOT / "Testing" in (ROOT / word).parents for word in arguments) else TESTS
     os.chdir(ROOT)
     sys.stdout = sys.stderr = open(1, "w", encoding="utf-8", buffering=1, closefd=False)  # noqa: SIM115
     return int(pytest.main([*chosen, LEFT_OUT, "--capture=sys", *arguments]))

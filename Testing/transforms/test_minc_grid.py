@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from regsure import read_transform
+from Testing.support.transforms import RAS
 
 XFM = "MNI Transform File\nTransform_Type = Grid_Transform;\n{}Displacement_Volume = grid.mnc;\n"
 START, STEP, SIZE = -60.0, 5.0, 25
 STRETCH, SHIFT = np.array([0.02, -0.03, 0.01]), np.array([1.0, 2.0, -3.0])
-RAS = np.array([-1, -1, 1])
 
 
 def write_grid(path):
